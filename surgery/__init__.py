@@ -1,0 +1,80 @@
+"""ONNX model surgery in Jupyter: see each rewrite, approve it, and export with evidence."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from surgery.errors import SurgeryError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from surgery.editor import Editor, Proposal, Step
+    from surgery.graph import Source
+    from surgery.parity import Report, compare
+    from surgery.rewrite import NearMiss, Rule, const, op, optional, rule, scalar, var
+    from surgery.sample_model import sample
+    from surgery.ui import show
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Editor",
+    "NearMiss",
+    "Proposal",
+    "Report",
+    "Rule",
+    "Step",
+    "SurgeryError",
+    "compare",
+    "const",
+    "op",
+    "open",
+    "optional",
+    "rule",
+    "sample",
+    "scalar",
+    "show",
+    "var",
+]
+
+# Loaded on first use, so that `import surgery` costs nothing.
+_HOMES = {
+    "editor": ("Editor", "Proposal", "Step"),
+    "parity": ("Report", "compare"),
+    "rewrite": ("NearMiss", "Rule", "const", "op", "optional", "rule", "scalar", "var"),
+    "sample_model": ("sample",),
+    "ui": ("show",),
+}
+
+
+def open(
+    model: Source,
+    opset: int | None = None,
+    target: str = "onnx",
+    strategy: str = "patterns",
+    shapes: Any = None,
+    inputs: Any = None,
+    *,
+    rules: Rule | Iterable[Rule] = (),
+) -> Editor:
+    """Open a model (a path, bytes or a ModelProto) for editing, without a widget.
+
+    `shapes` maps an input to one shape or to `[min, opt, max]`, and `inputs` is a feed, a list of feeds or an `.npz`
+    path; parity runs on them. `rules` are your own, used beside the built-in ones.
+    """
+    from surgery.editor import Editor
+
+    return Editor(model, opset, target, strategy, shapes, inputs, rules)
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"surgery.{home}"), name)
+    raise AttributeError(f"module 'surgery' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

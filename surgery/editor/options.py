@@ -1,0 +1,63 @@
+"""What an Editor is opened with, checked once."""
+
+import difflib
+import importlib.metadata
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from surgery.errors import SurgeryError
+from surgery.rewrite import Rule
+from surgery.rules import RULES
+
+ENTRY_POINTS = "surgery.rules"
+
+
+@dataclass(frozen=True)
+class Options:
+    """The choices that shape the base model and the proposals. Changing one replays the history."""
+
+    opset: int | None = None
+    target: str = "onnx"
+    strategy: str = "patterns"
+    own_rules: tuple[Rule, ...] = ()
+
+    def __post_init__(self) -> None:
+        choose("target", self.target, ["onnx"])
+        choose("strategy", self.strategy, ["patterns"])
+        for given in self.own_rules:
+            if not isinstance(given, Rule):
+                raise SurgeryError(f"{given!r} is not a rule. Decorate the function with @surgery.rule(pattern).")
+
+    @property
+    def withheld_ops(self) -> frozenset[str]:
+        return frozenset()
+
+    def rules(self) -> list[Rule]:
+        """The user's rules go first, and take the place of any other with the same name."""
+        chosen: dict[str, Rule] = {}
+        for rule in (*self.own_rules, *_installed_rules(), *RULES):
+            chosen.setdefault(rule.name, rule)
+        return list(chosen.values())
+
+
+def choose(kind: str, name: object, known: Sequence[str]) -> str:
+    """Return `name` if it is one of `known`, and otherwise say what there is."""
+    if isinstance(name, str) and name in known:
+        return name
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"Did you mean {close[0]}? " if close else ""
+    raise SurgeryError(f"There is no {kind} {name!r}. {hint}The choices are: {', '.join(known)}.")
+
+
+def _installed_rules() -> Iterable[Rule]:
+    for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+        try:
+            loaded = entry.load()
+            rules = [loaded] if isinstance(loaded, Rule) else list(loaded)
+            if not all(isinstance(rule, Rule) for rule in rules):
+                raise TypeError("it is neither a rule nor a list of rules")
+        except Exception as error:  # another package's fault must not stop ours
+            warnings.warn(f"The rules {entry.name} ({entry.value}) were left out: {error!r}", stacklevel=2)
+        else:
+            yield from rules

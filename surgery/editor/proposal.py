@@ -1,0 +1,82 @@
+"""A rewrite that the user can look at, and then approve or reject."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from surgery.errors import SurgeryError
+from surgery.graph import DOMAIN, all_nodes
+from surgery.rewrite import Change, Edit, Rule
+
+EVERYWHERE = "*"  # in the id of a proposal that covers all of a rule's matches
+
+
+def proposal_id(rule: Rule, edit: Edit) -> str:
+    return f"{rule.name}@{EVERYWHERE if rule.grouped else edit.workspace.former_names.get(edit.root, edit.root.name)}"
+
+
+def describe(rule: Rule, details: Sequence[str]) -> str:
+    return f"{len(details)} place{'s' * (len(details) != 1)}" if rule.grouped else details[0]
+
+
+class Proposal:
+    """`id` stays the same for as long as the block is in the model. `exact` is false if results change."""
+
+    def __init__(self, rule: Rule, edits: Sequence[Edit]) -> None:
+        self._edits = tuple(edits)
+        self.id = proposal_id(rule, edits[0])
+        self.rule = rule.name
+        self.title = rule.title
+        self.summary = rule.summary
+        self.exact = rule.exact
+        self.detail = describe(rule, [edit.detail for edit in edits])
+        self.nodes = tuple(dict.fromkeys(name for edit in edits for name in edit.nodes))
+        self.becomes = _becomes(edits) if not rule.grouped else _shrinks(edits)
+        better = edits[0].built.better_opset
+        self.better_opset = None if better is None or rule.grouped else better[0]
+
+    def __repr__(self) -> str:
+        return f"<Proposal {self.id}: {self.title}{', ' * bool(self.detail)}{self.detail}>"
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        """Each region before and after: one for a block, many for a clean-up."""
+        if not all(edit.describable for edit in self._edits):
+            raise SurgeryError(f"The model has changed under {self.id}. Take it from `editor.proposals` again.")
+        return tuple(edit.change for edit in self._edits)
+
+
+def _ops(nodes: Sequence[ir.Node]) -> list[ir.Node]:
+    return [node for node in nodes if node.op_type != "Constant"]
+
+
+def _shrinks(edits: Sequence[Edit]) -> str:
+    removed = len({node for edit in edits for node in _ops(edit.removed)})
+    added = sum(len(_ops(edit.new_nodes)) for edit in edits)
+    if not removed:
+        return "No op changes; the model holds fewer constants."
+    return f"{removed} op{'s' * (removed != 1)} become{'s' * (removed == 1)} {added or 'none'}."
+
+
+def _becomes(edits: Sequence[Edit]) -> str:
+    edit = edits[0]
+    nodes = _ops(edit.new_nodes)
+    if not nodes:
+        return "It goes away, since the result is already there."
+    functions = {function.name: function for function in edit.built.functions}
+    parts = []
+    for node in nodes:
+        if node.domain == DOMAIN and node.op_type in functions:
+            inside = len(_ops(list(all_nodes(functions[node.op_type].graph))))
+            parts.append(f"the function {node.op_type} ({inside} ops inside)")
+        else:
+            parts.append(f"{node.domain}'s {node.op_type}" if node.domain else f"the standard {node.op_type}")
+    if len(parts) > 3:
+        text = f"It becomes {len(nodes)} nodes: {', '.join(node.op_type for node in nodes)}."
+    else:
+        text = f"It becomes {' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))}."
+    if any(node.domain == DOMAIN for node in nodes):
+        text += " A function gives structure, not speed."
+    if (better := edit.built.better_opset) is not None:
+        text += f" Opset {better[0]} has the standard {better[1]}."
+    return text

@@ -1,0 +1,341 @@
+"""Output sizes of the operators that carry dynamic sizes along.
+
+Rewrites rely on these, so each claims only what holds on every run. A rule returns one shape for each output, with
+None for a size that it cannot prove, or raises `UnprovenError` to leave the node to ONNX's own inference.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from surgery.graph import sizes
+from surgery.graph.facts import SMALL, content, dims
+from surgery.graph.schema import UNKNOWN, named_input, param
+from surgery.graph.sizes import Dim, Dims
+
+Shapes = Sequence[Sequence[Dim | None]]
+ShapeRule = Callable[[ir.Node], Shapes]
+SHAPE_RULES: dict[str, ShapeRule] = {}
+
+TO_THE_END = 2**31 - 1  # exporters write this, or more, for an open-ended Slice
+COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"})
+
+
+class UnprovenError(Exception):
+    """A rule lacks a fact that it needs."""
+
+
+def _rule(op_types: str) -> Callable[[ShapeRule], ShapeRule]:
+    def register(function: ShapeRule) -> ShapeRule:
+        SHAPE_RULES.update(dict.fromkeys(op_types.split(), function))
+        return function
+
+    return register
+
+
+def result_type(node: ir.Node) -> ir.DataType | None:
+    """The element type of every output of an operator that has a rule here."""
+    if node.op_type in COMPARISONS:
+        return ir.DataType.BOOL
+    match node.op_type:
+        case "Shape" | "Size":
+            return ir.DataType.INT64
+        case "MatMulInteger" | "ConvInteger":
+            return ir.DataType.INT32
+        case "Cast":
+            return ir.DataType(param(node, "to"))
+        case "ConstantOfShape":
+            fill = param(node, "value")
+            return ir.DataType.FLOAT if fill is None else ir.DataType(fill.dtype)
+    source = node.inputs[1 if node.op_type in ("Where", "CastLike") else 0]
+    return None if source is None else source.dtype
+
+
+def shape_of(node: ir.Node, index: int = 0) -> Dims:
+    if (shape := dims(node.inputs[index])) is None:
+        raise UnprovenError
+    return shape
+
+
+def known(node: ir.Node, name: str, default: Any = None) -> Any:
+    if (value := param(node, name, default)) is UNKNOWN:
+        raise UnprovenError
+    return value
+
+
+def listed(node: ir.Node, name: str) -> list[Any] | None:
+    """A list parameter whose items may be dynamic sizes, or None where they are unknown. None if it is omitted."""
+    if (value := named_input(node, name)) is None:
+        given = known(node, name)
+        return None if given is None else list(given)
+    if (elements := content(value)) is not None:
+        return list(elements.reshape(-1).tolist())
+    shape = dims(value)
+    if shape is None or not isinstance(count := sizes.product(shape), int) or count > SMALL:
+        raise UnprovenError
+    return [None] * count
+
+
+def slice_window(size: Dim, start: Dim | None, end: Dim | None) -> tuple[Dim, Dim] | None:
+    """The bounds that a forward Slice really uses, once they are wrapped and clamped."""
+
+    def clamp(index: Dim | None) -> Dim | None:
+        if index is None:
+            return None
+        if isinstance(index, int) and abs(index) >= TO_THE_END and not isinstance(size, int):
+            return size if index > 0 else 0
+        if sizes.least(index) >= 0:
+            return sizes.minimum(index, size)
+        return sizes.maximum(size + index, 0) if sizes.at_most(index, -1) else None
+
+    first, last = clamp(start), clamp(end)
+    return None if first is None or last is None else (first, last)
+
+
+def backward_range(size: int, start: int, end: int, step: int) -> range:
+    """The indices of a Slice with a negative step, whose start is clamped differently from Python's."""
+    start, end = (index + size if index < 0 else index for index in (start, end))
+    return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
+
+
+def slice_parts(node: ir.Node) -> list[tuple[int, Any, Any, int]]:
+    """A Slice as (axis, start, end, step) entries."""
+    starts, ends = listed(node, "starts") or [], listed(node, "ends") or []
+    axes, steps = known(node, "axes") or range(len(starts)), known(node, "steps") or [1] * len(starts)
+    return list(zip(axes, starts, ends, steps, strict=True))
+
+
+def _extent(dim: Dim | None) -> Dim | None:
+    return None if dim is None else sizes.maximum(dim, 0)
+
+
+@_rule(
+    "Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Cast CastLike Ceil Celu Clip Cos Cosh CumSum Elu Erf Exp "
+    "Floor Gelu GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization IsInf IsNaN LayerNormalization "
+    "LeakyRelu Log LogSoftmax LpNormalization Mish Neg Not PRelu Reciprocal Relu RotaryEmbedding Round ScatterElements "
+    "ScatterND Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh Trilu"
+)
+def _same(node: ir.Node) -> Shapes:
+    return [shape_of(node)]
+
+
+@_rule("Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor")
+def _broadcast(node: ir.Node) -> Shapes:
+    if "broadcast" in node.attributes:  # before opset 7, axes were aligned another way
+        raise UnprovenError
+    return [sizes.broadcast_shapes(*(shape_of(node, index) for index in range(len(node.inputs))))]
+
+
+@_rule("MatMul MatMulInteger")
+def _matmul(node: ir.Node) -> Shapes:
+    a, b = shape_of(node, 0), shape_of(node, 1)
+    return [(*sizes.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))]
+
+
+@_rule("Gemm")
+def _gemm(node: ir.Node) -> Shapes:
+    return [(shape_of(node, 0)[bool(known(node, "transA"))], shape_of(node, 1)[not known(node, "transB")])]
+
+
+@_rule("Conv ConvInteger ConvTranspose MaxPool AveragePool")
+def _window(node: ir.Node) -> Shapes:
+    batch, channels, *spatial = shape_of(node)
+    count, padding = len(spatial), known(node, "auto_pad", "NOTSET")
+    if node.op_type.startswith("Conv"):
+        first, second, *kernel = shape_of(node, 1)
+        channels = second * known(node, "group") if node.op_type == "ConvTranspose" else first
+    else:
+        kernel = known(node, "kernel_shape")
+    strides, dilations = (known(node, name) or [1] * count for name in ("strides", "dilations"))
+    pads = (padding == "NOTSET" and known(node, "pads")) or [0] * 2 * count
+    result: list[Dim | None] = []
+    for axis, (size, stride) in enumerate(zip(spatial, strides, strict=True)):
+        reach = (kernel[axis] - 1) * dilations[axis] + 1 - pads[axis] - pads[axis + count]
+        if known(node, "ceil_mode") or known(node, "output_shape"):
+            raise UnprovenError
+        if node.op_type == "ConvTranspose":
+            extra = (known(node, "output_padding") or [0] * count)[axis]
+            result.append(None if padding.startswith("SAME") else (size - 1) * stride + extra + reach)
+        else:
+            result.append(sizes.floor_divide(size - (1 if padding.startswith("SAME") else reach), stride) + 1)
+    return [(batch, channels, *result)]
+
+
+@_rule("GlobalAveragePool GlobalMaxPool")
+def _global_pool(node: ir.Node) -> Shapes:
+    shape = shape_of(node)
+    return [(*shape[:2], *[1] * (len(shape) - 2))]
+
+
+@_rule("ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare")
+def _reduce(node: ir.Node) -> Shapes:
+    shape, axes, keep = shape_of(node), known(node, "axes"), known(node, "keepdims")
+    if not axes and known(node, "noop_with_empty_axes"):
+        return [shape]
+    reduced = {axis % len(shape) for axis in axes or range(len(shape))}
+    return [[1 if axis in reduced else dim for axis, dim in enumerate(shape) if keep or axis not in reduced]]
+
+
+@_rule("Reshape")
+def _reshape(node: ir.Node) -> Shapes:
+    source, target = dims(node.inputs[0]), listed(node, "shape") or []
+    result: list[Dim | None] = []
+    for axis, dim in enumerate(target):
+        if dim == 0 and not known(node, "allowzero"):
+            result.append(None if source is None else source[axis])
+        else:  # a computed entry that may be negative may be the -1
+            result.append(dim if dim is not None and sizes.least(dim) >= 0 else None)
+    if source is not None and result.count(None) == 1:
+        left, divisors = list(source), []
+        for dim in (dim for dim in result if dim is not None):
+            if dim in left and dim != 0:
+                left.remove(dim)
+            else:
+                divisors.append(dim)
+        if 0 not in divisors:
+            result[result.index(None)] = sizes.floor_divide(sizes.product(left), sizes.product(divisors))
+    return [result]
+
+
+@_rule("Flatten")
+def _flatten(node: ir.Node) -> Shapes:
+    shape, axis = shape_of(node), known(node, "axis")
+    return [(sizes.product(shape[:axis]), sizes.product(shape[axis:]))]
+
+
+@_rule("Transpose")
+def _transpose(node: ir.Node) -> Shapes:
+    shape, order = shape_of(node), known(node, "perm")
+    return [[shape[axis] for axis in order] if order else shape[::-1]]
+
+
+@_rule("Squeeze")
+def _squeeze(node: ir.Node) -> Shapes:
+    shape, axes = shape_of(node), known(node, "axes")
+    if not axes:
+        if axes is not None or not all(isinstance(dim, int) for dim in shape):
+            raise UnprovenError
+        return [[dim for dim in shape if dim != 1]]
+    dropped = {axis % len(shape) for axis in axes}
+    return [[dim for axis, dim in enumerate(shape) if axis not in dropped]]
+
+
+@_rule("Unsqueeze")
+def _unsqueeze(node: ir.Node) -> Shapes:
+    result, axes = list(shape_of(node)), known(node, "axes")
+    axes = axes if isinstance(axes, list) else [axes]
+    for axis in sorted(axis % (len(result) + len(axes)) for axis in axes):
+        result.insert(axis, 1)
+    return [result]
+
+
+@_rule("Concat")
+def _concat(node: ir.Node) -> Shapes:
+    columns = list(zip(*(shape_of(node, index) for index in range(len(node.inputs))), strict=True))
+    result: list[Dim] = [
+        min(column, key=lambda dim: 0 if isinstance(dim, int) else len(str(dim))) for column in columns
+    ]
+    axis = known(node, "axis")
+    result[axis] = sum(columns[axis])
+    return [result]
+
+
+@_rule("Split")
+def _split(node: ir.Node) -> Shapes:
+    shape, parts, count = shape_of(node), listed(node, "split"), len(node.outputs)
+    axis = known(node, "axis", 0) % len(shape)
+    if not parts:
+        part = sizes.floor_divide(shape[axis] + count - 1, count)
+        parts = [*[part] * (count - 1), shape[axis] - part * (count - 1) if "num_outputs" in node.attributes else part]
+    return [(*shape[:axis], _extent(part), *shape[axis + 1 :]) for part in parts]
+
+
+@_rule("Slice")
+def _slice(node: ir.Node) -> Shapes:
+    shape = shape_of(node)
+    result: list[Dim | None] = list(shape)
+    for axis, start, end, step in slice_parts(node):
+        size, result[axis] = shape[axis], None
+        if step > 0 and (window := slice_window(size, start, end)):
+            result[axis] = sizes.floor_divide(sizes.maximum(window[1] - window[0], 0) + step - 1, step)
+        elif step < 0 and isinstance(start, int) and isinstance(end, int):
+            if isinstance(size, int):
+                result[axis] = len(backward_range(size, start, end, step))
+            elif (start, step) == (-1, -1) and end <= -TO_THE_END:
+                result[axis] = size
+    return [result]
+
+
+@_rule("Gather")
+def _gather(node: ir.Node) -> Shapes:
+    shape = shape_of(node)
+    axis = known(node, "axis") % len(shape)
+    return [(*shape[:axis], *shape_of(node, 1), *shape[axis + 1 :])]
+
+
+@_rule("Expand")
+def _expand(node: ir.Node) -> Shapes:
+    shape, target = shape_of(node), listed(node, "shape") or []
+    rank = max(len(shape), len(target))
+    pairs = zip([1] * (rank - len(shape)) + list(shape), [1] * (rank - len(target)) + target, strict=True)
+    return [[_stretched(have, _extent(want)) for have, want in pairs]]
+
+
+def _stretched(have: Dim, want: Dim | None) -> Dim | None:
+    if want is None:
+        return have if isinstance(have, int) and have != 1 else None
+    return sizes.broadcast(have, want)
+
+
+@_rule("ConstantOfShape")
+def _constant_of_shape(node: ir.Node) -> Shapes:
+    return [[_extent(dim) for dim in listed(node, "input") or []]]
+
+
+@_rule("Shape")
+def _shape(node: ir.Node) -> Shapes:
+    return [(len(shape_of(node)[known(node, "start", 0) : known(node, "end")]),)]
+
+
+@_rule("Size")
+def _size(node: ir.Node) -> Shapes:
+    return [()]
+
+
+@_rule("Range")
+def _range(node: ir.Node) -> Shapes:
+    start, limit, delta = ((listed(node, name) or [None])[0] for name in ("start", "limit", "delta"))
+    if not isinstance(delta, int) or delta <= 0 or start is None or limit is None:
+        raise UnprovenError
+    return [(sizes.floor_divide(sizes.maximum(limit - start, 0) + delta - 1, delta),)]
+
+
+@_rule("Pad")
+def _pad(node: ir.Node) -> Shapes:
+    shape, pads = shape_of(node), listed(node, "pads") or []
+    result: list[Dim | None] = list(shape)
+    axes = known(node, "axes") or range(len(shape))
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        result[axis] = None if before is None or after is None else _extent(shape[axis] + before + after)
+    return [result]
+
+
+@_rule("Tile")
+def _tile(node: ir.Node) -> Shapes:
+    pairs = zip(shape_of(node), listed(node, "repeats") or [], strict=True)
+    return [[None if times is None else _extent(dim * times) for dim, times in pairs]]
+
+
+@_rule("Resize")
+def _resize(node: ir.Node) -> Shapes:
+    shape = shape_of(node)
+    cropped = known(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    if cropped or known(node, "axes") or known(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
+        raise UnprovenError
+    if target := listed(node, "sizes"):
+        return [[_extent(dim) for dim in target]]
+    pairs = list(zip(shape, listed(node, "scales") or [], strict=True))
+    if any(scale is not None and scale != int(scale) for _, scale in pairs):
+        raise UnprovenError
+    return [[None if scale is None else dim * int(scale) for dim, scale in pairs]]

@@ -1,0 +1,250 @@
+"""Describe a replacement. The nodes are made on stand-ins for the model's values, so the model is not touched."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from surgery.graph import DOMAIN, constant, derived, reads, runtime
+from surgery.graph.facts import KNOWN, copy_facts
+from surgery.graph.names import unused
+from surgery.graph.schema import Signature, first_opset, signature
+from surgery.rewrite.fragment import Op, weight_value
+from surgery.rewrite.match import Match
+from surgery.rewrite.refusal import NoMatchError, RefusalError
+from surgery.rewrite.signatures import check_types, literal_type
+from surgery.rewrite.tensor import Tensor
+
+Operand = Tensor | npt.ArrayLike | None
+
+
+class Builder:
+    """`build.op.Relu(x)` adds an op and returns its result.
+
+    Numbers and lists become constants of the type that the op needs. A keyword becomes an attribute or a constant
+    input, whichever the model's opset wants: `build.op.Unsqueeze(x, axes=[0])` is right at every opset.
+    """
+
+    def __init__(self, match: Match) -> None:
+        self._match = match
+        self._workspace = match.workspace
+        self._inference = self._workspace.inference()
+        self._names: set[str] = set()
+        self._stand_ins: dict[ir.Value, ir.Value] = {}
+        self._literals: dict[tuple[Any, ...], ir.Value] = {}
+        self._made: set[ir.Value] = set()
+        self.sources: dict[ir.Value, ir.Value] = {}  # stand-in -> the model's value
+        self.twins: dict[ir.Value, ir.Value] = {}  # unchanged copy -> the model's value
+        self.nodes: list[ir.Node] = []
+        self.functions: list[ir.Function] = []
+        self.domains: dict[str, int] = {}
+        self.better_opset: tuple[int, str] | None = None
+        self.op = _OpMaker(self)
+
+    def has(self, op_type: str) -> bool:
+        """Whether the opset and the target have this standard op. If a higher opset would, the user is offered it."""
+        if op_type in self._workspace.withheld_ops:
+            return False
+        if signature(op_type, self._workspace.opset) is not None:
+            return True
+        if (opset := first_opset(op_type)) is not None and opset <= runtime.NEWEST_OPSET:
+            self.better_opset = max(self.better_opset or (0, ""), (opset, op_type))
+        return False
+
+    def weight(
+        self,
+        values: npt.ArrayLike | ir.TensorProtocol | Callable[[], npt.ArrayLike],
+        dtype: ir.DataType | None = None,
+        shape: Sequence[Any] | None = None,
+        name: str = "weight",
+    ) -> Tensor:
+        """Add an initializer. Given as a function, with its `dtype` and `shape`, it is computed only when needed."""
+        tensor: ir.TensorProtocol
+        if callable(values):
+            if dtype is None or shape is None:
+                raise TypeError("a weight that is given as a function needs its dtype and shape")
+            tensor = derived(values, dtype, shape)
+        elif isinstance(values, ir.Tensor | ir.LazyTensor | ir.StringTensor | ir.serde.TensorProtoTensor):
+            tensor = values
+        else:
+            tensor = ir.Tensor(np.array(values, None if dtype is None else dtype.numpy()))
+        value = weight_value(self._fresh(name), tensor)
+        value.meta[KNOWN] = tensor
+        self._made.add(value)
+        return self._match.tensor(value)
+
+    def node(
+        self, op_type: str, *inputs: Operand, domain: str = "", outputs: int = 1, **params: Any
+    ) -> tuple[Tensor, ...]:
+        """Add an op that has several outputs or another domain. A keyword that is None is left out."""
+        version = self._workspace.model.opset_imports.get(domain, 1)
+        self.domains[domain] = version
+        known = signature(op_type, version, domain)
+        if not domain and known is None:
+            if (opset := first_opset(op_type)) is None:
+                raise ValueError(f"ONNX has no operator {op_type}")
+            raise RefusalError(f"needs opset {opset}, for {op_type}", opset=opset)
+        operands, attributes = _place_params(op_type, known, inputs, params)
+        dtypes = [operand.dtype if isinstance(operand, Tensor) else None for operand in operands]
+        values = [self._operand(operand, known, index, dtypes) for index, operand in enumerate(operands)]
+        node = self._add(ir.Node(domain, op_type, values, attributes, num_outputs=outputs))
+        if known is not None:
+            check_types(node, known)
+        return tuple(map(self._match.tensor, node.outputs))
+
+    def copy(self, tensors: Iterable[Tensor], swap: Mapping[Tensor, Tensor] | None = None) -> dict[Tensor, Tensor]:
+        """Repeat the ops that make these tensors, given in graph order, reading `swap`'s values for its keys.
+
+        Returns the new tensor for each old one.
+        """
+        nodes = dict.fromkeys(tensor.inner_node for tensor in tensors)
+        copies = self.copy_nodes([node for node in nodes if node is not None], swap)
+        return copies | {t: copies[self._match.tensor(self._workspace.inner_value(t.value))] for t in tensors}
+
+    def copy_nodes(self, nodes: Iterable[ir.Node], swap: Mapping[Tensor, Tensor] | None = None) -> dict[Tensor, Tensor]:
+        """`copy` for onnx-ir nodes, calls and control flow included."""
+        copies = dict(swap or {})
+        inner = {self._match.tensor(self._workspace.inner_value(old.value)): new for old, new in copies.items()}
+        copies |= inner
+        for node in nodes:
+            scope = {}
+            for value in reads(node):
+                old = self._match.tensor(value)
+                old_inside = self._match.tensor(self._workspace.inner_value(old.value))
+                scope[value.name or ""] = self.local(copies.get(old) or copies.get(old_inside) or old)
+            twin = self._add(Op.of(node).make(scope, bare=True))
+            for old_value, new_value in zip(node.outputs, twin.outputs, strict=True):
+                copies[self._match.tensor(old_value)] = self._match.tensor(new_value)
+                if not swap and node in self._workspace.position:
+                    self.twins[new_value] = old_value
+        return copies
+
+    def fuse(self, name: str, result: Tensor | None = None, **inputs: Tensor | None) -> Tensor:
+        """Make one function of the ops built for `result`; with no result, of the matched ops as they stand.
+
+        Keywords name and order the function's inputs. Ops that come before those stay outside it.
+        """
+        if result is None:
+            taken = sorted(self._match.taken, key=self._workspace.position.__getitem__)
+            result = self.copy_nodes(taken)[self._match.root]
+        return self.fuse_many(name, [result], **inputs)[0]
+
+    def fuse_many(self, name: str, results: Sequence[Tensor], **inputs: Tensor | None) -> tuple[Tensor, ...]:
+        formals: dict[ir.Value, str] = {}
+        for formal, tensor in inputs.items():
+            if tensor is not None:
+                formals.setdefault(self.local(tensor), formal)
+        outputs = [self.local(tensor) for tensor in results]
+        nodes = self.needed(outputs, stop=formals)
+        if not nodes:
+            raise ValueError(f"nothing was built for the function {name}")
+        literals = set(self._literals.values())
+        actuals, function = self._workspace.library.define(name, nodes, formals, literals, outputs, self.functions)
+        self.functions.append(function)
+        self.domains[DOMAIN] = 1
+        call = self._add(ir.Node(DOMAIN, function.name, actuals, num_outputs=len(outputs)), infer=False)
+        for inner, outer in zip(outputs, call.outputs, strict=True):
+            outer.type, outer.shape = inner.type, inner.shape
+        return tuple(map(self._match.tensor, call.outputs))
+
+    def needed(self, values: Iterable[ir.Value], stop: Iterable[ir.Value] = ()) -> list[ir.Node]:
+        """The built nodes that these values depend on, in order."""
+        wanted, boundary, kept = set(values), set(stop), []
+        for node in reversed(self.nodes):
+            if any(value in wanted and value not in boundary for value in node.outputs):
+                kept.append(node)
+                wanted.update(reads(node))
+        return kept[::-1]
+
+    def local(self, tensor: Tensor) -> ir.Value:
+        """The value that built nodes read for a tensor."""
+        value = tensor.value
+        if value in self._made or value in self.sources:
+            return value
+        if value not in self._stand_ins:
+            if self._workspace.can_read(value):
+                self._stand_ins[value] = copy_facts(value, ir.Value(name=value.name))
+                self.sources[self._stand_ins[value]] = value
+            elif (data := constant(value)) is not None:
+                self._stand_ins[value] = self._literal(data.numpy()) if data.size == 1 else self.weight(data).value
+            else:  # it exists only inside a fused block, which would have to be broken up
+                raise NoMatchError
+        return self._stand_ins[value]
+
+    def _operand(
+        self, operand: Operand, known: Signature | None, index: int, dtypes: Sequence[ir.DataType | None]
+    ) -> ir.Value | None:
+        if operand is None:
+            return None
+        if isinstance(operand, Tensor):
+            return self.local(operand)
+        array = np.asarray(operand)
+        if not isinstance(operand, np.ndarray | np.generic):
+            array = array.astype(literal_type(known, index, dtypes, array).numpy())
+        return self._literal(array)
+
+    def _literal(self, array: npt.NDArray[Any]) -> ir.Value:
+        key = (array.dtype, array.shape, array.tobytes())
+        if key not in self._literals:
+            self._literals[key] = self.weight(array, name="const").value
+        return self._literals[key]
+
+    def _add(self, node: ir.Node, *, infer: bool = True) -> ir.Node:
+        node.name = self._fresh(node.op_type)
+        for index, value in enumerate(node.outputs):
+            if value.name != "":
+                value.name = self._fresh(f"{node.op_type}_output_{index}")
+        if infer:
+            self._inference.node(node)
+        self._made.update(node.outputs)
+        self.nodes.append(node)
+        return node
+
+    def _fresh(self, suffix: str) -> str:
+        name = unused(f"{self._match.root.name}/{suffix}", self._workspace.names_ever, self._names)
+        self._names.add(name)
+        return name
+
+
+class _OpMaker:
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+
+    def __getattr__(self, op_type: str) -> Callable[..., Tensor]:
+        if op_type.startswith("_"):
+            raise AttributeError(op_type)
+        return lambda *inputs, **params: self._builder.node(op_type, *inputs, **params)[0]
+
+
+def _place_params(
+    op_type: str, known: Signature | None, inputs: Sequence[Operand], params: Mapping[str, Any]
+) -> tuple[list[Operand], list[ir.Attr]]:
+    operands, attributes = list(inputs), []
+    for name, value in params.items():
+        if value is None:
+            continue
+        if known is None:
+            attributes.append(ir.convenience.convert_attribute(name, value))
+        elif name in known.attribute_types and not isinstance(value, Tensor):
+            attributes.append(ir.convenience.convert_attribute(name, value, known.attribute_types[name]))
+        elif name in known.inputs:
+            index = known.inputs.index(name)
+            operands += [None] * (index + 1 - len(operands))
+            operands[index] = value
+        else:
+            raise _needs_newer(op_type, known, name, as_input=isinstance(value, Tensor))
+    while operands and operands[-1] is None:
+        operands.pop()
+    return operands, attributes
+
+
+def _needs_newer(op_type: str, known: Signature, name: str, *, as_input: bool) -> Exception:
+    for opset in range(known.schema.since_version + 1, runtime.NEWEST_OPSET + 1):
+        newer = signature(op_type, opset)
+        if newer is not None and (name in newer.inputs or (name in newer.attribute_types and not as_input)):
+            return RefusalError(f"needs opset {opset}, for the {name} of {op_type}", opset=opset)
+    return ValueError(f"{op_type} takes no {name}")

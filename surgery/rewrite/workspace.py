@@ -1,0 +1,180 @@
+"""A model under edit, with the indexes that keep each rewrite's cost independent of the model's size."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery.graph import DOMAIN, all_nodes, constant, opset_of, subgraphs
+from surgery.graph.facts import KNOWN
+from surgery.graph.inference import Inference
+from surgery.graph.walk import own_values
+from surgery.rewrite.functions import FunctionLibrary
+
+if TYPE_CHECKING:
+    Listener = Callable[[Iterable[ir.Value], Iterable[ir.Value]], None]
+
+Position = tuple[int, ...]
+
+
+class Workspace:
+    def __init__(self, model: ir.Model, target: str = "onnx", withheld_ops: frozenset[str] = frozenset()) -> None:
+        self.model = model
+        self.target = target
+        self.withheld_ops = withheld_ops  # standard ops that rules must not introduce for this target
+        self.revision = 0
+        self.names_ever: set[str] = set()  # a name is never given to a second tensor
+        self.former_names: dict[ir.Value, str] = {}  # of values that took over an output's name
+        self.listener: Listener | None = None  # hears which values changed, and whose readers did
+        # What the running match has looked at, which says when to try it again.
+        self.graph_in_focus = model.graph
+        self.seen: set[ir.Value] = set()
+        self.counted: set[ir.Value] = set()
+        self.reindex()
+
+    def reindex(self) -> None:
+        """Rebuild the indexes, after a change that did not go through `apply`."""
+        self.revision += 1
+        self.values: dict[str, ir.Value] = {}
+        self.position: dict[ir.Node, Position] = {}
+        self.owner: dict[ir.Graph, ir.Node] = {}
+        self.memos: dict[object, Any] = {}
+        self.library = FunctionLibrary(self.model)
+        self.outdated: set[ir.Node] = set()  # nodes whose inputs are now better known
+        self._bodies: dict[ir.Node, ir.Graph] = {}
+        self._calls: dict[ir.Graph, ir.Node] = {}
+        self._actuals: dict[ir.Value, ir.Value] = {}
+        self.register(own_values(self.model.graph))
+        self.place(self.model.graph, ())
+
+    @property
+    def opset(self) -> int:
+        return opset_of(self.model)
+
+    def inference(self) -> Inference:
+        return Inference(self.model.opset_imports, self.model.functions, f"{self.revision}:")
+
+    def register(self, values: Iterable[ir.Value]) -> None:
+        for value in values:
+            if value.name:
+                self.values[value.name] = value
+                self.names_ever.add(value.name)
+
+    def place(self, nodes: Iterable[ir.Node], prefix: Position) -> None:
+        """Number nodes, and those of their bodies, under a prefix that sorts where they stand."""
+        for index, node in enumerate(with_bodies(nodes)):
+            self.position[node] = (*prefix, index)
+            self.names_ever.add(node.name or "")
+            for body in subgraphs(node):
+                self.owner[body] = node
+                self.register(own_values(body))
+
+    def in_order(self, nodes: Iterable[ir.Node]) -> list[ir.Node]:
+        return sorted(nodes, key=self.position.__getitem__)
+
+    def holds(self, value: ir.Value) -> bool:
+        return self.values.get(value.name or "") is value
+
+    def path_to(self, graph: ir.Graph) -> tuple[tuple[str, str], ...]:
+        if (node := self.owner.get(graph)) is None:
+            return ()
+        attribute = next((name for name, item in node.attributes.items() if item.value is graph), "")
+        assert node.graph is not None
+        return (*self.path_to(node.graph), (node.name or "", attribute))
+
+    def can_read(self, value: ir.Value) -> bool:
+        """Whether a node in the graph in focus can have this value as an input."""
+        graph: ir.Graph | None = self.graph_in_focus
+        while graph is not None and value.graph is not graph:
+            owner = self.owner.get(graph)
+            if owner is None or value.producer() is owner:
+                return False
+            graph = owner.graph
+        return graph is not None
+
+    def resolve(self, value: ir.Value) -> ir.Value:
+        """The caller's value, for an input of a function body that a rule is looking into."""
+        return self._actuals.get(value, value)
+
+    def outermost(self, node: ir.Node) -> ir.Node:
+        while node.graph in self._calls:
+            node = self._calls[node.graph]
+        return node
+
+    def inner_value(self, value: ir.Value) -> ir.Value:
+        """For the result of one of our functions, the same tensor inside a private copy of its body."""
+        while (node := value.producer()) is not None and node.domain == DOMAIN and len(node.outputs) == 1:
+            function = self.model.functions.get(node.op_identifier())
+            if function is None or node.graph is None or self._depth(node) > 8:
+                break
+            if node not in self._bodies:
+                body = self._bodies[node] = self.inference().body_of_call(node, function)
+                self._calls[body] = node
+                pairs = zip(body.inputs, node.inputs, strict=False)
+                self._actuals.update({formal: self.resolve(actual) for formal, actual in pairs if actual is not None})
+            results = self._bodies[node].outputs
+            if len(results) != 1 or results[0].producer() is None:
+                break
+            value = results[0]
+        return value
+
+    def last_op(self, value: ir.Value) -> ir.Node | None:
+        node = value.producer()
+        return node if node is None or node.domain != DOMAIN else self.inner_value(value).producer()
+
+    def _depth(self, node: ir.Node) -> int:
+        return 1 + self._depth(self._calls[node.graph]) if node.graph in self._calls else 0
+
+    def announce(self, nodes: Iterable[ir.Node], values: Iterable[ir.Value], recounted: Iterable[ir.Value]) -> None:
+        """Say that these nodes and values are new, gone or different, and that `recounted` have other readers."""
+        changed = list(values)
+        for node in nodes:
+            changed += node.outputs
+            if (body := self._bodies.pop(node, None)) is not None:
+                del self._calls[body]
+                for formal in body.inputs:
+                    self._actuals.pop(formal, None)
+        if self.listener is not None:
+            self.listener(changed, recounted)
+
+    def settle(self) -> None:
+        """Carry facts that an edit has sharpened down the graph, as far as they change anything."""
+        queue = [(self.position[node], id(node), node) for node in self.outdated if node in self.position]
+        heapq.heapify(queue)
+        inference = Inference(self.model.opset_imports, self.model.functions)
+        while queue:
+            node = heapq.heappop(queue)[2]
+            self.outdated.discard(node)
+            inside = list(with_bodies([node]))
+            old = {value: _facts(value) for each in inside for value in each.outputs}
+            inference.node(node)
+            changed = [value for value, facts in old.items() if _facts(value) != facts]
+            self.announce(inside, changed, ())
+            for value in (value for value in changed if value.producer() is node):
+                for reader in self.affected_by(value) - self.outdated:
+                    self.outdated.add(reader)
+                    heapq.heappush(queue, (self.position[reader], id(reader), reader))
+        self.outdated.clear()
+
+    def affected_by(self, value: ir.Value) -> set[ir.Node]:
+        """The nodes whose facts follow from a value's."""
+        nodes = set(value.consumers())
+        if value.is_graph_output() and value.graph in self.owner:
+            nodes.add(self.owner[value.graph])
+        return nodes
+
+
+def with_bodies(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+    for node in nodes:
+        yield node
+        for body in subgraphs(node):
+            yield from all_nodes(body)
+
+
+def _facts(value: ir.Value) -> tuple[object, ...]:
+    known = value.meta.data.get(KNOWN)
+    return value.type, value.shape, constant(value) is None, known.tolist() if isinstance(known, np.ndarray) else None
