@@ -31,6 +31,7 @@ class Proposal:
         self.exact = rule.exact
         self.detail = describe(rule, [edit.detail for edit in edits])
         self.nodes = tuple(dict.fromkeys(name for edit in edits for name in edit.nodes))
+        self.parts = tuple(tuple(edit.nodes) for edit in edits)  # the nodes of each separate place
         self.becomes = _becomes(edits) if not rule.grouped else _shrinks(edits)
         better = edits[0].built.better_opset
         self.better_opset = None if better is None or rule.grouped else better[0]
