@@ -9,18 +9,23 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 import onnx_ir as ir
 
 from surgery import graph
+from surgery.editor import verify
 from surgery.editor.history import Action, Approval, Decision, Step
 from surgery.editor.options import Options, choose
 from surgery.editor.proposal import Proposal
 from surgery.editor.session import Session
 from surgery.errors import SurgeryError
+from surgery.parity.settings import TIMEOUT_SECONDS, Progress, Settings
 from surgery.rewrite import NearMiss, Rule
+
+if TYPE_CHECKING:
+    from surgery.parity import Evidence, Report
 
 RECIPE_VERSION = 1
 
@@ -52,6 +57,7 @@ class Editor:
         self._findings: tuple[list[Proposal], list[NearMiss]] | None = None
         self._depth = 0
         self._batch = 0
+        verify.check_given(self)
 
     def __repr__(self) -> str:
         ops = f"{graph.count_ops(self.original)} → {graph.count_ops(self.model)} ops"
@@ -194,6 +200,54 @@ class Editor:
     def to_proto(self) -> onnx.ModelProto:
         with self.lock:
             return graph.to_proto(self.model)
+
+    def evidence(
+        self, item: Proposal | Step | str, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> Evidence:
+        """Run a proposal's or a step's region before and after, on the same tensors. The result is kept."""
+        return verify.evidence(self, item, progress, cancel)
+
+    def parity(
+        self,
+        tolerance: float | None = None,
+        *,
+        stepwise: bool | None = None,
+        seed: int = 0,
+        timeout: float = TIMEOUT_SECONDS,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Report:
+        """Check each step, and the edited model against the original.
+
+        `stepwise` also runs the whole model after every step, and stops at the first that breaks it; the default is
+        to do so when `SURGERY_DEBUG=1`. The other options are those of `surgery.compare`.
+        """
+        return verify.parity(self, Settings(tolerance, seed, timeout, stepwise, progress, cancel))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        inline: bool = False,
+        force: bool = False,
+        overwrite: bool = True,
+        parity: bool = True,
+        *,
+        tolerance: float | None = None,
+        stepwise: bool | None = None,
+        seed: int = 0,
+        timeout: float = TIMEOUT_SECONDS,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Report:
+        """Write the model with its `.parity.html`, `.parity.json` and `.recipe.json`; `report.files` lists them.
+
+        A model that fails parity is written only with `force`, and its report always. `inline` expands our
+        functions. The other options are those of `parity()`.
+        """
+        from surgery.editor.export import export
+
+        settings = Settings(tolerance, seed, timeout, stepwise, progress, cancel)
+        return export(self, path, settings, inline=inline, force=force, overwrite=overwrite, parity=parity)
 
     def recipe(self) -> dict[str, Any]:
         """The options and decisions, as data."""

@@ -1,0 +1,59 @@
+"""What a check of one step or region found."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from surgery.parity.program import Program
+from surgery.parity.runner import Feed
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+Finding = Literal["pass", "fail", "inconclusive", "measured"]
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """The smallest pair of programs that shows a failure, each with its feed."""
+
+    before: Program
+    after: Program
+    feeds: tuple[Feed, Feed]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`verdict` is "measured" for a step that is meant to change results, and has no `limit` then."""
+
+    verdict: Finding
+    reason: str
+    error: float | None = None
+    limit: float | None = None
+    tensor: str = ""  # where `error` was found
+    nodes: tuple[str, ...] = ()  # the region of that tensor, before
+    edited_nodes: tuple[str, ...] = ()  # and after
+    regions: int = 1
+    runs: int = 0
+    unreached: bool = False  # no input led there, so the outputs say nothing about it either
+    case: Case | None = field(default=None, repr=False, compare=False)
+
+
+def figure(error: float | None) -> str:
+    if error is None:
+        return "not measured"
+    return "0" if error == 0 else f"{error:.1e}".replace("e-0", "e-").replace("e+0", "e+")
+
+
+def combined(parts: Sequence[Evidence]) -> Evidence:
+    """The first failure, or else the weakest of the rest, speaks for all."""
+    if not parts:
+        return Evidence("pass", "It changes nothing that is computed.", 0.0, 0.0, regions=0)
+    failed = [part for part in parts if part.verdict == "fail"]
+    unsure = sorted((part for part in parts if part.verdict == "inconclusive"), key=lambda part: not part.unreached)
+    worst = next(iter(failed or unsure), None) or max(parts, key=lambda part: (part.error or 0) / (part.limit or 1))
+    reason = worst.reason
+    if len(parts) > 1:
+        lead = f"{len(failed or unsure)} of {len(parts)} regions; the first" if failed or unsure else "The worst"
+        reason = f"{lead}{'' if failed or unsure else f' of {len(parts)} regions'}: {reason[0].lower()}{reason[1:]}"
+    return replace(worst, reason=reason, regions=sum(p.regions for p in parts), runs=sum(p.runs for p in parts))

@@ -1,0 +1,200 @@
+"""A light, read-only view of a model, cheap to cut into pieces and to join again.
+
+Tensors are plain names, unique in the whole program, and every constant sits in one table of weights.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import onnx
+from onnx_ir import DataType, Shape, TensorProtocol, TypeProtocol
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+HALVES = frozenset({DataType.FLOAT16, DataType.BFLOAT16})
+FLOATS = HALVES | {DataType.FLOAT, DataType.DOUBLE}
+RANDOM = _words("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli")
+SIZES = _words("Shape Size")
+LAYOUT = _words(
+    "Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Concat Expand Tile Gather GatherElements "
+    "GatherND DepthToSpace SpaceToDepth Dropout"
+)
+QUANTISERS = _words("QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM")
+_TABLES = _words("Gather GatherBlockQuantized EmbedLayerNormalization")
+
+
+@dataclass(eq=False)
+class Op:
+    name: str
+    kind: str
+    inputs: tuple[str, ...]  # "" where an optional one is left out
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # all but the subgraphs
+    bodies: Mapping[str, Block] = field(default_factory=dict)
+    domain: str = ""
+    overload: str = ""
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """The inputs, and the outer tensors that the subgraphs use."""
+        outer = (name for body in self.bodies.values() for name in needs(body.ops, body.outputs, body.inputs))
+        return tuple(dict.fromkeys(filter(None, (*self.inputs, *outer))))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return onnx.helper.get_attribute_value(self.attributes[name]) if name in self.attributes else default
+
+    @property
+    def random(self) -> bool:
+        return self.kind in RANDOM
+
+    def __str__(self) -> str:
+        return f"{self.kind} '{self.name}'"
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    inputs: tuple[str, ...]
+    ops: tuple[Op, ...]
+    outputs: tuple[str, ...]
+
+
+def walk(ops: Iterable[Op]) -> Iterator[Op]:
+    """Every op in running order, those of a subgraph just before the op that holds them."""
+    for op in ops:
+        for body in op.bodies.values():
+            yield from walk(body.ops)
+        yield op
+
+
+def needs(ops: Sequence[Op], outputs: Iterable[str] = (), given: Iterable[str] = ()) -> list[str]:
+    """The tensors that `ops` and `outputs` use and do not make."""
+    made = {*given, *(name for op in ops for name in op.outputs)}
+    used = dict.fromkeys((*(name for op in ops for name in op.reads), *outputs))
+    return [name for name in used if name not in made]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    inputs: tuple[str, ...]  # one that is also in `weights` has that default
+    ops: tuple[Op, ...]
+    outputs: tuple[str, ...]
+    weights: Mapping[str, TensorProtocol]
+    dtypes: Mapping[str, DataType]
+    types: Mapping[str, TypeProtocol | onnx.TypeProto]  # only of what is not a plain tensor
+    shapes: Mapping[str, Shape]
+    opsets: Mapping[str, int]
+    functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    seeds: Mapping[str, int] = field(default_factory=dict)  # by each random op's output
+
+    def replace(self, **changes: Any) -> Program:
+        return dataclasses.replace(self, **changes)
+
+    def part(self, ops: Sequence[Op], outputs: Sequence[str]) -> Program:
+        """These ops alone. What they read, weights aside, becomes an input."""
+        inputs = tuple(name for name in needs(ops, outputs) if name not in self.weights or name in self.fed)
+        return self.replace(inputs=inputs, ops=tuple(ops), outputs=tuple(outputs))
+
+    def reaching(self, outputs: Sequence[str], inputs: Sequence[str]) -> Program:
+        """What it takes to compute `outputs` from `inputs`. Anything else that it needs is a further input."""
+        wanted, given, kept = set(outputs), set(inputs), []
+        for op in reversed(self.ops):
+            if any(name in wanted and name not in given for name in op.outputs):
+                unused = tuple(f"{name}/unused" if name in given else name for name in op.outputs)
+                kept.append(op if unused == op.outputs else dataclasses.replace(op, outputs=unused))
+                wanted.update(op.reads)
+        kept.reverse()
+        further = [name for name in needs(kept, outputs, given) if name not in self.weights]
+        return self.replace(inputs=(*inputs, *further), ops=tuple(kept), outputs=tuple(outputs))
+
+    @cached_property
+    def fed(self) -> frozenset[str]:
+        return frozenset(self.inputs)
+
+    @cached_property
+    def all_ops(self) -> tuple[Op, ...]:
+        return tuple(walk(self.ops))
+
+    @cached_property
+    def producers(self) -> dict[str, Op]:
+        return {name: op for op in self.all_ops for name in op.outputs if name}
+
+    @cached_property
+    def readers(self) -> dict[str, list[Op]]:
+        readers: dict[str, list[Op]] = {}
+        for op in self.all_ops:
+            for name in dict.fromkeys(op.inputs):
+                readers.setdefault(name, []).append(op)
+        return readers
+
+    @cached_property
+    def positions(self) -> dict[Op, int]:
+        return {op: index for index, op in enumerate(self.all_ops)}
+
+    @cached_property
+    def used_weights(self) -> list[str]:
+        return [name for name in needs(self.ops, self.outputs, self.inputs) if name in self.weights]
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        tensors = (self.weights[name] for name in self.used_weights)
+        return sum(t.nbytes * (2 if t.dtype in HALVES else 1) for t in tensors if t.dtype != DataType.STRING)
+
+    @cached_property
+    def random_ops(self) -> list[Op]:
+        return [op for op in self.all_ops if op.random]
+
+    @cached_property
+    def has_halves(self) -> bool:
+        return any(self.dtypes.get(name) in HALVES for name in (*self.inputs, *self.used_weights, *self.producers))
+
+    @cached_property
+    def quantises(self) -> bool:
+        return any(op.kind in QUANTISERS or op.kind.startswith("QLinear") for op in self.all_ops)
+
+    @cached_property
+    def activations(self) -> frozenset[str]:
+        """Tensors that carry real-valued data, as against sizes, masks, positions and constants."""
+        varying = set(self.inputs)
+        carrying = {name for name in self.inputs if self.dtypes.get(name) in (*FLOATS, DataType.UINT8, DataType.INT8)}
+        for op in self.all_ops:
+            for body in op.bodies.values():
+                varying.update(body.inputs)
+                carrying.update(name for name in body.inputs if self.dtypes.get(name) in FLOATS)
+        for op in self.all_ops:
+            if op.kind in SIZES:
+                continue
+            reads = (*op.inputs, *(name for body in op.bodies.values() for name in body.outputs))
+            if any(name in varying for name in reads):
+                varying.update(op.outputs)
+                looks_up = op.kind in _TABLES and (op.kind != "Gather" or op.inputs[0] not in varying)
+                if looks_up and self.dtypes.get(op.outputs[0]) not in (DataType.INT64, DataType.INT32, DataType.BOOL):
+                    carrying.update(op.outputs)
+            if op.random or any(name in carrying for name in reads):
+                carrying.update(op.outputs)
+        return frozenset(carrying - {""})
+
+    def constant(self, name: str, largest: int = 64) -> Any:
+        """A small weight as an array, or None."""
+        tensor = self.weights.get(name)
+        return tensor.numpy() if tensor is not None and tensor.size <= largest else None
+
+    def dims(self, name: str) -> list[int | str | None] | None:
+        shape = self.weights[name].shape if name in self.weights else self.shapes.get(name)
+        return None if shape is None else [dim if isinstance(dim, int) else dim.value for dim in shape]
+
+
+def pin_random(before: Program, after: Program, seed: int) -> tuple[Program, Program]:
+    """Give each random op its own seed, and its counterpart the same: by name where it has kept it, else in order."""
+    ours = {op.outputs[0]: seed + 1 + index for index, op in enumerate(before.random_ops)}
+    names = [op.outputs[0] for op in after.random_ops]
+    spare = iter([number for name, number in ours.items() if name not in names])
+    theirs = {name: ours.get(name) or next(spare, seed + 1 + len(ours) + index) for index, name in enumerate(names)}
+    return before.replace(seeds=ours) if ours else before, after.replace(seeds=theirs) if theirs else after
