@@ -11,11 +11,13 @@ from surgery.errors import SurgeryError
 from surgery.graph import runtime
 from surgery.graph.decode import Stash, decode, origin, set_origin, stub
 from surgery.graph.encode import encode
+from surgery.graph.expand import OLDEST_PORT, CannotWriteError, port
 from surgery.graph.facts import DECLARED, STORED_NAME, declared, undeclare
 from surgery.graph.inference import infer
 from surgery.graph.load import clone
 from surgery.graph.schema import DOMAIN, is_random, opset_of, signature
 from surgery.graph.walk import all_graphs, all_nodes, all_values
+from surgery.graph.write import names_in
 
 OLDEST_OPSET = 7
 _LAST_RANDOM_OPSET = 21  # ONNX Runtime has no kernels for later versions of the Random ops
@@ -41,6 +43,8 @@ def convert_opset(model: ir.Model, opset: int) -> ir.Model:
     _check_opset(model, opset)
     changing = [key for key, function in model.functions.items() if not _portable(function, current, opset)]
     flat = _inlined(model, changing) if changing else model
+    if opset < current and current > OLDEST_PORT:
+        return convert_opset(_lowered(flat, max(opset, OLDEST_PORT)), opset)
 
     def convert(proto: onnx.ModelProto) -> onnx.ModelProto:
         functions = list(proto.functions)
@@ -64,6 +68,24 @@ def convert_opset(model: ir.Model, opset: int) -> ir.Model:
         model.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     )
     return converted
+
+
+def _lowered(model: ir.Model, opset: int) -> ir.Model:
+    """ONNX's converter has few ways down, and none for an op that the older opset lacks."""
+    result, current = clone(model), opset_of(model)
+    for holder in (result, *result.functions.values()):
+        holder.opset_imports[""] = opset
+    taken = names_in(result.graph)
+    for node in list(all_nodes(result.graph)):
+        try:
+            if node.graph is not None:
+                port(result, node, taken, current)
+        except CannotWriteError as error:
+            raise SurgeryError(
+                f"Cannot convert the model from opset {current} to {opset}: {error}. Choose an opset nearer its own."
+            ) from None
+    infer(result)
+    return result
 
 
 def _check_opset(model: ir.Model, opset: object) -> None:

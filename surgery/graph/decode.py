@@ -1,5 +1,6 @@
 """Turn a ModelProto into a sorted, uniquely named model, keeping aside what onnx-ir would drop."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -102,8 +103,9 @@ def _bodies(proto: onnx.ModelProto) -> Iterator[Body]:
                     for graph in attribute.graphs:
                         yield from below(graph, depth + 1)
 
-    for top in (proto.graph, *proto.functions):
-        yield from below(top, 0)
+    yield from below(proto.graph, 0)
+    for function in proto.functions:
+        yield from below(function, 0)
 
 
 def tensors_of(body: Body) -> Iterator[onnx.TensorProto]:
@@ -117,16 +119,13 @@ def tensors_of(body: Body) -> Iterator[onnx.TensorProto]:
 
 
 def _check_length(tensor: onnx.TensorProto) -> None:
-    dtype, count = ir.DataType(tensor.data_type), 1
-    for dim in tensor.dims:
-        count *= dim
+    dtype, count = ir.DataType(tensor.data_type), math.prod(tensor.dims)
     if dtype == ir.DataType.STRING:
         whole = len(tensor.string_data) == count
     elif tensor.HasField("raw_data"):
         whole = len(tensor.raw_data) == (count * dtype.bitwidth + 7) // 8
     else:
-        fields = (tensor.float_data, tensor.int32_data, tensor.int64_data, tensor.double_data, tensor.uint64_data)
-        have = sum(map(len, fields))
+        have = sum(len(getattr(tensor, f"{kind}_data")) for kind in ("float", "int32", "int64", "double", "uint64"))
         whole = have == count * (2 if "COMPLEX" in dtype.name else 1) or (dtype.bitwidth < 8 and have > 0)
     if not whole or min(tensor.dims, default=0) < 0:
         raise SurgeryError(

@@ -58,7 +58,7 @@ class Inference:
     def graph(self, graph: ir.Graph) -> None:
         for value in graph.initializers.values():
             if (tensor := constant(value)) is not None:
-                value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.dims)
+                value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
         for node in graph:
             self.node(node)
 

@@ -1,6 +1,6 @@
 """Give every node and value a name that is unique in the whole model, and remember what the file called it."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 import onnx_ir as ir
 
@@ -24,7 +24,7 @@ def make_unique(graph: ir.Graph) -> None:
     _rename_repeats(values, ["value"] * len(values))
 
 
-def _rename_repeats(items: list[ir.Node] | list[ir.Value], kinds: list[str]) -> None:
+def _rename_repeats(items: Sequence[ir.Node | ir.Value], kinds: list[str]) -> None:
     taken = {item.name or "" for item in items}
     seen = {""}
     for index, (item, kind) in enumerate(zip(items, kinds, strict=True)):
@@ -39,4 +39,5 @@ def _rename_repeats(items: list[ir.Node] | list[ir.Value], kinds: list[str]) -> 
 def rename_value(value: ir.Value, name: str) -> None:
     """Rename a value for good. The caller makes sure that the name is free."""
     value.meta.pop(STORED_NAME, None)
-    value.name = name
+    tensor, value.const_value = value.const_value, None  # naming a value also names its tensor, which is shared
+    value.name, value.const_value = name, tensor

@@ -46,7 +46,7 @@ def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
     return Signature(
         schema,
         tuple(formal.name for formal in schema.inputs),
-        {name: ir.AttributeType(int(attribute.type)) for name, attribute in attributes.items()},
+        {name: ir.AttributeType(attribute.type.value) for name, attribute in attributes.items()},
         {
             name: _plain(onnx.helper.get_attribute_value(attribute.default_value))
             for name, attribute in attributes.items()

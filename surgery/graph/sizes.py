@@ -182,7 +182,8 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
         return whole + floor_divide(inner[0] + offset * inner[1], inner[1] * b)
     top = f"({rest})" if len(rest.terms) > 1 else str(rest)
     bound = least(rest)
-    return whole + _applied("floor", f"floor({top}/{b})", (rest, b), bound // b if bound >= 0 else -math.inf)
+    result: Dim = whole + _applied("floor", f"floor({top}/{b})", (rest, b), bound // b if bound >= 0 else -math.inf)
+    return result
 
 
 def _terms(dim: Any) -> _Terms:

@@ -1,5 +1,6 @@
 """Tensors that are read or computed only when someone needs their numbers."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -23,7 +24,7 @@ def derived(compute: Callable[[], npt.ArrayLike], dtype: ir.DataType, shape: Seq
         array = np.asarray(compute()).astype(dtype.numpy(), copy=False).reshape(shape)
         return ir.Tensor(array, dtype)
 
-    return ir.LazyTensor(make, dtype, ir.Shape(shape), cache=np.prod(shape) <= _CACHED_ELEMENTS)
+    return ir.LazyTensor(make, dtype, ir.Shape(shape), cache=math.prod(shape) <= _CACHED_ELEMENTS)
 
 
 class FileWeight(ir.LazyTensor):
@@ -36,7 +37,7 @@ class FileWeight(ir.LazyTensor):
             self._read,
             ir.DataType(proto.data_type),
             ir.Shape(proto.dims),
-            cache=np.prod(proto.dims) <= _CACHED_ELEMENTS,
+            cache=math.prod(proto.dims) <= _CACHED_ELEMENTS,
             name=proto.name,
             doc_string=proto.doc_string or None,
             metadata_props={entry.key: entry.value for entry in proto.metadata_props},
@@ -57,10 +58,14 @@ class FileWeight(ir.LazyTensor):
             )
 
     def tobytes(self) -> bytes:
+        return self.part(0, self.nbytes)
+
+    def part(self, start: int, count: int) -> bytes:
+        """Some of the tensor's bytes, without reading the rest."""
         try:
             with self.path.open("rb") as file:
-                file.seek(self._offset)
-                data = file.read(self.nbytes)
+                file.seek(self._offset + start)
+                data = file.read(min(count, self.nbytes - start))
                 unchanged = _stamp(os.fstat(file.fileno())) == self._stamp
         except OSError as error:
             raise SurgeryError(f"Cannot read the weights in {self.path}: {error.strerror}. Restore it.") from error

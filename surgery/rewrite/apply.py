@@ -39,6 +39,7 @@ def apply(edit: Edit) -> Change:
         edit.graph.initializers.add(weight)
     if edit.anchor is not None:
         workspace.place([*edit.hoisted, *nodes], prefix)
+        workspace.journal += [value for node in with_bodies(edit.hoisted) for value in node.outputs]
     workspace.register([*weights, *heirs.values(), *(value for node in nodes for value in node.outputs)])
 
     added = list(with_bodies(nodes))

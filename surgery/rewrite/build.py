@@ -142,7 +142,8 @@ class Builder:
         nodes = self.needed(outputs, stop=formals)
         if not nodes:
             raise ValueError(f"nothing was built for the function {name}")
-        literals = set(self._literals.values())
+        literals = {value for node in nodes for value in reads(node) if _is_parameter(value)}
+        literals.update(self._literals.values())
         actuals, function = self._workspace.library.define(name, nodes, formals, literals, outputs, self.functions)
         self.functions.append(function)
         self.domains[DOMAIN] = 1
@@ -218,6 +219,12 @@ class _OpMaker:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
         return lambda *inputs, **params: self._builder.node(op_type, *inputs, **params)[0]
+
+
+def _is_parameter(value: ir.Value) -> bool:
+    """Whether a constant is part of what a function computes (a factor, some axes) and not a weight to pass in."""
+    tensor = constant(value)
+    return tensor is not None and tensor.size <= (8 if tensor.dtype == ir.DataType.INT64 else 1)
 
 
 def _place_params(

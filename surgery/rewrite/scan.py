@@ -63,6 +63,8 @@ class Scanner:
             _log.debug("the rule %s raised", rule.name, exc_info=True)
             self.errors.setdefault(rule.name, f"The rule {rule.name} raised {error!r} at {root.name}.")
             outcome = None
+        self._pending[rule] |= workspace.renewed
+        workspace.renewed.clear()
         place = (rule, root)
         if isinstance(outcome, Edit):  # it describes these too, though the rule may not have looked at them
             workspace.seen.update(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from surgery.graph import Array
+from surgery.graph import FLOATS, Array
 from surgery.graph.schema import Signature
 from surgery.rewrite.refusal import RefusalError
 
@@ -39,7 +39,8 @@ def literal_type(
     for other, dtype in enumerate(dtypes):
         if dtype is not None and variable and _slot(known, other)[0] == variable:
             return dtype
-    choices = (natural, ir.DataType.INT64, ir.DataType.FLOAT)
+    first = dtypes[0] if natural == ir.DataType.FLOAT and dtypes[0] in FLOATS else None  # as for Pow's exponent
+    choices = (first or natural, natural, ir.DataType.INT64, ir.DataType.FLOAT)
     return next((dtype for dtype in choices if _spelled(dtype) in allowed), natural)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx_ir as ir
 
-from surgery.graph import DOMAIN, all_nodes, constant, opset_of, subgraphs
+from surgery.graph import DOMAIN, all_nodes, constant, opset_of, stored, subgraphs
 from surgery.graph.facts import KNOWN
 from surgery.graph.inference import Inference
 from surgery.graph.walk import own_values
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     Listener = Callable[[Iterable[ir.Value], Iterable[ir.Value]], None]
 
 Position = tuple[int, ...]
+_LEAST_GROWTH = 2**17
 
 
 class Workspace:
@@ -34,6 +35,7 @@ class Workspace:
         self.graph_in_focus = model.graph
         self.seen: set[ir.Value] = set()
         self.counted: set[ir.Value] = set()
+        self.renewed: set[ir.Value] = set()  # other roots at which it asks for its rule to be tried again
         self.reindex()
 
     def reindex(self) -> None:
@@ -50,6 +52,9 @@ class Workspace:
         self._actuals: dict[ir.Value, ir.Value] = {}
         self.register(own_values(self.model.graph))
         self.place(self.model.graph, ())
+        self.journal = list(self.values.values())  # every value, and again each time that it changes, moves or goes
+        stored_bytes = sum(tensor.nbytes for value in self.journal if (tensor := _stored_numbers(value)) is not None)
+        self.allowed_growth = max(_LEAST_GROWTH, stored_bytes // 100)  # bytes that one rewrite may add
 
     @property
     def opset(self) -> int:
@@ -138,6 +143,7 @@ class Workspace:
                 del self._calls[body]
                 for formal in body.inputs:
                     self._actuals.pop(formal, None)
+        self.journal += changed
         if self.listener is not None:
             self.listener(changed, recounted)
 
@@ -173,6 +179,10 @@ def with_bodies(nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
         yield node
         for body in subgraphs(node):
             yield from all_nodes(body)
+
+
+def _stored_numbers(value: ir.Value) -> ir.TensorProtocol | None:
+    return constant(value) if stored(value) and value.dtype != ir.DataType.STRING else None
 
 
 def _facts(value: ir.Value) -> tuple[object, ...]:

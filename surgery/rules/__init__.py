@@ -1,7 +1,53 @@
 """The built-in rules, one family a file."""
 
 from surgery.rewrite import Rule
+from surgery.rules.activations import gelu, hard_sigmoid, hard_swish, mish, silu
+from surgery.rules.constant_folding import constant_folding
+from surgery.rules.crop import crop
+from surgery.rules.dead_code import constant_if, dead_code
+from surgery.rules.duplicates import common_subexpression, duplicate_weights
+from surgery.rules.group_norm import group_norm
+from surgery.rules.l2_norm import l2_norm
+from surgery.rules.layout import layout_chain
 from surgery.rules.linear import linear
+from surgery.rules.losses import smooth_l1
+from surgery.rules.no_ops import no_op
+from surgery.rules.norms import layer_norm, rms_norm
+from surgery.rules.padding import fold_pad
+from surgery.rules.shape_arithmetic import constant_target, shape_arithmetic
+from surgery.rules.shuffle import channel_shuffle, pixel_shuffle
+from surgery.rules.squeeze_excitation import squeeze_excitation
+from surgery.rules.weight_folding import fold_batch_norm, fold_bias, fold_scale
 
 # The order in which `approve_all` tries them: clean-up, then larger blocks before the smaller ones inside them.
-RULES: tuple[Rule, ...] = (linear,)
+# Layout chains and repeats are merged after the blocks, whose edges they could blur.
+RULES: tuple[Rule, ...] = (
+    dead_code,
+    constant_if,
+    constant_target,
+    shape_arithmetic,
+    constant_folding,
+    no_op,
+    fold_batch_norm,
+    fold_scale,
+    fold_bias,
+    fold_pad,
+    squeeze_excitation,
+    layer_norm,
+    rms_norm,
+    group_norm,
+    l2_norm,
+    smooth_l1,
+    gelu,
+    hard_swish,
+    silu,
+    mish,
+    hard_sigmoid,
+    linear,
+    channel_shuffle,
+    pixel_shuffle,
+    crop,
+    layout_chain,
+    common_subexpression,
+    duplicate_weights,
+)
