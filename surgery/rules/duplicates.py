@@ -1,0 +1,111 @@
+"""Computations and weights that the model holds more than once."""
+
+import hashlib
+from collections.abc import Hashable, Mapping
+
+import onnx_ir as ir
+
+from surgery.graph import FLOATS, all_nodes, constant, is_random, stored
+from surgery.graph.facts import SMALL
+from surgery.graph.weights import FileWeight
+from surgery.rewrite import Builder, Match, Replacement, Tensor, initializer, op, rule, var
+from surgery.rewrite.tensor import anchor
+from surgery.rewrite.twins import earlier_twin
+
+_COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
+# Runtimes expect a Q/DQ pair for each reader, and the other two are not computations.
+_NEVER_MERGED = frozenset({"QuantizeLinear", "DequantizeLinear", "Constant", "Identity"})
+_SAMPLE = 256  # bytes, from the middle of a weight
+
+
+@rule(var("y"), title="Repeated computations", grouped=True)
+def common_subexpression(match: Match, build: Builder, y: Tensor) -> Replacement | None:
+    """Compute only once what several nodes of one graph compute alike.
+
+    The nodes have the same operator, attributes and inputs; small constants count by value. Random ops, control flow,
+    Q/DQ and operators of other domains, which may have a state, stay apart.
+    """
+    first = earlier_twin(match, _computation)
+    if first is None or y.node is None or not _repeatable(y.node, match.workspace.model.functions):
+        return None
+    return dict(zip(y.outputs, first.outputs, strict=True))
+
+
+def _computation(value: ir.Value) -> Hashable | None:
+    node = value.producer()
+    if node is None or node.op_type in _NEVER_MERGED or anchor(node) is not value:
+        return None
+    attributes = [(name, _attribute(attribute)) for name, attribute in sorted(node.attributes.data.items())]
+    if any(key is None for _, key in attributes):
+        return None
+    operands = tuple(_by_value(constant(operand)) or operand for operand in node.inputs)
+    inputs = frozenset(operands) if node.op_type in _COMMUTATIVE and not node.domain else operands
+    return node.op_identifier(), inputs, tuple(attributes), tuple(bool(output.name) for output in node.outputs)
+
+
+def _attribute(attribute: ir.Attr) -> Hashable | None:
+    if attribute.type is ir.AttributeType.TENSOR:
+        return _by_value(attribute.value)
+    plain = attribute.type.name.removesuffix("S") in ("INT", "FLOAT", "STRING")
+    return repr(attribute.value) if plain else None
+
+
+def _by_value(tensor: ir.TensorProtocol | None) -> Hashable | None:
+    if tensor is None or tensor.size > SMALL or tensor.dtype == ir.DataType.STRING:
+        return None
+    return tensor.dtype, tensor.shape.dims, tensor.tobytes()
+
+
+def _repeatable(node: ir.Node, functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> bool:
+    pending, visited = [node], set()
+    while pending:
+        node = pending.pop()
+        if (function := functions.get(node.op_identifier())) is None:
+            if node.domain not in ("", "ai.onnx.ml") or is_random(node):
+                return False
+        elif function not in visited:
+            visited.add(function)
+            pending += all_nodes(function.graph)
+    return True
+
+
+@rule(initializer("weight") | op.Constant(...).named("weight"), grouped=True)
+def duplicate_weights(match: Match, build: Builder, weight: Tensor) -> Replacement | None:
+    """Store only once the weights of one graph that hold the same numbers.
+
+    They have the same type, shape and bytes. A weight is read in full only when a sample of it agrees with another's.
+    Scalars, short lists of integers and initializers that a caller may replace stay as they are.
+    """
+    return earlier_twin(match, _numbers)
+
+
+class _Numbers:
+    """Equal for equal tensors. Hashing reads a sample, and only keys with the same sample are ever compared."""
+
+    def __init__(self, tensor: ir.TensorProtocol) -> None:
+        self._tensor = tensor
+
+    def __hash__(self) -> int:
+        tensor = self._tensor
+        if "surgery.sample" not in tensor.meta:
+            start = tensor.nbytes // 2
+            on_disk = isinstance(tensor, FileWeight)
+            sample = tensor.part(start, _SAMPLE) if on_disk else tensor.tobytes()[start : start + _SAMPLE]  # type: ignore[attr-defined]
+            tensor.meta["surgery.sample"] = hash((tensor.dtype, tensor.shape.dims, sample))
+        return int(tensor.meta["surgery.sample"])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Numbers) and (self._tensor is other._tensor or self._digest() == other._digest())
+
+    def _digest(self) -> object:
+        tensor = self._tensor
+        if "surgery.digest" not in tensor.meta:
+            tensor.meta["surgery.digest"] = tensor.dtype, tensor.shape.dims, hashlib.sha256(tensor.tobytes()).digest()
+        return tensor.meta["surgery.digest"]
+
+
+def _numbers(value: ir.Value) -> Hashable | None:
+    tensor = constant(value)
+    if tensor is None or not stored(value) or value.is_graph_output() or tensor.dtype == ir.DataType.STRING:
+        return None
+    return _Numbers(tensor) if tensor.size > (1 if tensor.dtype in FLOATS else SMALL) else None

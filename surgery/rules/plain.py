@@ -1,0 +1,35 @@
+"""What the clean-up, layout and folding rules ask of a tensor. They leave the inside of a fused block alone."""
+
+import onnx_ir as ir
+
+from surgery.rewrite import Tensor
+
+QUANTISED_OPS = frozenset(
+    "QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger".split()  # noqa: SIM905
+)
+
+
+def plain_op(tensor: Tensor) -> str:
+    """The standard op that makes a tensor. Empty for an input, an initializer or a function's result."""
+    node = tensor.node
+    return "" if node is None or node.domain else node.op_type
+
+
+def only_reader(tensor: Tensor) -> Tensor | None:
+    readers = tensor.readers if tensor.use_count == 1 else []
+    return readers[0] if readers else None
+
+
+def static_shape(tensor: Tensor) -> tuple[int, ...] | None:
+    shape = tensor.shape
+    static = tuple(dim for dim in shape or () if isinstance(dim, int))
+    return static if static == shape else None
+
+
+def attributes_of(node: ir.Node | None) -> dict[str, object]:
+    """As keywords for `build.op`."""
+    return {} if node is None else {name: attribute.value for name, attribute in node.attributes.items()}
+
+
+def in_bytes(count: float) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
