@@ -1,0 +1,6 @@
+"""What the browser can ask for. Each change to the model is one call on the `Editor`."""
+
+from surgery.ui.actions import checking, looking, reviewing
+from surgery.ui.actions.registry import ACTIONS
+
+__all__ = ["ACTIONS", "checking", "looking", "reviewing"]

@@ -1,0 +1,94 @@
+"""Actions that run models: a card's evidence, the parity check and the export."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from surgery.editor import Editor
+from surgery.errors import SurgeryError
+from surgery.graph import Source, source_files
+from surgery.ui.actions.registry import action
+from surgery.ui.desk import Desk, Job, Measured
+from surgery.ui.state import parity_result
+
+_BESIDE = (".parity.html", ".parity.json", ".recipe.json")
+
+
+@action(in_background=True)
+def evidence(desk: Desk, job: Job, id: str, is_step: bool) -> dict[str, Any] | None:
+    """None if the user has moved on to another card before this one's turn came."""
+    desk.newest_evidence = job
+    with desk.evidence_turn:
+        if desk.newest_evidence is not job:
+            return None
+        with desk.editor.lock:
+            subject = desk.subject(id, is_step)
+        found = desk.editor.evidence(subject, cancel=job.cancel)
+    return {"verdict": found.verdict, "reason": found.reason}
+
+
+@action(in_background=True, redraws=True)
+def parity(desk: Desk, job: Job) -> None:
+    editor, revision = desk.editor, desk.editor.revision
+    if desk.against is None:
+        found = editor.parity(progress=job.progress, cancel=job.cancel)
+    else:
+        from surgery.parity import compare
+
+        models = _as_source(desk.against), _as_source(editor)
+        found = compare(*models, editor.shapes, editor.inputs, progress=job.progress, cancel=job.cancel)
+    desk.check = Measured(found, revision)
+
+
+def _as_source(editor: Editor) -> Source:
+    files = source_files(editor.original)
+    return files[0] if files and not editor.steps and editor.base is editor.original else editor.to_proto()
+
+
+@action()
+def report(desk: Desk) -> str:
+    if desk.check is None:
+        raise SurgeryError("There is no report yet. Check parity first.")
+    return desk.check.result.to_html()
+
+
+@action(in_background=True, redraws=True)
+def export(
+    desk: Desk, job: Job, path: str, opset: int, target: str, inline: bool, overwrite: bool = False, force: bool = False
+) -> dict[str, Any]:
+    """The verdict and the files written, or else the files that `overwrite` would replace."""
+    editor, path = desk.editor, path.strip()
+    if not path:
+        raise SurgeryError("Give the path of a file to write, such as fused.onnx.")
+    existing = _in_the_way(editor, path)
+    if existing and not overwrite:
+        return {"existing": [str(file) for file in existing]}
+    dropped = editor.set_opset(opset) if opset != editor.opset else []
+    dropped += editor.set_target(target) if target != editor.target else []
+    if dropped:
+        names = ", ".join(sorted({step.title for step in dropped}))
+        raise SurgeryError(
+            f"Nothing was written yet: with this opset and target, {len(dropped)} of your steps no longer apply "
+            f"({names}) and were taken back. Export again to go on without them."
+        )
+    revision = editor.revision
+    found = editor.export(path, inline, force, overwrite, progress=job.progress, cancel=job.cancel)
+    desk.check, desk.export_path = Measured(found, revision), path
+    return parity_result(desk) | {"written": found.written}
+
+
+def _in_the_way(editor: Editor, path: str) -> list[Path]:
+    """The files that an export would replace. The source is not among them, since export refuses that outright."""
+    stem = path[:-5] if path.lower().endswith(".onnx") else path
+    names = [os.path.expanduser(name) for name in (path, *(stem + suffix for suffix in _BESIDE))]  # noqa: PTH111
+    files = [Path(name).absolute() for name in names if os.path.isfile(name)]  # noqa: PTH113
+    sources = [source for source in source_files(editor.original) if source.exists()]
+    return [] if any(file.samefile(source) for file in files for source in sources) else files
+
+
+@action(in_background=True)
+def cancel(desk: Desk, job: Job, name: str) -> None:
+    """In the background, because the job to stop may hold the editor's lock."""
+    desk.cancel(name)

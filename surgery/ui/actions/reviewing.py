@@ -1,0 +1,77 @@
+"""Actions that decide on proposals, and show what they would do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from surgery.graph import count_ops
+from surgery.rewrite.fragment import Fragment
+from surgery.ui.actions.registry import action
+from surgery.ui.desk import Desk
+from surgery.ui.drawing.items import ItemMaker
+from surgery.ui.drawing.scene import thumbnail
+
+
+@action(redraws=True)
+def approve(desk: Desk, id: str) -> None:
+    desk.editor.approve(id)
+
+
+@action(redraws=True)
+def reject(desk: Desk, id: str) -> None:
+    desk.editor.reject(id)
+
+
+@action(redraws=True)
+def restore(desk: Desk, id: str) -> None:
+    desk.editor.restore(id)
+
+
+@action(redraws=True)
+def approve_all(desk: Desk, rule: str | None) -> None:
+    desk.editor.approve_all(rule)
+
+
+@action(redraws=True)
+def undo(desk: Desk, id: str | None = None) -> None:
+    desk.editor.undo(id)
+
+
+@action(redraws=True)
+def redo(desk: Desk) -> None:
+    desk.editor.redo()
+
+
+@action()
+def dependents(desk: Desk, id: str) -> list[dict[str, str]]:
+    return [{"title": step.title, "detail": step.detail} for step in desk.editor.dependents(id)]
+
+
+@action(redraws=True)
+def set_opset(desk: Desk, opset: int) -> int:
+    """Returns how many steps no longer apply."""
+    return len(desk.editor.set_opset(opset))
+
+
+@action()
+def preview(desk: Desk, id: str, is_step: bool, part: int) -> dict[str, Any] | None:
+    changes = desk.subject(id, is_step).changes
+    if not changes:
+        return None
+    change = changes[part % len(changes)]
+    return {
+        "before": _thumbnail(change.before),
+        "after": _thumbnail(change.after),
+        "label": change.label,
+        "parts": len(changes),
+        "nodes": [op.name for op in change.after.ops] if is_step else change.nodes,
+    }
+
+
+def _thumbnail(fragment: Fragment) -> dict[str, Any]:
+    model = fragment.to_model()
+    items = ItemMaker(model.opset_imports, model.functions).items(model.graph)
+    for item in items:
+        if item.node is None:
+            item.title, item.kind = "in" if item.writes else "out" if item.reads else "constant", "outer"
+    return thumbnail(items) | {"ops": count_ops(model)}

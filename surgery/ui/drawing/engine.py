@@ -1,0 +1,199 @@
+"""Graphviz in a subprocess, because it holds the GIL and may never finish."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import queue
+import subprocess
+import sys
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+
+import graphviz
+
+POINTS_PER_INCH = 72
+RANK_GAP = 42
+NODE_GAP = 34
+PATIENCE_SECONDS = 5.0
+START_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """A graph without any text, so that repeated layers share one layout. Links run from low to high index."""
+
+    sizes: tuple[tuple[int, int], ...]
+    links: tuple[tuple[int, int], ...]
+    top: tuple[int, ...] = ()
+    bottom: tuple[int, ...] = ()
+    gaps: tuple[int, int] = (RANK_GAP, NODE_GAP)
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """The centre of each box, and each link as the flat x, y list of a cubic Bézier spline. y grows downwards."""
+
+    width: float
+    height: float
+    centres: list[tuple[float, float]]
+    curves: list[list[float]]
+
+
+class LayoutProcess:
+    """One persistent Graphviz process, started again after it is killed."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._process: subprocess.Popen[str] | None = None
+        self._answers: queue.Queue[str] = queue.Queue()
+        self._has_answered = False
+
+    def start(self) -> subprocess.Popen[str]:
+        with self._lock:
+            if self._process is None or self._process.poll() is not None:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    text=True,
+                    creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+                )
+                self._answers, self._has_answered = queue.Queue(), False
+                threading.Thread(target=_listen, args=(self._process, self._answers), daemon=True).start()
+            return self._process
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.kill()
+            process.wait()
+            with contextlib.suppress(OSError):
+                assert process.stdin is not None
+                process.stdin.close()
+
+    def run(self, dot: str) -> str | None:
+        """Return the layout in Graphviz's plain format, or None if Graphviz crashed or took too long."""
+        with self._lock:
+            answer = ""
+            try:
+                with contextlib.suppress(OSError, queue.Empty):
+                    process = self.start()
+                    print(json.dumps(dot), file=process.stdin, flush=True)
+                    answer = self._answers.get(timeout=PATIENCE_SECONDS if self._has_answered else START_SECONDS)
+            finally:
+                if not answer:  # Also after an interrupt: a late answer would be taken for the next graph's.
+                    self.stop()
+            self._has_answered = bool(answer)
+            return str(json.loads(answer)) if answer else None
+
+
+def _listen(process: subprocess.Popen[str], answers: queue.Queue[str]) -> None:
+    assert process.stdout is not None
+    with process.stdout:
+        for line in process.stdout:
+            answers.put(line)
+    answers.put("")
+
+
+PROCESS = LayoutProcess()
+atexit.register(PROCESS.stop)
+
+
+@lru_cache(maxsize=4096)
+def lay_out(sketch: Sketch) -> Geometry:
+    """Place a sketch with Graphviz, then with a hurried Graphviz, and in plain rows if both fail."""
+    for hurry in ({}, {"nslimit": "0", "nslimit1": "0", "mclimit": "0.05", "splines": "line"}):
+        plain = PROCESS.run(_to_dot(sketch, hurry))
+        if plain is not None:
+            return _parse(plain, sketch)
+    return _in_rows(sketch)
+
+
+def _to_dot(sketch: Sketch, options: dict[str, str]) -> str:
+    dot = graphviz.Digraph(
+        graph_attr={"ranksep": _inches(sketch.gaps[0]), "nodesep": _inches(sketch.gaps[1]), **options},
+        node_attr={"shape": "box", "fixedsize": "true", "label": ""},
+        edge_attr={"dir": "none"},
+    )
+    # These are all numbers, and the library's quoting of each would take longer than the layout.
+    dot.body += [f"{i} [width={_inches(w)} height={_inches(h)}]\n" for i, (w, h) in enumerate(sketch.sizes)]
+    straight = _columns(sketch)
+    dot.body += [f"{link[0]} -> {link[1]} [weight={straight.get(link, 1)}]\n" for link in sketch.links]
+    for rank, members in (("source", sketch.top), ("sink", sketch.bottom)):
+        if members:
+            dot.subgraph(graphviz.Digraph(graph_attr={"rank": rank}, body=[f"{i}\n" for i in members]))
+    return str(dot.source)
+
+
+def _columns(sketch: Sketch) -> dict[tuple[int, int], int]:
+    """Weights that draw each node's longest way through straight, so that the trunk does not drift at each skip."""
+    above, below = [0] * len(sketch.sizes), [0] * len(sketch.sizes)
+    for tail, head in sorted(sketch.links):
+        above[head] = max(above[head], above[tail] + 1)
+    for tail, head in sorted(sketch.links, reverse=True):
+        below[tail] = max(below[tail], below[head] + 1)
+    weights: dict[tuple[int, int], int] = {}
+    tails, heads = set(), set()
+    for tail, head in sorted(sketch.links, key=lambda link: -above[link[0]] - below[link[1]]):
+        if tail not in tails and head not in heads:
+            weights[tail, head] = 40 if above[head] == above[tail] + 1 == above[tail] + below[tail] - below[head] else 2
+            tails.add(tail)
+            heads.add(head)
+    return weights
+
+
+def _inches(points: float) -> str:
+    return f"{points / POINTS_PER_INCH:.4f}"
+
+
+def _parse(plain: str, sketch: Sketch) -> Geometry:
+    lines = [line.split() for line in plain.splitlines()]
+    width, height = (float(word) * POINTS_PER_INCH for word in lines[0][2:4])
+
+    def point(x: str, y: str) -> tuple[float, float]:
+        return round(float(x) * POINTS_PER_INCH, 1), round(height - float(y) * POINTS_PER_INCH, 1)
+
+    centres = [(0.0, 0.0)] * len(sketch.sizes)
+    routes: dict[tuple[int, int], list[list[float]]] = defaultdict(list)
+    for words in lines:
+        if words[0] == "node":
+            centres[int(words[1])] = point(words[2], words[3])
+        elif words[0] == "edge":
+            numbers = words[4 : 4 + 2 * int(words[3])]
+            curve = [c for x, y in zip(numbers[::2], numbers[1::2], strict=True) for c in point(x, y)]
+            routes[int(words[1]), int(words[2])].append(curve)
+    # Graphviz drops an edge that it cannot route.
+    curves = [routes[link].pop() if routes[link] else _direct(sketch, centres, *link) for link in sketch.links]
+    return Geometry(round(width), round(height), centres, curves)
+
+
+def _direct(sketch: Sketch, centres: list[tuple[float, float]], tail: int, head: int) -> list[float]:
+    (x0, y0), (x1, y1) = centres[tail], centres[head]
+    y0, y1 = y0 + sketch.sizes[tail][1] / 2, y1 - sketch.sizes[head][1] / 2
+    return [x0, y0, x0, (y0 + y1) / 2, x1, (y0 + y1) / 2, x1, y1]
+
+
+def _in_rows(sketch: Sketch) -> Geometry:
+    ranks = [0 if i in sketch.top else 1 for i in range(len(sketch.sizes))]
+    for tail, head in sorted(sketch.links):
+        ranks[head] = max(ranks[head], ranks[tail] + 1)
+    last = max(ranks) + 1
+    rows: dict[int, list[int]] = defaultdict(list)
+    for i, rank in enumerate(ranks):
+        rows[last if i in sketch.bottom else rank].append(i)
+    centres = [(0.0, 0.0)] * len(ranks)
+    width = y = 0.0
+    for _, row in sorted(rows.items()):
+        height = max(sketch.sizes[i][1] for i in row)
+        for i, right in zip(row, accumulate(sketch.sizes[i][0] + NODE_GAP for i in row), strict=True):
+            centres[i] = (right - NODE_GAP - sketch.sizes[i][0] / 2, y + height / 2)
+            width = max(width, right - NODE_GAP)
+        y += height + RANK_GAP
+    return Geometry(width, y - RANK_GAP, centres, [_direct(sketch, centres, *link) for link in sketch.links])

@@ -1,0 +1,122 @@
+"""The desk as data for the browser (static/types.d.ts has the shape), and as text for a terminal."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from surgery.editor import Proposal
+from surgery.graph import count_ops, opset_of
+from surgery.rules import RULES
+from surgery.ui.desk import Desk
+from surgery.ui.drawing import text
+
+MOST_STEPS = 12
+
+
+def describe(desk: Desk) -> dict[str, Any]:
+    editor, against = desk.editor, desk.against
+    state = {
+        "revision": editor.revision,
+        "name": title(desk),
+        "comparing": against is not None,
+        "ops": [desk.baseline_ops, count_ops(editor.model)],
+        "opset": editor.opset,
+        "opsets": sorted({editor.opset, *range(opset_of(editor.original), desk.highest_opset + 1)}),
+        "target": editor.target,
+        "targets": ["onnx"],
+        "strategy": editor.strategy,
+        "exportPath": desk.export_path,
+        "canUndo": editor.can_undo and against is None,
+        "canRedo": editor.can_redo and against is None,
+        "restorable": None,
+        "parity": parity_result(desk) if desk.check else None,
+        "view": desk.viewer.describe(),
+    }
+    lists = ("proposals", "nearMisses", "problems", "steps", "marks")
+    return state | (dict.fromkeys(lists, ()) if against is not None else _review(desk))
+
+
+def title(desk: Desk) -> str:
+    return desk.editor.name if desk.against is None else f"{desk.editor.name} against {desk.against.name}"
+
+
+def _review(desk: Desk) -> dict[str, Any]:
+    editor, titles = desk.editor, {rule.name: rule.title for rule in RULES}
+    return {
+        "proposals": [*(_proposal(p, False) for p in editor.proposals), *(_proposal(p, True) for p in editor.rejected)],
+        "nearMisses": [
+            {
+                "id": f"near miss {miss.rule}@{miss.culprit} {miss.nodes[-1:]} {miss.reason}",
+                "title": titles.get(miss.rule, miss.rule),
+                "nodes": miss.nodes,
+                "reason": miss.reason,
+                "culprit": miss.culprit,
+                "opset": miss.opset,
+            }
+            for miss in editor.near_misses
+        ],
+        "problems": list(editor.rule_errors.values()),
+        "steps": [{"id": s.id, "title": s.title, "detail": s.detail, "exact": s.exact} for s in editor.steps],
+        "marks": [],
+    }
+
+
+def _proposal(proposal: Proposal, rejected: bool) -> dict[str, Any]:
+    return {
+        "id": proposal.id,
+        "rule": proposal.rule,
+        "title": proposal.title,
+        "detail": proposal.detail,
+        "summary": proposal.summary,
+        "becomes": proposal.becomes,
+        "exact": proposal.exact,
+        "betterOpset": proposal.better_opset,
+        "parts": proposal.parts,
+        "rejected": rejected,
+    }
+
+
+def figure(error: float | None) -> str:
+    from surgery.parity import evidence
+
+    return evidence.figure(error)
+
+
+def parity_result(desk: Desk) -> dict[str, Any]:
+    assert desk.check is not None
+    report = desk.check.result
+    steps = sorted(report.steps, key=lambda step: (step.evidence.verdict == "pass", -(step.evidence.error or 0)))
+    tables = {
+        "Outputs": [[output.name, figure(output.error), output.verdict] for output in report.outputs],
+        "Steps" if len(steps) <= MOST_STEPS else f"The worst of {len(steps)} steps": [
+            [step.title, figure(step.evidence.error), step.evidence.verdict] for step in steps[:MOST_STEPS]
+        ],
+    }
+    return {
+        "verdict": report.verdict,
+        "reason": report.reason,
+        "stale": desk.check.revision != desk.editor.revision,
+        "files": [str(file) for file in report.files],
+        "tables": [(name, {"head": ["", "Error", ""], "rows": rows}) for name, rows in tables.items() if rows],
+        "sections": [(section.title, section.verdict, section.text, section.command) for section in report.sections],
+    }
+
+
+def summary(desk: Desk, with_advice: bool = True) -> list[str]:
+    editor, ops = desk.editor, count_ops(desk.editor.model)
+    change = f"{desk.baseline_ops:,} → " if ops != desk.baseline_ops else ""
+    lines = [text.clip(title(desk), 100), f"{change}{text.count(ops, 'op')}, opset {editor.opset}"]
+    if desk.against is not None:
+        statuses = Counter(item.facts.get("status") for item in desk.viewer.items.values())
+        return [*lines, ", ".join(f"{statuses[status]} {status}" for status in ("added", "removed", "changed"))]
+    kinds = Counter((proposal.title, proposal.exact) for proposal in editor.proposals)
+    lines += ["", text.count(len(editor.proposals), "proposal")]
+    lines += [f"{number:5}  {name}{'' if exact else ' (changes results)'}" for (name, exact), number in kinds.items()]
+    lines.append(f"{len(editor.steps)} done, {len(editor.rejected)} rejected, {len(editor.near_misses)} near misses")
+    if with_advice:
+        lines += [
+            "",
+            "In Jupyter this is a workbench. Here, use its .editor: .proposals, .approve_all(), .export(path)",
+        ]
+    return lines

@@ -1,0 +1,204 @@
+// A tile as SVG.
+import { s } from "../dom.js";
+import { grow, overlaps, seams } from "./scene.js";
+
+const HEADER = 26;
+const ROW = 15;
+const RADIUS = 6;
+const ARROW = 6.5;
+export const STATUS_SIGNS = { added: "+", removed: "−", changed: "~" };
+
+/** @param {number[]} points a start, then two controls and an end for each piece */
+export function curve(points) {
+  return `M${points[0]} ${points[1]}C${points.slice(2).join(" ")}`;
+}
+
+/**
+ * @param {number[]} points
+ * @param {number} size
+ */
+function arrowhead(points, size) {
+  const [x, y] = points.slice(-2);
+  let at = points.length - 4;
+  while (at > 0 && Math.hypot(x - points[at], y - points[at + 1]) < size) at -= 2;
+  const angle = Math.atan2(y - points[at + 1], x - points[at]);
+  const corner = (/** @type {number} */ turn) =>
+    `${(x - size * Math.cos(angle + turn)).toFixed(1)} ${(y - size * Math.sin(angle + turn)).toFixed(1)}`;
+  return `M${x} ${y}L${corner(0.42)}L${corner(-0.42)}z`;
+}
+
+/**
+ * The top of a box, with rounded upper corners.
+ * @param {number} w
+ */
+function cap(w) {
+  const arc = `a${RADIUS} ${RADIUS} 0 0 1`;
+  return `M0 ${HEADER}V${RADIUS}${arc} ${RADIUS} ${-RADIUS}H${w - RADIUS}${arc} ${RADIUS} ${RADIUS}V${HEADER}z`;
+}
+
+/** @param {NodeData} node */
+export function paintNode(node) {
+  const { w, h, rows } = node;
+  const rx = node.tensor === undefined ? RADIUS : h / 2;
+  const middle = Math.min(h, HEADER) / 2;
+  const titleX = rows.length ? 10 : w / 2 - (node.opens ? 8 : 0);
+  return s(
+    "g",
+    {
+      class: `node kind-${node.kind} ${node.status ?? ""}`,
+      transform: `translate(${node.x} ${node.y})`,
+      "data-node": node.id,
+    },
+    s("title", {}, node.tensor ?? node.id),
+    node.members && [6, 3].map((by) => s("rect", { class: "sheet", x: by, y: by, width: w, height: h, rx })),
+    s("rect", { class: rows.length ? "body" : "head", width: w, height: h, rx }),
+    rows.length > 0 && s("path", { class: "head", d: cap(w) }),
+    s("text", { class: "title", x: titleX, y: middle + 4.3, "text-anchor": rows.length ? null : "middle" }, node.title),
+    rows.map(([key, value], index) => {
+      const y = HEADER + (index + 1) * ROW - 1;
+      return [
+        s("text", { class: "row key", x: 10, y }, key),
+        s("text", { class: "row", x: w - 10, y, "text-anchor": "end" }, value),
+      ];
+    }),
+    node.opens &&
+      s(
+        "g",
+        { class: "opener", transform: `translate(${w - 14} ${middle})`, "data-open": node.id },
+        s("circle", { r: 8 }),
+        s("path", { d: node.members ? "M-3.5 0h7M0-3.5v7" : "m-1.5-3.5 3.5 3.5-3.5 3.5" }),
+      ),
+    node.status && badge(STATUS_SIGNS[node.status], `sign ${node.status}`, -9, -9),
+  );
+}
+
+/**
+ * A small pill of text, whose left edge is at x.
+ * @param {string} text
+ * @param {string} style
+ * @param {number} x
+ * @param {number} y
+ */
+export function badge(text, style, x, y) {
+  const width = Math.max(17, textWidth(text, 10, 600) + 11);
+  return s(
+    "g",
+    { class: `badge ${style}`, transform: `translate(${x} ${y})` },
+    s("rect", { width, height: 17, rx: 8.5 }),
+    s("text", { x: width / 2, y: 12, "text-anchor": "middle" }, text),
+  );
+}
+
+const ruler = /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
+/** @type {Map<string, number>} */
+const widths = new Map();
+
+/**
+ * @param {string} text
+ * @param {number} size
+ * @param {number} weight
+ */
+export function textWidth(text, size, weight = 400) {
+  const key = `${size} ${weight} ${text}`;
+  if (!widths.has(key)) {
+    ruler.font = `${weight} ${size}px Inter, system-ui, sans-serif`;
+    widths.set(key, ruler.measureText(text).width);
+  }
+  return widths.get(key) ?? 0;
+}
+
+/**
+ * Each tensor's shape once, below its producer and clear of boxes and other labels.
+ * @param {TileData} data
+ */
+function edgeLabels({ nodes, stubs, edges }) {
+  /** @type {Box[]} */
+  const taken = [...nodes, ...stubs];
+  /** @type {Map<string, EdgeData[]>} */
+  const leaving = new Map();
+  for (const edge of edges)
+    if (edge.label && !edge.part.startsWith("from-"))
+      leaving.set(edge.tensor, [...(leaving.get(edge.tensor) ?? []), edge]);
+  return [...leaving.values()].map((group) => {
+    const { label, tensor } = group[0];
+    const w = textWidth(label, 10);
+    const y = Math.max(...group.map((edge) => edge.points[1])) + 15;
+    const xs = group.flatMap(({ points }) => [y, y + 10].map((level) => crossing(points, level)));
+    const spots = [Math.max(...xs) + 6, Math.min(...xs) - 6 - w].map((x) => ({ x, y, w, h: 10 }));
+    const spot = spots.find((box) => !taken.some((other) => overlaps(grow(box, 2), other)));
+    if (!spot) return null;
+    taken.push(spot);
+    return s("text", { class: "shape", x: spot.x.toFixed(1), y: y + 9, "data-tensor": tensor }, label);
+  });
+}
+
+/**
+ * Where a spline first reaches a height.
+ * @param {number[]} points
+ * @param {number} level
+ */
+function crossing(points, level) {
+  for (let at = 0; at + 7 < points.length; at += 6)
+    for (let t = 0; t <= 1; t += 1 / 32) {
+      const u = 1 - t;
+      const along = (/** @type {number} */ i) =>
+        u ** 3 * points[i] + 3 * u * u * t * points[i + 2] + 3 * u * t * t * points[i + 4] + t ** 3 * points[i + 6];
+      if (along(at + 1) >= level) return along(at);
+    }
+  return points[points.length - 2];
+}
+
+/**
+ * @param {{tensor: string, points: number[], from?: string, to?: string | null}} edge
+ * @param {number} arrowSize
+ */
+function paintEdge({ tensor, points, from, to }, arrowSize) {
+  const d = curve(points);
+  return s(
+    "g",
+    { class: "edge", "data-tensor": tensor, "data-from": from, "data-to": to },
+    s("path", { class: "reach", d }),
+    s("path", { class: "line", d }),
+    to != null && s("path", { class: "arrow", d: arrowhead(points, arrowSize) }),
+  );
+}
+
+/**
+ * @param {import("./scene.js").Tile} tile
+ * @param {{compact?: boolean}} options
+ */
+export function paintTile(tile, { compact = false } = {}) {
+  const { data } = tile;
+  const producers = new Map(data.edges.map((edge) => [edge.tensor, edge.from]));
+  return s(
+    "g",
+    { class: "tile" },
+    seams(tile).map((seam) => paintEdge({ ...seam, from: producers.get(seam.tensor) }, 0)),
+    data.edges.map((edge) => paintEdge(edge, compact ? 5 : ARROW)),
+    !compact && edgeLabels(data),
+    data.stubs.map((stub, index) =>
+      s(
+        "g",
+        { class: "stub", transform: `translate(${stub.x} ${stub.y})`, "data-stub": index, "data-tensor": stub.tensor },
+        s("title", {}, `${stub.tensor}\nClick to go to the other end`),
+        s("rect", { width: stub.w, height: stub.h, rx: stub.h / 2 }),
+        s("text", { x: stub.w / 2, y: 12.5, "text-anchor": "middle" }, stub.text),
+      ),
+    ),
+    data.nodes.map(paintNode),
+  );
+}
+
+/**
+ * A small whole graph, shrunk to fit its place.
+ * @param {import("./scene.js").Scene} scene
+ * @param {string} name
+ */
+export function paintThumbnail(scene, name) {
+  const { x, y, w, h } = grow(scene.bounds, 3);
+  const tiles = scene.tiles.map((tile) =>
+    s("g", { transform: `translate(${tile.x} ${tile.y})` }, paintTile(tile, { compact: true })),
+  );
+  const attributes = { class: "graph thumbnail", viewBox: `${x} ${y} ${w} ${h}`, width: w, role: "img" };
+  return s("svg", { ...attributes, "aria-label": name }, tiles);
+}

@@ -1,0 +1,26 @@
+// Puts the workbench together. surgery/ui/bundle.py joins this and its imports into the one module that anywidget takes.
+import { App } from "./app.js";
+import { h } from "./dom.js";
+import { attachKeys } from "./keys.js";
+import { detailPanel } from "./panels/detail.js";
+import { sidebar } from "./panels/sidebar.js";
+import { stage } from "./panels/stage.js";
+import { restoreOffer, toolbar } from "./panels/toolbar.js";
+
+/** @param {{model: WidgetModel, el: HTMLElement}} context */
+export function render({ model, el }) {
+  const lifetime = new AbortController();
+  const app = new App(model, lifetime.signal);
+  app.root.append(
+    h("div", { class: "frame" }, toolbar(app), restoreOffer(app), sidebar(app), stage(app), detailPanel(app)),
+  );
+  attachKeys(app);
+  // The notebook takes the focus for its cell on every press inside an output.
+  app.root.addEventListener("click", () => {
+    if (app.root.isConnected && !app.root.contains(document.activeElement)) app.root.focus({ preventScroll: true });
+  });
+  el.classList.add("surgery-host");
+  el.append(app.root);
+  app.start();
+  return () => lifetime.abort();
+}

@@ -1,0 +1,220 @@
+// Getting the model ready for where it will run: target, precision, shapes, strategy and latency.
+import { button, callout, choice, facts, link, section, table } from "../controls.js";
+import { count, fill, h } from "../dom.js";
+import { setOption } from "../review.js";
+import { openForm } from "./dialog.js";
+import { runInDialog } from "./job.js";
+import { later } from "./later.js";
+
+/** @import { App } from "../app.js" */
+/** @typedef {{name: string, type: string, points: string[]}} DynamicInput */
+
+const MOST_LISTED = 30;
+const POINTS = ["min", "opt", "max"];
+
+/** @param {...import("../dom.js").Leaf} buttons */
+const actions = (...buttons) => h("div", { class: "actions" }, buttons);
+/** @param {string} text */
+const printed = (text) => h("div", { class: "code printed" }, text);
+
+/**
+ * Marked nodes, with those that share a reason on one row.
+ * @param {App} app
+ * @param {Mark["kind"][]} kinds
+ */
+function markList(app, kinds) {
+  /** @type {Map<string, Mark[]>} */
+  const byReason = new Map();
+  for (const mark of app.state.marks.filter(({ kind }) => kinds.includes(kind)))
+    byReason.set(mark.op + mark.text, [...(byReason.get(mark.op + mark.text) ?? []), mark]);
+  const rows = [...byReason.values()].slice(0, MOST_LISTED).map((marks) => {
+    let visits = 0;
+    const name = marks.length > 1 ? `${marks[0].op} ×${marks.length}` : marks[0].op;
+    return h(
+      "div",
+      { class: "marked" },
+      link(name, () => app.chooseNode(marks[visits++ % marks.length].node)),
+      h("small", {}, marks[0].text),
+    );
+  });
+  return [...rows, byReason.size > MOST_LISTED && h("small", {}, `and ${byReason.size - MOST_LISTED} more`)];
+}
+
+/**
+ * @param {App} app
+ * @param {{title: string, summary: string, missing: string | null}} target
+ */
+function targetSection(app, { title, summary, missing }) {
+  const blocked = app.state.marks.filter(({ kind }) => kind === "unsupported").length;
+  return section(
+    `Target: ${title}`,
+    h("p", { class: "muted" }, summary),
+    missing && callout("warning", "Not installed", h("div", { class: "code" }, missing)),
+    blocked
+      ? callout("fail", `It cannot run ${count(blocked, "node")}`)
+      : callout("pass", null, "No node is known to be in its way."),
+    markList(app, ["unsupported", "approximate"]),
+  );
+}
+
+/** @param {App} app */
+function precisionSection(app) {
+  const convert = () =>
+    runInDialog(app, {
+      title: "Convert to float16",
+      note: "Runs the model to measure its ranges, and keeps in float32 what would overflow or lose too much.",
+      fields: [
+        {
+          name: "budget",
+          label: "Error budget",
+          hint: "The largest relative error of an output. Leave it empty for the default.",
+        },
+        { name: "keep_io_types", label: "Keep the types of the inputs and outputs", value: true },
+        { name: "weights_only", label: "Halve only the stored weights", value: false },
+      ],
+      submit: "Convert",
+      action: "to_fp16",
+      draw: ({ detail, wide }) =>
+        callout(
+          "note",
+          detail,
+          h(
+            "small",
+            {},
+            wide
+              ? `The ${count(wide, "node")} kept in float32 are marked on the graph.`
+              : "No node had to stay in float32.",
+          ),
+        ),
+    });
+  const wide = app.state.marks.filter(({ kind }) => kind === "wide").length;
+  return section(
+    "Precision",
+    actions(button("Convert to float16…", convert, { style: "small", name: "Convert to float16" })),
+    wide > 0 && h("p", { class: "muted" }, `${count(wide, "node")} kept in float32:`),
+    markList(app, ["wide"]),
+  );
+}
+
+/**
+ * @param {App} app
+ * @param {{inputs: DynamicInput[], ranges: string | null}} answer
+ */
+function shapesSection(app, { inputs, ranges }) {
+  if (!inputs.length) return section("Shape profile", h("p", { class: "muted" }, "Every input has a fixed shape."));
+  const edit = () =>
+    openForm(app, {
+      title: "Shape profile",
+      note: "Write shapes as 1x3x640x640. Parity runs at all three points. An empty min or max takes the opt.",
+      fields: inputs.flatMap(({ name, points }, input) =>
+        POINTS.map((point, at) => ({
+          name: `${input} ${point}`,
+          label: `${name} ${point}`,
+          value: points[at] ?? "",
+          narrow: true,
+        })),
+      ),
+      submit: "Apply",
+      run: (values) => {
+        const shapes = inputs.map(({ name }, input) => [name, POINTS.map((point) => values[`${input} ${point}`])]);
+        return app.kernel.request("set_profile", { shapes: Object.fromEntries(shapes) });
+      },
+    });
+  const fromFeeds = () =>
+    openForm(app, {
+      title: "Take the profile from real feeds",
+      fields: [{ name: "path", label: "Feeds", hint: "An .npz file, relative to the notebook's folder" }],
+      submit: "Apply",
+      run: (values) => app.kernel.request("profile_from", values),
+    });
+  const collect = () =>
+    runInDialog(app, {
+      title: "Collect shape ranges",
+      action: "collect_ranges",
+      draw: (number) => callout("pass", null, `The inspector now shows the range of ${count(number, "tensor")}.`),
+    });
+  return section(
+    "Shape profile",
+    inputs.map(({ name, type, points }) =>
+      h(
+        "div",
+        { class: "marked" },
+        h("b", {}, name),
+        points.length ? facts(POINTS.map((point, at) => [point, points[at]])) : h("div", { class: "type" }, type),
+      ),
+    ),
+    ranges === "stale" && callout("warning", null, "The ranges were collected before the last change."),
+    actions(
+      button("Edit…", edit, { style: "small", name: "Edit the shape profile" }),
+      button("From feeds…", fromFeeds, { style: "small", name: "Take the profile from feeds" }),
+      button("Collect ranges", collect, { style: "small" }),
+    ),
+  );
+}
+
+/** @param {App} app */
+function strategySection(app) {
+  const note = "Groups give structure. They are faster only on a runtime that compiles functions.";
+  const compare = () =>
+    runInDialog(app, {
+      title: "Compare the strategies",
+      action: "compare_strategies",
+      draw: (rows) => [table(rows), h("small", {}, note)],
+    });
+  /** @type {[string, string][]} */
+  const strategies = [
+    ["patterns", "Named patterns"],
+    ["groups", "Patterns and groups"],
+  ];
+  const menu = choice("Strategy", strategies, app.state.strategy, async (value) => {
+    await setOption(app, "strategy", value);
+    menu.value = app.state.strategy;
+  });
+  return section(
+    "Strategy",
+    actions(menu, button("Compare", compare, { style: "small", name: "Compare the strategies" })),
+  );
+}
+
+/** @param {App} app */
+function latencySection(app) {
+  const measure = () =>
+    runInDialog(app, { title: "Latency, before and after", action: "bench", draw: printed, wide: true });
+  const tune = () =>
+    runInDialog(app, {
+      title: "Tune for latency",
+      note: "Times the model with each family of rewrites on and off, and keeps the fastest choice that passes parity.",
+      fields: [{ name: "budget", label: "Time budget in seconds", value: 60 }],
+      submit: "Start",
+      action: "tune",
+      draw: printed,
+      wide: true,
+    });
+  return section(
+    "Latency",
+    actions(
+      button("Measure", measure, { style: "small", name: "Measure latency" }),
+      button("By node", () => app.chooseOverlay("latency"), { style: "small", name: "Show latency by node" }),
+      button("Tune…", tune, { style: "small", name: "Tune" }),
+    ),
+  );
+}
+
+/** @param {App} app */
+export function deployTab(app) {
+  const body = h("div", { class: "scroll padded" });
+  const draw = () => {
+    if (app.tab !== "Deploy") return;
+    const sections = (/** @type {any} */ answer) => [
+      targetSection(app, answer),
+      precisionSection(app),
+      shapesSection(app, answer),
+      strategySection(app),
+      latencySection(app),
+    ];
+    // What is there stays until the new answer comes, so that the panel does not blink.
+    fill(body, later(app, ["deployment", {}], sections, [...(body.firstElementChild?.children ?? [])]));
+  };
+  app.on(["state", "tab"], draw);
+  return h("div", { class: "pane" }, body);
+}

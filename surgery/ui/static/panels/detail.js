@@ -1,0 +1,63 @@
+// The panel on the right: a card or an inspector, over the buttons that decide.
+import { nodesOf } from "../app.js";
+import { button, link } from "../controls.js";
+import { enable, fill, h } from "../dom.js";
+import { decideCurrent } from "../review.js";
+import { missCard, proposalCard, stepCard } from "./card.js";
+import { modelInspector, nodeInspector, selectionInspector, tensorInspector } from "./inspector.js";
+
+/** @import { App } from "../app.js" */
+
+/** @param {App} app */
+function content(app) {
+  const { inspected, current, selectedNodes } = app;
+  if (inspected?.type === "tensor") return tensorInspector(app, inspected.name);
+  if (inspected?.type === "step") return stepCard(app, inspected.id);
+  if (selectedNodes.length)
+    return selectedNodes.length > 1 ? selectionInspector(app) : nodeInspector(app, selectedNodes[0].data);
+  if (inspected || !current) return modelInspector(app);
+  return "parts" in current ? proposalCard(app, current) : missCard(app, current);
+}
+
+/** @param {App} app */
+export function detailPanel(app) {
+  const [body, context] = [h("div", { class: "scroll" }), h("div", { class: "context" })];
+  const approve = button("Approve", () => decideCurrent(app, "approve"), {
+    icon: "check",
+    style: "primary",
+    hint: "Approve (a)",
+    once: true,
+  });
+  const reject = button("Reject", () => decideCurrent(app, "reject"), {
+    icon: "close",
+    hint: "Reject (r)",
+    once: true,
+  });
+  const restore = button("Take the rejection back", () => decideCurrent(app, "restore"), { icon: "undo", once: true });
+  const footer = h("div", { class: "pane-footer decide" }, context, approve, reject, restore);
+  let [subject, version] = ["", ""];
+
+  app.on(["selection"], () => {
+    const { inspected, current, state } = app;
+    const proposal = current && "parts" in current ? current : null;
+    const next = [
+      JSON.stringify(inspected ?? app.currentId),
+      JSON.stringify([state.revision, state.view, app.tracing, proposal?.rejected]),
+    ];
+    if (next[0] !== subject || next[1] !== version) fill(body, content(app));
+    if (next[0] !== subject) body.scrollTop = 0;
+    [subject, version] = next;
+
+    const isPart =
+      inspected?.type === "nodes" && proposal && inspected.ids.every((id) => nodesOf(proposal).includes(id));
+    const canDecide = proposal !== null && (!inspected || Boolean(isPart));
+    fill(context, isPart && ["Part of ", link(proposal.title, () => app.inspect(null))]);
+    for (const control of [approve, reject, restore]) {
+      const applies = canDecide && proposal.rejected === (control === restore);
+      enable(control, applies && !app.pending.has(proposal.id));
+      control.hidden = !applies;
+    }
+    footer.hidden = !canDecide;
+  });
+  return h("div", { class: "detail pane", role: "complementary", "aria-label": "Details" }, body, footer);
+}

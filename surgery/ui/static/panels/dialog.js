@@ -1,0 +1,154 @@
+// Dialogs that cover one workbench, and leave the rest of the notebook usable.
+import { button, callout, choice, iconButton } from "../controls.js";
+import { enable, fill, h } from "../dom.js";
+import { sentence } from "../notices.js";
+
+/** @import { App } from "../app.js" */
+/** @import { Child } from "../dom.js" */
+
+/**
+ * @param {App} app
+ * @param {string} title
+ * @param {{wide?: boolean, onClose?: () => void}} options
+ */
+export function openDialog(app, title, { wide = false, onClose } = {}) {
+  const opener = document.activeElement;
+  const covered = /** @type {HTMLElement} */ (app.root.lastElementChild);
+  const [body, footer] = [h("div", { class: "dialog-body" }), h("div", { class: "dialog-footer" })];
+  const close = () => {
+    if (!veil.isConnected) return;
+    const hadFocus = veil.contains(document.activeElement);
+    veil.remove();
+    covered.inert = false;
+    covered.removeAttribute("aria-hidden");
+    const isUsable = opener instanceof HTMLElement && app.root.contains(opener);
+    if (hadFocus) (isUsable ? opener : app.root).focus({ preventScroll: true });
+    onClose?.();
+  };
+  const dialog = h(
+    "div",
+    {
+      class: `dialog ${wide ? "wide" : ""}`,
+      role: "dialog",
+      tabindex: -1,
+      "aria-label": title,
+      onkeydown(/** @type {KeyboardEvent} */ event) {
+        const primary = footer.querySelector("button.primary");
+        if (event.key === "Escape") close();
+        else if (event.key === "Enter" && event.target instanceof HTMLInputElement && primary instanceof HTMLElement)
+          primary.click();
+        else return;
+        event.preventDefault();
+        event.stopPropagation();
+      },
+    },
+    h("div", { class: "dialog-head" }, h("h3", {}, title), iconButton("close", "Close dialog", close)),
+    body,
+    footer,
+  );
+  const veil = h("div", { class: "veil" }, dialog);
+  app.root.append(veil);
+  dialog.focus({ preventScroll: true });
+  covered.inert = true;
+  covered.setAttribute("aria-hidden", "true");
+
+  return {
+    close,
+    isOpen: () => veil.isConnected,
+    /**
+     * @param {Child} content
+     * @param {Child} [buttons]
+     */
+    show(content, buttons) {
+      const hadFocus = veil.contains(document.activeElement);
+      fill(body, content);
+      fill(footer, buttons);
+      const first = body.querySelector("input, select, textarea") ?? footer.querySelector(".primary") ?? dialog;
+      if (hadFocus && first instanceof HTMLElement) first.focus({ preventScroll: true });
+    },
+  };
+}
+
+/**
+ * @param {App} app
+ * @param {string} title
+ * @param {Child} content
+ * @param {string} yes
+ * @returns {Promise<boolean>}
+ */
+export function confirmation(app, title, content, yes) {
+  return new Promise((resolve) => {
+    const dialog = openDialog(app, title, { onClose: () => resolve(false) });
+    const agree = () => (resolve(true), dialog.close());
+    dialog.show(content, [button("Cancel", dialog.close), button(yes, agree, { style: "primary" })]);
+  });
+}
+
+/**
+ * @typedef {object} Field
+ * @property {string} name
+ * @property {string} label
+ * @property {string | number | boolean} [value] a boolean makes it a checkbox
+ * @property {(string | number | [string, string])[]} [options] makes it a menu
+ * @property {string[]} [suggestions]
+ * @property {string} [hint]
+ * @property {number} [lines]
+ * @property {boolean} [narrow] three fit on a row
+ */
+
+/** @param {Field[]} fields */
+export function fieldset(fields) {
+  const controls = fields.map(({ label, value = "", options, lines }) => {
+    if (typeof value === "boolean") return h("input", { type: "checkbox", checked: value, "aria-label": label });
+    if (options) return choice(label, options, value);
+    if (lines) return h("textarea", { rows: lines, spellcheck: "false", "aria-label": label }, value);
+    return h("input", { type: "text", value, spellcheck: "false", autocomplete: "off", "aria-label": label });
+  });
+  const rows = fields.map(({ label, value, hint, suggestions, narrow }, at) => {
+    const list =
+      suggestions &&
+      h(
+        "datalist",
+        { id: `surgery-${Math.random().toString(36).slice(2)}` },
+        suggestions.map((text) => h("option", { value: text })),
+      );
+    if (list) controls[at].setAttribute("list", list.id);
+    const style = typeof value === "boolean" ? "field check" : narrow ? "field narrow" : "field";
+    return h("label", { class: style }, h("span", {}, label), controls[at], list, hint && h("small", {}, hint));
+  });
+  const valueOf = (/** @type {(typeof controls)[number]} */ control) =>
+    control instanceof HTMLInputElement && control.type === "checkbox" ? control.checked : control.value;
+  return {
+    element: h("div", { class: "fields" }, rows),
+    controls,
+    /** @returns {Record<string, any>} */
+    values: () => Object.fromEntries(fields.map(({ name }, at) => [name, valueOf(controls[at])])),
+  };
+}
+
+/**
+ * A form that stays open, with the reason, when the kernel refuses it.
+ * @param {App} app
+ * @param {{title: string, note?: string, fields: Field[], submit: string, run: (values: Record<string, any>) => Promise<unknown>}} form
+ */
+export function openForm(app, { title, note, fields, submit, run }) {
+  const dialog = openDialog(app, title);
+  const inputs = fieldset(fields);
+  const refusal = h("div", { role: "alert" });
+  const send = async () => {
+    enable(confirm, false);
+    try {
+      await run(inputs.values());
+      dialog.close();
+    } catch (error) {
+      fill(refusal, callout("fail", null, sentence(error)));
+      enable(confirm, true);
+    }
+  };
+  const confirm = button(submit, send, { style: "primary" });
+  dialog.show(
+    [note && h("p", { class: "muted" }, note), inputs.element, refusal],
+    [button("Cancel", dialog.close), confirm],
+  );
+  return inputs;
+}

@@ -1,0 +1,249 @@
+// The inspectors of a node, a tensor and the model. What the drawing holds shows at once; the kernel adds the rest.
+import { button, callout, capital, facts, link, section } from "../controls.js";
+import { count, h, s } from "../dom.js";
+import { openNode } from "../navigation.js";
+import { heading } from "./card.js";
+import { modelEdits, nodeEdits, selectionEdits, tensorEdits } from "./edits.js";
+import { later } from "./later.js";
+import { tail } from "./proposals.js";
+
+/** @import { App } from "../app.js" */
+/** @typedef {[string, string][]} Facts */
+/** @typedef {{counts: number[], low: string, high: string}} Histogram */
+
+const MOST_LISTED = 50;
+
+/**
+ * @param {App} app
+ * @param {Port} port
+ */
+function portRow(app, [slot, name, type, constant]) {
+  return h(
+    "div",
+    { class: "port" },
+    h("span", { class: "slot" }, slot),
+    h(
+      "div",
+      {},
+      h(
+        "button",
+        { type: "button", class: "link", "aria-label": `Tensor ${name}`, onclick: () => app.chooseTensor(name) },
+        tail(name),
+      ),
+      h("div", { class: "type" }, type, constant !== undefined && !constant.includes("⟨") && ` = ${constant}`),
+    ),
+  );
+}
+
+/**
+ * @param {App} app
+ * @param {NodeData[]} nodes
+ */
+function nodeRows(app, nodes) {
+  const rows = nodes
+    .slice(0, MOST_LISTED)
+    .map(({ id, title, kind, tensor }) =>
+      h(
+        "button",
+        { type: "button", class: "result", onclick: () => app.chooseNode(id) },
+        h("span", { class: `chip kind-${kind}` }, tensor === undefined ? title : kind),
+        tail(tensor ?? id.replace(/^⟨\w+⟩/, "")),
+      ),
+    );
+  return [...rows, nodes.length > MOST_LISTED && h("small", {}, `and ${nodes.length - MOST_LISTED} more`)];
+}
+
+/** @param {App} app */
+function traceButtons(app) {
+  return /** @type {const} */ (["up", "down"]).map((direction) => {
+    const name = `Trace ${direction}stream`;
+    const control = button(`${capital(direction)}stream`, () => app.toggleTrace(direction), {
+      icon: direction,
+      style: "small",
+      name,
+    });
+    control.ariaPressed = String(app.tracing === direction);
+    return control;
+  });
+}
+
+/**
+ * @param {string} title
+ * @param {Facts | undefined} pairs
+ */
+function factSection(title, pairs) {
+  return pairs && pairs.length > 0 && section(title, facts(pairs));
+}
+
+/**
+ * @param {App} app
+ * @param {NodeData} node
+ */
+export function nodeInspector(app, node) {
+  const { id, title, op, kind, ins = [], outs = [], opens = [], attrs, members, status, differences = [] } = node;
+  if (node.tensor !== undefined) return tensorInspector(app, node.tensor, node);
+  const neighbours = (/** @type {"up" | "down"} */ direction) =>
+    app.scene.find(app.scene.neighbours(id, direction)).map(({ data }) => data);
+  const [producers, readers] = [neighbours("up"), neighbours("down")];
+  const openers = opens.map((part) =>
+    button(members ? "Expand" : `Open ${part}`, () => openNode(app, id, part), {
+      icon: members ? "plus" : "chevron",
+      style: "small",
+    }),
+  );
+  /** @type {[string, object]} */
+  const question = ["node", { id }];
+  return [
+    heading(
+      members ? "Collapsed layer" : kind === "function" ? "Function" : "Node",
+      op ?? title,
+      h("div", { class: "identity" }, id.replace(/^⟨\w+⟩/, "")),
+    ),
+    h("div", { class: "actions" }, openers, traceButtons(app)),
+    status &&
+      callout(
+        "note",
+        capital(status),
+        differences.map((text) => h("small", {}, text)),
+      ),
+    app.state.marks
+      .filter((mark) => mark.node === id)
+      .map(({ label, text }) => callout("warning", capital(label), h("small", {}, text))),
+    app.state.nearMisses
+      .filter(({ culprit }) => culprit === id)
+      .map((miss) => callout("warning", `Not fused: ${miss.title}`, h("small", {}, miss.reason))),
+    later(app, question, (answer) => factSection("Attributes", answer.attributes), factSection("Attributes", attrs)),
+    ins.length > 0 &&
+      section(
+        "Inputs",
+        ins.slice(0, MOST_LISTED).map((port) => portRow(app, port)),
+      ),
+    outs.length > 0 &&
+      section(
+        "Outputs",
+        outs.slice(0, MOST_LISTED).map((port) => portRow(app, port)),
+      ),
+    producers.length > 0 && section("Comes from", nodeRows(app, producers)),
+    readers.length > 0 && section("Goes to", nodeRows(app, readers)),
+    later(app, ["cost", { id }], (cost) => factSection("Cost", cost)),
+    later(app, question, (answer) => [
+      factSection("Contents", answer.contents),
+      answer.editable && nodeEdits(app, node, answer),
+      factSection("Metadata", answer.metadata),
+      answer.documentation && section(answer.documented, h("div", { class: "documentation" }, answer.documentation)),
+    ]),
+  ];
+}
+
+/** @param {App} app */
+export function selectionInspector(app) {
+  const nodes = app.selectedNodes.map(({ data }) => data);
+  return [
+    heading("Selection", count(nodes.length, "node")),
+    section("Selected", nodeRows(app, nodes)),
+    selectionEdits(app, nodes),
+  ];
+}
+
+/** @param {Histogram} histogram */
+function histogramChart({ counts, low, high }) {
+  const most = Math.max(...counts);
+  const bars = counts.map((number, at) => {
+    const height = number && Math.max(1, (60 * number) / most);
+    return s("rect", { x: at * 6, y: 60 - height, width: 5, height }, s("title", {}, count(number, "value")));
+  });
+  const attributes = { viewBox: `0 0 ${counts.length * 6} 60`, preserveAspectRatio: "none", role: "img" };
+  return h(
+    "div",
+    { class: "histogram" },
+    s("svg", { ...attributes, "aria-label": `Histogram from ${low} to ${high}` }, bars),
+    h("div", {}, h("span", {}, low), h("span", {}, high)),
+  );
+}
+
+/**
+ * @param {App} app
+ * @param {string} name
+ * @param {NodeData} [terminal] the input or output box that was selected
+ */
+export function tensorInspector(app, name, terminal) {
+  const { producer, readers, port } = app.scene.tensor(name);
+  const eyebrow = terminal
+    ? ({ input: "Input", output: "Output" }[terminal.kind] ?? "From the outer graph")
+    : port?.[3] === undefined
+      ? "Tensor"
+      : "Weight";
+  return [
+    heading(eyebrow, name, h("div", { class: "identity" }, port?.[2])),
+    terminal && h("div", { class: "actions" }, traceButtons(app)),
+    terminal?.status &&
+      callout(
+        "note",
+        capital(terminal.status),
+        terminal.differences?.map((text) => h("small", {}, text)),
+      ),
+    later(app, ["tensor", { name }], (answer) => [
+      answer.histogram && histogramChart(answer.histogram),
+      factSection("Statistics", answer.statistics),
+      answer.values && section("Values", h("div", { class: "documentation code" }, answer.values)),
+      factSection("Shape range", answer.range),
+      factSection("Metadata", answer.metadata),
+    ]),
+    producer && producer.data !== terminal && section("Made by", nodeRows(app, [producer.data])),
+    readers.length > 0 &&
+      terminal?.kind !== "output" &&
+      section(
+        "Read by",
+        nodeRows(
+          app,
+          readers.map(({ data }) => data),
+        ),
+      ),
+    later(app, ["tensor", { name }], (answer) => answer.editable && tensorEdits(app, name, answer)),
+  ];
+}
+
+/** @param {App} app */
+export function modelInspector(app) {
+  /** @param {{facts: Facts, inputs: Port[], outputs: Port[], ops: [string, string, number][], metadata: Facts, doc: string}} answer */
+  const draw = (answer) => {
+    const most = Math.max(...answer.ops.map((op) => op[2]));
+    const searchFor = (/** @type {string} */ op) => {
+      const input = /** @type {HTMLInputElement} */ (app.root.querySelector(".search input"));
+      input.value = op;
+      input.focus();
+    };
+    const bars = answer.ops.map(([op, kind, number]) => [
+      link(op, () => searchFor(op)),
+      h("span", {}, h("i", { class: `kind-${kind}`, style: `width: ${(100 * number) / most}%` })),
+      h("span", {}, number.toLocaleString("en")),
+    ]);
+    return [
+      answer.doc && h("div", { class: "documentation" }, answer.doc),
+      facts(answer.facts),
+      later(app, ["cost", { id: null }], (cost) => factSection("Cost", cost)),
+      section(
+        "Inputs",
+        answer.inputs.map((port) => portRow(app, port)),
+      ),
+      section(
+        "Outputs",
+        answer.outputs.map((port) => portRow(app, port)),
+      ),
+      section("Operators", h("div", { class: "bars" }, bars)),
+      factSection("Metadata", answer.metadata),
+      !app.state.comparing && modelEdits(app, answer),
+    ];
+  };
+  const { current } = app;
+  return [
+    heading("Model", app.state.name),
+    current &&
+      h(
+        "p",
+        {},
+        link(`Back to ${current.title}`, () => app.inspect(null)),
+      ),
+    later(app, ["model", {}], draw),
+  ];
+}

@@ -1,0 +1,69 @@
+// Long work in the kernel, with a progress bar and a way to stop it.
+import { button, callout } from "../controls.js";
+import { h } from "../dom.js";
+import { sentence } from "../notices.js";
+import { fieldset, openDialog } from "./dialog.js";
+
+/**
+ * @param {import("../app.js").App} app
+ * @param {string} action
+ * @param {object} args
+ * @param {string} title
+ */
+export function startJob(app, action, args, title) {
+  const bar = h("progress", { "aria-label": title });
+  const text = h("small", {}, "Waiting for the kernel…");
+  const onProgress = (/** @type {Progress} */ progress) => {
+    if (progress.total) Object.assign(bar, { max: progress.total, value: progress.done });
+    text.textContent = progress.text;
+  };
+  const cancel = () => {
+    text.textContent = "Stopping…";
+    app.act("cancel", { name: action }, "Stop");
+  };
+  return {
+    element: h("div", { class: "job" }, h("strong", {}, title), bar, text),
+    stop: button("Stop", cancel, { once: true }),
+    result: app.kernel.request(action, args, { onProgress }),
+  };
+}
+
+/**
+ * Ask for a job's options if it has any, then show its progress and its result.
+ * @param {import("../app.js").App} app
+ * @param {object} task
+ * @param {string} task.title
+ * @param {string} task.action
+ * @param {(result: any) => import("../dom.js").Child} task.draw
+ * @param {import("./dialog.js").Field[]} [task.fields]
+ * @param {string} [task.note]
+ * @param {string} [task.submit]
+ * @param {boolean} [task.wide]
+ */
+export function runInDialog(app, { title, action, draw, fields = [], note, submit = "Try again", wide }) {
+  const dialog = openDialog(app, title, { wide });
+  const form = fieldset(fields);
+  /** @param {unknown} [error] */
+  const ask = (error) =>
+    dialog.show(
+      [
+        note && h("p", { class: "muted" }, note),
+        form.element,
+        h("div", { role: "alert" }, error !== undefined && callout("fail", null, sentence(error))),
+      ],
+      [button("Cancel", dialog.close), button(submit, run, { style: "primary", once: true })],
+    );
+  const run = async () => {
+    const job = startJob(app, action, form.values(), "Running the model");
+    dialog.show(job.element, job.stop);
+    try {
+      dialog.show(draw(await job.result), button("Done", dialog.close, { style: "primary" }));
+      if (!dialog.isOpen()) app.notices.say(`${title}: done`);
+    } catch (error) {
+      if (dialog.isOpen()) ask(error);
+      else app.notices.error(error);
+    }
+  };
+  if (fields.length) ask();
+  else run();
+}

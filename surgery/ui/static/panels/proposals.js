@@ -1,0 +1,172 @@
+// The list of proposals by rule, then the near misses and the rejections.
+import { button, callout, icon, link } from "../controls.js";
+import { count, fill, h, scrollWithin } from "../dom.js";
+import { approveAll } from "../review.js";
+
+/** @import { App } from "../app.js" */
+/** @typedef {{key: string, title: string, rule?: string, members: (Proposal | NearMiss)[]}} Group */
+
+const PAGE = 100;
+
+/**
+ * @param {App} app
+ * @returns {Group[]}
+ */
+function groupsOf(app) {
+  /** @type {Map<string, Group>} */
+  const byRule = new Map();
+  for (const proposal of app.openProposals) {
+    const { rule, title } = proposal;
+    if (!byRule.has(rule)) byRule.set(rule, { key: `rule ${rule}`, title, rule, members: [] });
+    byRule.get(rule)?.members.push(proposal);
+  }
+  const rest = [
+    { key: "misses", title: "Near misses", members: app.state.nearMisses },
+    { key: "rejected", title: "Rejected", members: app.state.proposals.filter(({ rejected }) => rejected) },
+  ];
+  return [...byRule.values(), ...rest.filter(({ members }) => members.length)];
+}
+
+/**
+ * The part of an id that says where in the model it is.
+ * @param {string} id
+ */
+export function place(id) {
+  return id.slice(id.indexOf("@") + 1).replace(/_output_0$/, "");
+}
+
+/**
+ * A name that loses its start, not its end, when there is no room.
+ * @param {string} text
+ */
+export function tail(text) {
+  return h("span", { class: "tail", title: text }, h("bdi", {}, text));
+}
+
+/**
+ * @param {App} app
+ * @param {Proposal | NearMiss} finding
+ * @param {Group} group
+ */
+function row(app, finding, group) {
+  const isProposal = "parts" in finding;
+  const main =
+    isProposal && group.rule && finding.title === group.title ? finding.detail || finding.title : finding.title;
+  return h(
+    "button",
+    { type: "button", class: "row", "data-finding": finding.id, onclick: () => app.choose(finding.id) },
+    h("span", { class: "main" }, isProposal && !finding.exact && h("b", { title: "Changes results" }, "≈ "), main),
+    isProposal ? finding.parts.length === 1 && tail(place(finding.id)) : h("span", { class: "sub" }, finding.reason),
+  );
+}
+
+/** @param {App} app */
+export function proposalsTab(app) {
+  const [list, footer] = [h("div", { class: "scroll groups" }), h("div", { class: "pane-footer" })];
+  /** @type {Map<string, number>} How many rows of each expanded group are shown. */
+  const shown = new Map();
+  /** @type {string | null} */
+  let followed = null;
+  /** @type {string | null} The group that is expanded only because the selection is in it. */
+  let borrowed = null;
+
+  /** @param {Group} group */
+  const drawGroup = (group) => {
+    const { key, title, rule, members } = group;
+    const limit = shown.get(key) ?? 0;
+    const setLimit = (/** @type {number} */ rows) => {
+      shown.set(key, rows);
+      if (borrowed === key) borrowed = null;
+      draw();
+    };
+    const exact = members.filter((member) => "parts" in member && member.exact);
+    return h(
+      "div",
+      { class: `group ${rule ? "" : key} ${limit && members.length > 4 ? "long" : ""}` },
+      h(
+        "div",
+        { class: "group-head" },
+        h(
+          "button",
+          {
+            type: "button",
+            class: "toggle",
+            title,
+            "aria-expanded": limit > 0,
+            onclick: () => setLimit(limit ? 0 : PAGE),
+          },
+          icon("chevron"),
+          h("span", { class: "main" }, title),
+          h("span", { class: "count" }, members.length),
+        ),
+        rule &&
+          exact.length > 0 &&
+          button("all", () => approveAll(app, rule), {
+            icon: "check",
+            style: "small quiet",
+            name: `Approve all ${title}`,
+            once: true,
+          }),
+      ),
+      limit > 0 &&
+        h(
+          "div",
+          { class: "rows", "data-group": key },
+          members.slice(0, limit).map((member) => row(app, member, group)),
+          members.length > limit && link(`Show more of the ${members.length}`, () => setLimit(limit + PAGE)),
+        ),
+    );
+  };
+
+  const mark = () => {
+    for (const element of /** @type {NodeListOf<HTMLElement>} */ (list.querySelectorAll("[data-finding]"))) {
+      const id = element.dataset.finding ?? "";
+      element.ariaCurrent = id === app.currentId ? "true" : null;
+      element.tabIndex = id === app.currentId ? 0 : -1;
+      element.classList.toggle("pending", app.pending.has(id));
+    }
+  };
+
+  const draw = () => {
+    const { problems, steps } = app.state;
+    const open = app.openProposals;
+    const done = steps.length
+      ? "Every proposal is decided. Export writes the model with its parity report."
+      : "No rule finds anything to rewrite in this model.";
+    const scrollers = () => /** @type {HTMLElement[]} */ ([...list.querySelectorAll(".rows")]);
+    const offsets = new Map(scrollers().map((rows) => [rows.dataset.group, rows.scrollTop]));
+    fill(
+      list,
+      problems.map((problem) => callout("warning", null, problem)),
+      !open.length && h("p", { class: "empty" }, done),
+      groupsOf(app).map(drawGroup),
+    );
+    for (const rows of scrollers()) rows.scrollTop = offsets.get(rows.dataset.group) ?? 0;
+    const exact = open.filter((proposal) => proposal.exact).length;
+    const hint = `${count(exact, "exact proposal")}, and any that they lead to`;
+    fill(footer, exact > 0 && button("Approve all exact", () => approveAll(app, null), { hint, once: true }));
+    mark();
+  };
+
+  const follow = () => {
+    if (followed === app.currentId) return mark();
+    followed = app.currentId;
+    for (const { key, members } of groupsOf(app)) {
+      const at = members.findIndex(({ id }) => id === followed);
+      if (at < (shown.get(key) ?? 0)) continue;
+      if (!shown.get(key)) {
+        if (borrowed) shown.delete(borrowed);
+        borrowed = key;
+      }
+      shown.set(key, at + PAGE);
+      draw();
+    }
+    mark();
+    const current = list.querySelector("[aria-current]");
+    if (current?.parentElement) for (const panel of [current.parentElement, list]) scrollWithin(panel, current);
+  };
+
+  app.on(["state"], draw);
+  app.on(["selection"], follow);
+  return h("div", { class: "pane" }, list, footer);
+}

@@ -1,0 +1,158 @@
+// What the kernel sends. surgery/ui/state.py and surgery/ui/drawing/scene.py write these.
+
+interface Box {
+  x: number;
+  y: number;
+  w: number;
+  h: number;
+}
+
+/** The slot, the tensor's name, its type and, for a constant, its value or shape. */
+type Port = [string, string, string, string?];
+
+interface NodeData extends Box {
+  id: string;
+  title: string;
+  kind: string;
+  rows: [string, string][];
+  op?: string;
+  tensor?: string;
+  ins?: Port[];
+  outs?: Port[];
+  attrs?: [string, string][];
+  opens?: string[];
+  members?: string[];
+  status?: "added" | "removed" | "changed";
+  differences?: string[];
+}
+
+interface EdgeData {
+  from: string;
+  to: string | null;
+  tensor: string;
+  label: string;
+  part: "whole" | "to-seam" | "from-seam" | "to-stub" | "from-stub";
+  points: number[];
+}
+
+interface StubData extends Box {
+  text: string;
+  tensor: string;
+  owner: string;
+  ends: string[];
+}
+
+interface TileData {
+  w: number;
+  h: number;
+  nodes: NodeData[];
+  edges: EdgeData[];
+  stubs: StubData[];
+  top: Record<string, [number, number]>;
+  bottom: Record<string, [number, number]>;
+}
+
+/** A tile's key and position. */
+type Placement = [string, number, number];
+
+interface Proposal {
+  id: string;
+  rule: string;
+  title: string;
+  detail: string;
+  summary: string;
+  becomes: string;
+  exact: boolean;
+  betterOpset: number | null;
+  parts: string[][];
+  rejected: boolean;
+}
+
+interface NearMiss {
+  id: string;
+  title: string;
+  nodes: string[];
+  reason: string;
+  culprit: string;
+  opset: number | null;
+}
+interface Step {
+  id: string;
+  title: string;
+  detail: string;
+  exact: boolean;
+}
+interface Mark {
+  node: string;
+  op: string;
+  kind: "unsupported" | "approximate" | "wide" | "miss";
+  label: string;
+  text: string;
+}
+interface Evidence {
+  verdict: string;
+  reason: string;
+}
+interface Progress {
+  title: string;
+  done: number;
+  total: number;
+  text: string;
+}
+interface Table {
+  head: string[];
+  rows: string[][];
+}
+
+interface ParityResult {
+  verdict: string;
+  reason: string;
+  stale: boolean;
+  files: string[];
+  tables: [string, Table][];
+  /** A title, a verdict, a text and a command. */
+  sections: [string, string | null, string, string][];
+}
+
+interface Overlay {
+  title: string;
+  ordered: boolean;
+  legend: string[];
+  /** Each node's index in the legend, and its value as text. */
+  paint: Record<string, [number, string]>;
+  top: [string, string, string][];
+  note: string;
+}
+
+interface State {
+  revision: number;
+  name: string;
+  comparing: boolean;
+  ops: [number, number];
+  opset: number;
+  opsets: number[];
+  target: string;
+  targets: string[];
+  strategy: string;
+  exportPath: string;
+  canUndo: boolean;
+  canRedo: boolean;
+  restorable: string | null;
+  proposals: Proposal[];
+  nearMisses: NearMiss[];
+  problems: string[];
+  steps: Step[];
+  marks: Mark[];
+  parity: ParityResult | null;
+  view: { id: string; trail: string[]; folded: boolean; opened: number; diff: boolean; inFunction: boolean };
+  layout: Placement[];
+  tiles: Record<string, TileData>;
+}
+
+/** The part of anywidget's model that the workbench uses. */
+interface WidgetModel {
+  get(name: string): any;
+  on(event: string, callback: (...values: any[]) => void): void;
+  off(event: string, callback: (...values: any[]) => void): void;
+  send(content: object): void;
+}

@@ -1,0 +1,167 @@
+"""Which graph is on show, and how: inside which nodes, collapsed or not, alone or against another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import onnx_ir as ir
+
+from surgery.errors import SurgeryError
+from surgery.graph import all_nodes
+from surgery.ui.drawing import diff, folding, ops, text
+from surgery.ui.drawing.items import Item, ItemMaker, bodies, captured, is_constant_node
+from surgery.ui.drawing.scene import Placed, Stage
+
+Trail = tuple[tuple[str, str], ...]  # each node that was opened, and the attribute or "function" that was entered
+MOST_HITS = 40
+
+
+@dataclass
+class _Place:
+    """What is remembered about one graph of the model."""
+
+    folded: bool = False
+    opened: set[str] = field(default_factory=set)
+    stages: dict[tuple[bool, bool], Stage] = field(default_factory=dict)
+
+
+class Viewer:
+    """Draws `model`. The diff is against `baseline`, whose names also keep fused nodes in their layer."""
+
+    def __init__(self, model: ir.Model, baseline: ir.Model) -> None:
+        self.model = model
+        self.trail: Trail = ()
+        self.shows_diff = False
+        self.items: dict[str, Item] = {}
+        self._baseline = baseline
+        self._places: dict[Trail, _Place] = {}
+        self._makers: dict[tuple[bool, Trail], ItemMaker] = {}
+        self._labels: list[str] = []
+
+    def update(self, model: ir.Model, only_rewired: bool) -> None:
+        """Follow an edit. `only_rewired` promises that no surviving node's attributes, types or weights changed."""
+        if not only_rewired or model is not self.model:
+            self._makers = {key: maker for key, maker in self._makers.items() if key[0]}
+        self.model = model
+
+    @property
+    def _place(self) -> _Place:
+        return self._places.setdefault(self.trail, _Place())
+
+    @cached_property
+    def _scopes(self) -> dict[str, folding.Scope]:
+        return folding.scopes_by_tensor(all_nodes(self._baseline.graph))
+
+    def draw(self) -> list[Placed]:
+        _, self._labels = _follow(self.model, self.trail)
+        self.trail = self.trail[: len(self._labels)]  # An edit may have removed the node that was open.
+        items, place = self._items(), self._place
+        members = items
+        if self.shows_diff:
+            items = diff.merge(self._items(of_baseline=True), items)
+        elif place.folded:
+            items = folding.collapse(folding.find_groups(items, self._scopes), place.opened)
+        self.items = {item.id: item for item in chain(members, items)}
+        return place.stages.setdefault((self.shows_diff, place.folded), Stage()).draw(items)
+
+    def _items(self, of_baseline: bool = False) -> list[Item]:
+        model = self._baseline if of_baseline else self.model
+        graph, labels = _follow(model, self.trail)
+        if len(labels) < len(self.trail):
+            return []
+        maker = self._makers.setdefault((of_baseline, self.trail), ItemMaker(model.opset_imports, model.functions))
+        return maker.items(graph)
+
+    def describe(self) -> dict[str, Any]:
+        folded = self._place.folded and not self.shows_diff
+        view = {"id": repr(self.trail), "trail": self._labels, "diff": self.shows_diff}
+        return view | {"folded": folded, "opened": len(self._place.opened), "inFunction": self.is_in_function}
+
+    @property
+    def is_in_function(self) -> bool:
+        return any(part == "function" for _, part in self.trail)
+
+    def item(self, name: str) -> Item:
+        if name not in self.items:
+            raise SurgeryError(f"The node {name!r} is no longer in this graph. Select another.")
+        return self.items[name]
+
+    def value(self, name: str) -> ir.Value:
+        """A tensor of the graph on show, or one that only the other side of a diff has."""
+        for model in (self.model, self._baseline):
+            graph = _follow(model, self.trail)[0]
+            near = (value for node in graph for value in (*node.outputs, *node.inputs, *captured(node)))
+            for value in chain(graph.inputs, graph.outputs, near):
+                if value is not None and value.name == name.removeprefix(diff.REMOVED):
+                    return value
+        raise SurgeryError(f"The tensor {name!r} is no longer in this graph. Select another.")
+
+    def open(self, name: str, part: str) -> None:
+        item = self.item(name)
+        if item.kind == "group":
+            self._place.opened.add(name)
+        elif name.startswith(diff.REMOVED):
+            raise SurgeryError("A removed node cannot be opened. Show the model that has it on its own.")
+        else:
+            self.trail += ((name, part),)
+
+    def back(self, depth: int) -> None:
+        self.trail = self.trail[:depth]
+
+    def fold(self, folded: bool) -> None:
+        if folded and not any(isinstance(p, folding.Group) for p in folding.find_groups(self._items(), self._scopes)):
+            raise SurgeryError("This graph has no name scopes or repeated layers to collapse.")
+        self._place.folded, self._place.opened, self.shows_diff = folded, set(), False
+
+    def reveal(self, name: str) -> None:
+        """Go to the graph that holds a node, and expand the layers around it."""
+        if name not in self.items:
+            found = next((trail for trail, node in _walk(self.model.graph, ()) if node.name == name), None)
+            if found is None:
+                raise SurgeryError(f"The node {name!r} is no longer in the model.")
+            self.trail = found
+        if self._place.folded:
+            self._place.opened.update(folding.groups_around(folding.find_groups(self._items(), self._scopes), name))
+
+    def search_hidden(self, query: str) -> list[dict[str, str]]:
+        """Nodes that are not drawn: in other graphs of the model, or in collapsed layers."""
+        collapsed = {name: item.title for item in self.items.values() for name in item.facts.get("members", ())}
+        needle, hits = query.lower(), []
+        for trail, node in _walk(self.model.graph, ()):
+            if is_constant_node(node) or (trail == self.trail and node.name not in collapsed):
+                continue
+            names = (node.name, node.op_type, *(value.name for value in (*node.inputs, *node.outputs) if value))
+            if any(needle in name.lower() for name in names if name):
+                where = collapsed.get(node.name) or (trail[-1][1] if trail else "the main graph")
+                hit = {"id": node.name or "", "op": node.op_type, "kind": ops.kind(node.op_type)}
+                hits.append(hit | {"where": f"in {where}"})
+                if len(hits) == MOST_HITS:
+                    break
+        return hits
+
+
+def _follow(model: ir.Model, trail: Trail) -> tuple[ir.Graph, list[str]]:
+    """The graph that a trail leads to, as far as it exists, and a label for each level."""
+    graph, labels = model.graph, []
+    for name, part in trail:
+        node = next((node for at, node in enumerate(graph) if (node.name or f"{node.op_type} #{at}") == name), None)
+        if node is not None and part == "function" and node.op_identifier() in model.functions:
+            graph = model.functions[node.op_identifier()].graph
+            labels.append(text.clip(node.op_type, 40))
+        elif node is not None and part in bodies(node):
+            graph = bodies(node)[part]
+            labels.append(text.clip(f"{node.op_type} {part}", 40))
+        else:
+            break
+    return graph, labels
+
+
+def _walk(graph: ir.Graph, trail: Trail) -> Iterator[tuple[Trail, ir.Node]]:
+    for node in graph:
+        yield trail, node
+        for part, body in bodies(node).items():
+            yield from _walk(body, (*trail, (node.name or "", part)))

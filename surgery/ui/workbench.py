@@ -1,0 +1,153 @@
+"""The widget: it publishes the desk's state to the browser, and runs the requests that come back."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import anywidget
+import traitlets
+
+from surgery.editor import Editor
+from surgery.errors import SurgeryError
+from surgery.ui import bundle
+from surgery.ui.actions import ACTIONS
+from surgery.ui.desk import Desk, Job
+from surgery.ui.drawing.picture import picture
+from surgery.ui.drawing.scene import Placed, encode
+from surgery.ui.state import describe, summary
+
+_log = logging.getLogger(__name__)
+SETTLE_SECONDS = 0.15  # A loop in a cell may make hundreds of edits, and need not be drawn after each.
+PROGRESS_SECONDS = 0.1  # Jupyter drops messages that come too fast.
+MOST_LOOSE_TILES = 8
+
+
+class Workbench(anywidget.AnyWidget):
+    """A view of one `Editor`. Clicks here and calls on `editor` change the same model."""
+
+    _esm = bundle.script()
+    _css = bundle.styles()
+    # Everything drawn is in these two, so a reloaded page needs no request. `_tiles` is large and seldom sent:
+    # `_state` carries the tiles that have changed since.
+    _tiles = traitlets.Bytes(b"{}").tag(sync=True)
+    _state = traitlets.Bytes(b"{}").tag(sync=True)
+
+    def __init__(self, editor: Editor, against: Editor | None = None) -> None:
+        self._desk = Desk(editor, against)
+        self._placed: list[Placed] = []
+        self._sent_tiles: set[str] = set()
+        self._timer: threading.Timer | None = None
+        self._unsubscribe = editor.observe(lambda *_: self._publish_soon())
+        super().__init__(**self._drawing())
+        self.on_msg(lambda _widget, message, _buffers: self._receive(message))
+
+    @property
+    def editor(self) -> Editor:
+        return self._desk.editor
+
+    def close(self) -> None:
+        """Stop following the editor, and remove the widget from the page."""
+        if getattr(self, "comm", None) is not None:
+            self._unsubscribe()
+            self._desk.cancel()
+        super().close()
+
+    def __repr__(self) -> str:
+        with self.editor.lock:
+            return "\n".join(summary(self._desk))
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        with self.editor.lock:
+            self._catch_up()
+            shown = super()._repr_mimebundle_(**kwargs)
+            if shown is not None:
+                first = () if self._desk.against else self.editor.proposals[:1]
+                focus = {name for proposal in first for name in proposal.nodes}
+                shown[0]["image/svg+xml"] = picture(self._placed, focus, summary(self._desk, with_advice=False))
+            return shown
+
+    def _drawing(self) -> dict[str, bytes]:
+        """The new values of the traits."""
+        with self.editor.lock:
+            self._placed = self._desk.draw()
+            state = describe(self._desk) | {"layout": [[p.tile.key, p.x, p.y] for p in self._placed]}
+        traits = {}
+        tiles = {p.tile.key: p.tile.encoded for p in self._placed}
+        loose = {key: encoded for key, encoded in tiles.items() if key not in self._sent_tiles}
+        if not self._sent_tiles or len(loose) > max(MOST_LOOSE_TILES, len(tiles) // 4):
+            traits["_tiles"], self._sent_tiles, loose = _json_object(tiles).encode(), set(tiles), {}
+        fields = {key: encode(value) for key, value in state.items()}
+        return traits | {"_state": _json_object(fields | {"tiles": _json_object(loose)}).encode()}
+
+    def _publish(self) -> None:
+        with self.editor.lock, self.hold_sync():
+            for name, value in self._drawing().items():
+                setattr(self, name, value)
+
+    def _catch_up(self) -> None:
+        with self.editor.lock:
+            if self._timer is not None:
+                self._timer.cancel()
+                self._timer = None
+            if not self._desk.is_drawn:
+                self._publish()
+
+    def _publish_soon(self) -> None:
+        with self.editor.lock:
+            if self._timer is None:
+                self._timer = threading.Timer(SETTLE_SECONDS, self._catch_up)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def _receive(self, message: dict[str, Any]) -> None:
+        name, arguments = message["action"], message["args"]
+        action = ACTIONS[name]
+
+        def send(**content: object) -> None:
+            self.send({"id": message["id"], **content})
+
+        def answer(work: Callable[[], object]) -> None:
+            try:
+                try:
+                    result = work()
+                finally:
+                    if action.redraws:
+                        self._publish()
+                send(result=result)
+            except SurgeryError as error:
+                send(error=str(error))
+            except Exception as error:  # The page must hear of it, or its click would wait for ever.
+                _log.exception("the workbench's %s failed", name)
+                send(error=f"Surgery hit a bug: {type(error).__name__}: {error}. Jupyter's log has the traceback.")
+
+        if action.in_background:
+            send(started=True)
+            job = Job(_throttled(lambda progress: send(progress=progress)))
+            work = self._desk.background(name, job, lambda: action.run(self._desk, job, **arguments))
+            threading.Thread(target=answer, args=(work,), daemon=True, name=f"surgery {name}").start()
+        else:
+            with self.editor.lock:
+                if action.redraws:
+                    send(started=True)
+                answer(lambda: action.run(self._desk, **arguments))
+
+
+def _json_object(encoded: dict[str, str]) -> str:
+    """An object from values that are JSON already."""
+    return "{" + ",".join(f'"{key}":{value}' for key, value in encoded.items()) + "}"
+
+
+def _throttled(send: Callable[[dict[str, object]], None]) -> Callable[[int, int, str], None]:
+    last = 0.0
+
+    def progress(done: int, total: int, text: str) -> None:
+        nonlocal last
+        if time.monotonic() - last > PROGRESS_SECONDS:
+            last = time.monotonic()
+            send({"done": done, "total": total, "text": text})
+
+    return progress

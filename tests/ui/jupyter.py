@@ -1,0 +1,171 @@
+"""Real JupyterLab or Notebook in real Chromium, for the browser tests, the benchmark and the pictures in the docs."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import nbformat
+import psutil
+from playwright.sync_api import expect, sync_playwright
+
+PATIENCE = 90  # seconds; generous, because a loaded machine is not a failure
+QUIET = [
+    "--no-browser",
+    "--ip=127.0.0.1",
+    "--LabApp.expose_app_in_browser=True",
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--JupyterNotebookApp.expose_app_in_browser=True",
+]
+CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+expect.set_options(timeout=PATIENCE * 1000 / 3)
+
+
+@contextlib.contextmanager
+def chromium():
+    """The Chromium on PATH, or else the one that `playwright install chromium` gets."""
+    names = [os.environ.get("SURGERY_CHROMIUM"), "chromium", "chromium-browser", "google-chrome"]
+    path = next(filter(None, map(shutil.which, filter(None, names))), None)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Server:
+    """A Jupyter server with folders of its own. `command` is what follows `python -m`."""
+
+    def __init__(self, home, command=("jupyterlab",)):
+        self.folder = Path(home) / "work"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.token, self.url = secrets.token_hex(12), f"http://127.0.0.1:{(port := free_port())}"
+        folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "XDG_STATE_HOME"]
+        environment = os.environ | {name: str(Path(home) / name.lower()) for name in folders}
+        settings = Path(environment["JUPYTER_CONFIG_DIR"], "lab/user-settings/@jupyterlab/apputils-extension")
+        settings.mkdir(parents=True, exist_ok=True)
+        (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+        options = [*QUIET, f"--port={port}", f"--IdentityProvider.token={self.token}"]
+        if hasattr(os, "geteuid") and os.geteuid() == 0:
+            options.append("--allow-root")
+        self.log = Path(home) / "server.log"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", *command, *options], cwd=self.folder, env=environment, stdout=log, stderr=log
+            )
+
+    def __enter__(self):
+        deadline = time.monotonic() + PATIENCE
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with contextlib.suppress(OSError):
+                self.call("GET", "status")
+                return self
+            time.sleep(0.2)
+        self.__exit__()
+        raise RuntimeError(f"Jupyter did not start:\n{self.log.read_text()}")
+
+    def __exit__(self, *_):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            server = psutil.Process(self.process.pid)
+            family = [server, *server.children(recursive=True)]
+            server.terminate()
+            for straggler in psutil.wait_procs(family, timeout=5)[1]:
+                straggler.kill()
+        self.process.wait()
+
+    def call(self, method, path):
+        request = urllib.request.Request(f"{self.url}/api/{path}?token={self.token}", method=method)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as response:
+            return json.loads(response.read() or "null")
+
+    def new_notebook(self, browser, name="review", route=None, **page_options):
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata={"kernelspec": kernel})
+        nbformat.write(notebook, self.folder / f"{name}.ipynb")
+        return Notebook(self, browser, f"{route or f'lab/workspaces/{name}/tree'}/{name}.ipynb", **page_options)
+
+
+class Notebook:
+    """One notebook in one browser tab. `errors` collects whatever the page logs as an error."""
+
+    def __init__(self, server, browser, route, width=1500, height=950, **page_options):
+        self.server, self.errors = server, []
+        self.page = browser.new_page(viewport={"width": width, "height": height}, **page_options)
+        self.page.set_default_timeout(PATIENCE * 1000)
+        self.page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
+        self.page.on("pageerror", lambda error: self.errors.append(f"{error}\n{error.stack}"))
+        self.page.goto(f"{server.url}/{route}?token={server.token}")
+        self.wait_for_kernel()
+        self.page.evaluate("jupyterapp.shell.collapseLeft?.()")
+
+    def wait_for_kernel(self):
+        self.page.wait_for_function(f"{KERNEL}?.connectionStatus === 'connected' && {KERNEL}.status === 'idle'")
+        self.page.evaluate("jupyterapp.restored.then(() => null)")
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def command(self, name, **arguments):
+        self.page.evaluate(
+            "([name, args]) => jupyterapp.commands.execute(name, args).then(() => null)", [name, arguments]
+        )
+
+    def set_cell(self, source, index=0):
+        self.page.evaluate(
+            """([source, index]) => {
+              const notebook = jupyterapp.shell.currentWidget.content;
+              const shared = notebook.model.sharedModel;
+              while (shared.cells.length <= index) shared.addCell({cell_type: "code", metadata: {trusted: true}});
+              shared.cells[index].setSource(source);
+              notebook.activeCellIndex = index;
+            }""",
+            [source, index],
+        )
+
+    def run(self, source, index=0):
+        """Run code in a cell, and return that cell's workbench."""
+        self.set_cell(source, index)
+        self.command("notebook:run-cell")
+        cell = self.page.locator(".jp-Notebook .jp-CodeCell").nth(index)
+        for failure in cell.locator("[data-mime-type='application/vnd.jupyter.stderr']").all_inner_texts():
+            assert "Traceback" not in failure, failure
+        return cell.locator(".surgery")
+
+    def start(self, code):
+        """Send code to the kernel, and do not wait for it."""
+        self.page.evaluate(f"(code) => void {KERNEL}.requestExecute({{code}})", code)
+
+    def ask(self, expression, before=""):
+        """The value of a JSON-like expression in the kernel."""
+        reply = self.page.evaluate(
+            f"async (content) => (await {KERNEL}.requestExecute(content).done).content",
+            {"code": before, "user_expressions": {"it": f"__import__('json').dumps({expression}).encode().hex()"}},
+        )
+        answer = reply["user_expressions"]["it"] if reply["status"] == "ok" else reply
+        assert answer["status"] == "ok", "\n".join(answer["traceback"])
+        return json.loads(bytes.fromhex(answer["data"]["text/plain"].strip("'")))
+
+    def theme(self, name):
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {name}")
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def close(self):
+        kernel = self.page.evaluate(f"{KERNEL}?.id")
+        self.page.context.close()
+        if kernel:
+            self.server.call("DELETE", f"kernels/{kernel}")
