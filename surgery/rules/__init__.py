@@ -2,6 +2,7 @@
 
 from surgery.rewrite import Rule
 from surgery.rules.activations import gelu, hard_sigmoid, hard_swish, mish, silu
+from surgery.rules.attention import attention
 from surgery.rules.constant_folding import constant_folding
 from surgery.rules.crop import crop
 from surgery.rules.dead_code import constant_if, dead_code
@@ -14,8 +15,10 @@ from surgery.rules.losses import smooth_l1
 from surgery.rules.no_ops import no_op
 from surgery.rules.norms import layer_norm, rms_norm
 from surgery.rules.padding import fold_pad
+from surgery.rules.rotary import rotary_embedding
 from surgery.rules.shape_arithmetic import constant_target, shape_arithmetic
 from surgery.rules.shuffle import channel_shuffle, pixel_shuffle
+from surgery.rules.siblings import sibling_linears
 from surgery.rules.squeeze_excitation import squeeze_excitation
 from surgery.rules.weight_folding import fold_batch_norm, fold_bias, fold_scale
 
@@ -44,6 +47,9 @@ RULES: tuple[Rule, ...] = (
     mish,
     hard_sigmoid,
     linear,
+    rotary_embedding,
+    attention,
+    sibling_linears,
     channel_shuffle,
     pixel_shuffle,
     crop,

@@ -13,7 +13,7 @@ _LONGEST = 8
 _FEW_READERS = 8
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     op_type: str
     params: dict[str, object]
 
@@ -49,7 +49,7 @@ def layout_chain(match: Match, build: Builder) -> Replacement | None:
     The chain is followed by what it does to each axis, and becomes the shortest of nothing, one of these ops, a
     Transpose with a Reshape on one side, or one with a Reshape on each, that is the same for every dynamic size.
     """
-    best: tuple[int, Tensor, list[_Step]] | None = None
+    best: tuple[int, Tensor, list[Step]] | None = None
     for source, chain in chains_to(match.root):
         freed = _freed(chain)
         if (steps := _shortest(source, chain)) is None:
@@ -60,11 +60,14 @@ def layout_chain(match: Match, build: Builder) -> Replacement | None:
             best = gain, source, steps
     if best is None:
         return None
-    _, result, steps = best
+    return arranged(build, *best[1:])
+
+
+def arranged(build: Builder, x: Tensor, steps: Sequence[Step]) -> Tensor:
     for op_type, params in steps:
         make: Callable[..., Tensor] = getattr(build.op, op_type)
-        result = make(result, **params)
-    return result
+        x = make(x, **params)
+    return x
 
 
 def _freed(chain: Sequence[Tensor]) -> int:
@@ -86,7 +89,7 @@ def _all_bypass(chain: Sequence[Tensor]) -> bool:
     return True
 
 
-def _shortest(source: Tensor, chain: list[Tensor]) -> list[_Step] | None:
+def _shortest(source: Tensor, chain: list[Tensor]) -> list[Step] | None:
     last, transposes = chain[-1], [tensor for tensor in chain if tensor.op == "Transpose"]
     if len(transposes) == len(chain) and all(tensor.param("perm") for tensor in chain):
         order = chain[0].param("perm")
@@ -96,21 +99,27 @@ def _shortest(source: Tensor, chain: list[Tensor]) -> list[_Step] | None:
     if not transposes:
         return _reshape(source.shape, last.shape, last)
     layout = layout_after(source, chain)
-    if layout is None or source.shape is None or 0 in source.shape:
+    return None if layout is None or source.shape is None else steps_to(source.shape, layout, last)
+
+
+def steps_to(shape: Dims, layout: Layout, last: Tensor | None = None) -> list[Step] | None:
+    """The fewest ops that give a tensor of this shape a layout. They may use the target of `last`, which has it."""
+    result = layout.shape if last is None else last.shape
+    if 0 in shape or any(factor.stride == 0 for factor in layout.factors):
         return None
-    if layout.keeps_order and (steps := _reshape(source.shape, last.shape, last)) is not None:
+    if layout.keeps_order and (steps := _reshape(shape, result, last)) is not None:
         return steps
     ways = []
-    for middle, order in _transposes(source.shape, layout):
-        before = _reshape(source.shape, middle, None)
-        after = _reshape(tuple(middle[axis] for axis in order), last.shape, last)
+    for middle, order in _transposes(shape, layout):
+        before = _reshape(shape, middle, None)
+        after = _reshape(tuple(middle[axis] for axis in order), result, last)
         if before is not None and after is not None:
             ways.append([*before, *_transpose(order), *after])
     return min(ways, key=len, default=None)
 
 
-def _transpose(order: list[int]) -> list[_Step]:
-    return [] if order == sorted(order) else [_Step("Transpose", {"perm": order})]
+def _transpose(order: list[int]) -> list[Step]:
+    return [] if order == sorted(order) else [Step("Transpose", {"perm": order})]
 
 
 def _transposes(shape: Dims, layout: Layout) -> Iterator[tuple[Dims, list[int]]]:
@@ -157,26 +166,26 @@ def _by_stride(factors: Sequence[Factor | None]) -> list[int] | None:
     return None if left else places
 
 
-def _reshape(source: Dims | None, result: Dims | None, last: Tensor | None) -> list[_Step] | None:
+def _reshape(source: Dims | None, result: Dims | None, last: Tensor | None) -> list[Step] | None:
     """At most one op that keeps the order of the elements. It may use the target of `last`, which gives `result`."""
     if source is not None and result is not None:
         if source == result:
             return []
         if (axes := _added_units(source, result)) is not None:
-            return [_Step("Unsqueeze", {"axes": axes})]
+            return [Step("Unsqueeze", {"axes": axes})]
         if (axes := _added_units(result, source)) is not None:
-            return [_Step("Squeeze", {"axes": axes})]
+            return [Step("Squeeze", {"axes": axes})]
     if result is not None and (target := fixed_target(source or (), result)) is not None:
-        return [_Step("Reshape", {"shape": target})]
+        return [Step("Reshape", {"shape": target})]
     if source is not None and result is not None and len(result) == 2:
         for axis in range(len(source) + 1):
             if (sizes.product(source[:axis]), sizes.product(source[axis:])) == result:
-                return [_Step("Flatten", {"axis": axis})]
+                return [Step("Flatten", {"axis": axis})]
     if last is not None and last.op == "Reshape" and len(last.inputs) == 2:
         entries = last.inputs[1].content
         copies_none = entries is not None and all(dim == -1 or sizes.least(dim) >= 1 for dim in entries.tolist())
         if copies_none or last.param("allowzero"):
-            return [_Step("Reshape", {"shape": last.inputs[1], "allowzero": last.param("allowzero") or None})]
+            return [Step("Reshape", {"shape": last.inputs[1], "allowzero": last.param("allowzero") or None})]
     return None
 
 

@@ -1,0 +1,169 @@
+"""Scaled dot-product attention as one node."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery.graph import sizes
+from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
+from surgery.rewrite.axes import Layout
+from surgery.rules import masks
+from surgery.rules.attention_block import AttentionBlock, Flaw, attention_at
+from surgery.rules.heads import Heads
+from surgery.rules.layout import Step, arranged, steps_to
+
+ROOTS = op["MatMul Einsum Attention Reshape Transpose"](...)  # the last two end our own function
+
+
+@rule(ROOTS)
+def attention(match: Match, build: Builder) -> Replacement:
+    """Fuse scaled dot-product attention, with the splitting and merging of its heads, into one node.
+
+    `y = softmax(scale * q @ kᵀ + mask) @ v`, as Attention from opset 23 and otherwise as the function `Attention`.
+    The scale is a constant and may stand on `q`, on `k` or on the scores. Masks may be added or filled in with
+    `Where`, the scores may be soft-capped, keys and values may be shared by groups of heads, and `q`, `k` and `v`
+    may be packed in one tensor. The Softmax must run over the keys, and nothing else may read the scores or weights.
+
+    A row that is masked throughout keeps its result: even weights for a finite mask, NaN for minus infinity, or
+    zeros where the model replaces that NaN. For this the standard op gets a mask that is one rounding step above the
+    type's lowest number, with a row for each query. A fill of -10,000 or less is taken to lie far below every score.
+    The block stays a function where the standard op would have to broadcast the batch, or to compute in float64.
+    """
+    block = take_attention(match)
+    q, k, _ = block.operands
+    match.detail = f"{_count(q)} of {q.shape[3]}" + (f", {k.shape[1]} for keys" if k.shape[1] != q.shape[1] else "")
+    if block.is_standard:
+        match.expect(_suits_standard_op(block))
+        parts = {part for each in (*block.operands, block.result) for part in each.parts}
+        packs = {each.source for each in block.operands if each.column is not None}
+        match.expect(len({part.node for part in parts}) > sum(map(len, _standard_steps(block)[1])) + len(packs))
+    if block.is_standard or (_suits_standard_op(block) and build.has("Attention")):
+        return {block.result.tensor: _standard_op(match, build, block)}
+    return {block.result.tensor: _function(match, build, block)}
+
+
+def take_attention(match: Match) -> AttentionBlock:
+    """The block at the root, with its ops taken; one that is only nearly attention is refused."""
+    block = match.given(attention_at(match.root))
+    if isinstance(block, Flaw):
+        match.take(*block.parts)
+        match.refuse(block.reason, block.at)
+    match.take(*block.core, *block.result.parts)
+    match.take(*(part for each in block.operands for part in each.parts), shared=True)
+    return block
+
+
+def _count(q: Heads) -> str:
+    return "1 head" if q.shape[1] == 1 else f"{q.shape[1]} heads"
+
+
+def _suits_standard_op(block: AttentionBlock) -> bool:
+    q, k, v = block.operands
+    batch, heads, length, _ = q.shape
+    dtype = q.source.dtype
+    if k.shape[:2] != v.shape[:2] or k.shape[0] != batch or block.result.shape[:3] != (batch, heads, length):
+        return False
+    if k.shape[1] != heads and sizes.exact_quotient(heads, k.shape[1]) is None:
+        return False
+    if block.is_standard:
+        return block.scale > 0
+    # ONNX Runtime's float64 kernel works its Softmax out in float32.
+    usable = block.scale > 0 and dtype != ir.DataType.DOUBLE and block.softmax_dtype != ir.DataType.DOUBLE
+    return usable and masks.is_additive(block.masks, dtype)
+
+
+def _standard_steps(block: AttentionBlock) -> tuple[bool, list[list[Step]]]:
+    """Whether to give the op merged heads, and the layout steps for q, k, v and the result."""
+    ends = (*block.operands, block.result)
+    split = [each.split_steps() or [] for each in ends]
+    merged = [steps for each in ends if (steps := each.merge_steps()) is not None]
+    if len(merged) == len(ends) and sum(map(len, merged)) < sum(map(len, split)):
+        return True, merged
+    return False, split
+
+
+def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
+    is_merged, steps = _standard_steps(block)
+    q, k, v = (arranged(build, x, each) for x, each in zip(block.sources(build), steps, strict=False))
+    dtype, mask, is_causal = q.dtype, None, block.is_causal
+    assert dtype is not None
+    if block.is_standard:
+        mask = match.root.input(3)
+    elif len(block.masks) == 1 and masks.is_causal(block.masks[0], block.scores_shape, dtype):
+        is_causal = True
+    elif block.masks:
+        mask = masks.for_standard_op(build, block.masks, dtype, zero_rows=block.zero_rows)
+        mask = masks.spread(match, build, mask, block.scores_shape[2:], [q, k])
+        if block.rank == mask.rank == 3 and (mask.shape or ())[0] != 1:
+            mask = build.op.Unsqueeze(mask, axes=[1])
+    y = build.op.Attention(
+        q,
+        k,
+        v,
+        mask,
+        scale=block.scale,
+        q_num_heads=block.q.shape[1] if is_merged else None,
+        kv_num_heads=block.k.shape[1] if is_merged else None,
+        is_causal=1 if is_causal else None,
+        softcap=block.softcap,
+        softmax_precision=None if block.softmax_dtype is None else int(block.softmax_dtype),
+    )
+    return arranged(build, y, steps[3])
+
+
+def _function(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
+    sources = block.sources(build)
+    q, k, v = (
+        _operand(match, build, block, heads, x, transposed=heads is block.k)
+        for heads, x in zip(block.operands, sources, strict=True)
+    )
+    # A scale that the model applies before the product keeps half-precision scores from overflowing.
+    scale, early = block.scale / (block.softcap or 1), (block.q.scale, block.k.scale) != (1, 1)
+    scores = build.op.MatMul(_times(build, q, scale), k) if early else _times(build, build.op.MatMul(q, k), scale)
+    if block.softcap is not None:
+        scores = _times(build, build.op.Tanh(scores), block.softcap)
+    for mask in block.masks:
+        scores = mask.applied(build, scores)
+    if block.softmax_dtype is not None:
+        scores = build.op.Cast(scores, to=int(block.softmax_dtype))
+    weights = build.op.Softmax(scores, axis=block.rank - 1)
+    if block.softmax_dtype is not None and q.dtype is not None:
+        weights = build.op.Cast(weights, to=int(q.dtype))
+    if block.zero_rows and _may_hide_a_row(block):
+        weights = build.op.Where(build.op.IsNaN(weights), 0.0, weights)
+    result = block.result
+    steps = steps_to(_without_axes(Layout.of(result.shape), block.rank).shape, result.from_heads)
+    y = arranged(build, build.op.MatMul(weights, v), match.given(steps))
+    names = ["mask", *(f"mask_{index}" for index in range(2, len(block.masks) + 1))]
+    inputs = dict(zip(["q", "k", "v", *names], [*sources, *(mask.tensor for mask in block.masks)], strict=False))
+    return build.fuse("Attention", y, **inputs)
+
+
+def _operand(
+    match: Match, build: Builder, block: AttentionBlock, heads: Heads, x: Tensor, *, transposed: bool
+) -> Tensor:
+    layout = heads.layout.transposed((0, 1, 3, 2)) if transposed else heads.layout
+    x = arranged(build, x, match.given(steps_to(heads.source_shape, _without_axes(layout, block.rank))))
+    count = heads.shape[1]
+    if heads.repeats == 1 or (count == 1 and heads.repeats == block.q.shape[1]):  # one head is broadcast
+        return x
+    assert isinstance(count, int)
+    return build.op.Gather(x, np.arange(count).repeat(heads.repeats), axis=1)
+
+
+def _without_axes(layout: Layout, rank: int) -> Layout:
+    return Layout((*layout.axes[: rank - 2], *layout.axes[2:]))
+
+
+def _times(build: Builder, x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else build.op.Mul(x, factor)
+
+
+def _may_hide_a_row(block: AttentionBlock) -> bool:
+    """Whether the masks may make a whole row minus infinity. In float16, adding the lowest number can."""
+    dtype = block.q.source.dtype
+    if len(block.masks) == 1 and masks.is_causal(block.masks[0], block.scores_shape, dtype):
+        return False
+    low = math.fsum(min(mask.bounds[0], 0) / 2 for mask in block.masks) * 2
+    return low < masks.lowest(dtype) or (dtype == ir.DataType.FLOAT16 and low < 0)
