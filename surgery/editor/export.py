@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import filecmp
 import hashlib
 import json
@@ -73,11 +74,23 @@ def export(
             settings.stop_if_cancelled()
             _commit(staged, path.parent, stale, sources)
     except OSError as error:
-        raise SurgeryError(
-            f"Cannot write {os.fspath(where)}: {error.strerror or error}. Free some space, or choose another folder."
-        ) from error
+        raise _unwritable(where, error) from error
     order = sorted(staged, key=lambda file: file != files[0])
     return dataclasses.replace(report, files=[path.with_name(file.name) for file in order], written=written)
+
+
+def check_destination(editor: Editor, where: str | os.PathLike[str]) -> None:
+    """Refuse a path that `export` would refuse, before any long work."""
+    try:
+        with _staging(_destination(where, graph.source_files(editor.original), overwrite=True)):
+            pass
+    except OSError as error:
+        raise _unwritable(where, error) from error
+
+
+def _unwritable(where: str | os.PathLike[str], error: OSError) -> SurgeryError:
+    way_out = "Free some space, or choose" if error.errno == errno.ENOSPC else "Choose"
+    return SurgeryError(f"Cannot write {os.fspath(where)}: {error.strerror or error}. {way_out} another folder.")
 
 
 def _destination(where: object, sources: Sequence[Path], overwrite: bool) -> Path:

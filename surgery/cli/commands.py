@@ -1,0 +1,183 @@
+"""The commands. Each loads the library only when it runs, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import gc
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import surgery as library
+from surgery.cli import summaries
+from surgery.cli.flags import input_flags, model_flags, names, parity_flags
+from surgery.cli.terminal import Progress, progress_bar, say
+from surgery.errors import SurgeryError
+
+if TYPE_CHECKING:
+    from surgery import Editor, Report
+
+_STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(library.__version__, prog_name="surgery")
+def surgery() -> None:
+    """See, fuse and check ONNX models.
+
+    Exit status: 0 pass (or nothing to check), 1 parity failed, 2 bad usage or input, 3 inconclusive.
+    """
+    gc.set_threshold(200_000)  # a graph is very many small objects that all stay, so frequent sweeps only cost time
+
+
+@surgery.command(context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[MODEL] [JUPYTER OPTIONS]")
+def lab(arguments: Sequence[str]) -> int:
+    """Open the workbench in JupyterLab, on MODEL or the built-in sample."""
+    from surgery.ui.lab import launch
+
+    if arguments and not arguments[0].startswith("-"):
+        return launch(Path(arguments[0]).expanduser(), arguments[1:])
+    return launch(None, arguments)
+
+
+@surgery.command()
+@click.argument("model")
+@model_flags
+@_JSON
+def scan(model: str, as_json: bool, **options: Any) -> int:
+    """List the rewrites that MODEL offers, and the near misses."""
+    with progress_bar("Scanning the model"):
+        editor = library.open(model, **_given(options))
+        found = summaries.findings(editor)
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+    else:
+        summaries.print_findings(editor)
+    summaries.print_rule_errors(editor)
+    return 0
+
+
+@surgery.command()
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The .onnx file to write.")
+@click.option("--only", multiple=True, metavar="RULE,..", help="Approve these rules alone.")
+@click.option("--skip", multiple=True, metavar="RULE,..", help="Approve all rules but these.")
+@model_flags
+@click.option("--inline", is_flag=True, help="Expand the functions that fused blocks became.")
+@click.option("--recipe", metavar="FILE", help="Replay these decisions, in place of approving everything.")
+@click.option("--tune", is_flag=True, help="Measure the alternatives, and keep the fastest that passes parity.")
+@click.option("--tune-budget", type=float, default=60, metavar="SECONDS", help="Time for --tune; 60 by default.")
+@click.option("--no-parity", is_flag=True, help="Write the model without checking it.")
+@click.option("--force", is_flag=True, help="Write the model even if parity fails.")
+@input_flags
+@parity_flags
+def fuse(
+    model: str,
+    output: str,
+    only: Sequence[str],
+    skip: Sequence[str],
+    inline: bool,
+    recipe: str | None,
+    tune: bool,
+    tune_budget: float,
+    no_parity: bool,
+    force: bool,
+    tolerance: float | None,
+    seed: int,
+    **options: Any,
+) -> int:
+    """Approve every exact rewrite of MODEL, and export it with a parity report and a recipe."""
+    from surgery.editor.export import check_destination
+
+    with progress_bar("Reading the model") as progress:
+        editor = library.open(model, **_given(options))
+        check_destination(editor, output)
+        rules = _chosen_rules(editor, names(only), names(skip))
+        if recipe is not None:
+            progress(0, None, "Replaying the recipe")
+            _replay(editor, recipe, options)
+        if recipe is None or only or skip:
+            _approve(editor, rules, progress)
+        tuning = editor.tune(budget=tune_budget, progress=progress) if tune else None
+        report = editor.export(
+            output, inline, force, parity=not no_parity, tolerance=tolerance, seed=seed, progress=progress
+        )
+    summaries.print_steps(editor, report)
+    if tuning is not None:
+        say(f"{tuning}\n")
+    summaries.print_rule_errors(editor)
+    summaries.print_report(report)
+    return _status(report)
+
+
+@surgery.command()
+@click.argument("a")
+@click.argument("b")
+@_JSON
+@input_flags
+@parity_flags
+def compare(a: str, b: str, as_json: bool, **options: Any) -> int:
+    """Check that model B computes what model A does, and name the first place where it does not."""
+    with progress_bar("Reading the models") as progress:
+        report = library.compare(a, b, progress=progress, **options)
+    if as_json:
+        click.echo(report.to_json(), nl=False)
+    else:
+        summaries.print_report(report)
+    return _status(report)
+
+
+@surgery.command()
+@click.argument("models", nargs=-1, required=True, metavar="MODEL [MODEL ..]")
+@click.option(
+    "--threads", type=click.IntRange(min=1), default=1, metavar="N", help="Threads for each run; 1 by default."
+)
+@_JSON
+@input_flags
+def bench(models: Sequence[str], as_json: bool, **options: Any) -> int:
+    """Time models in turns, and give each as a ratio to the first."""
+    with progress_bar("Reading the models") as progress:
+        timings = library.bench(*models, progress=progress, **options)
+    if as_json:
+        click.echo(timings.to_json().rstrip("\n"))
+    else:
+        say(str(timings))
+    return 0
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _chosen_rules(editor: Editor, only: Sequence[str], skip: Sequence[str]) -> list[str]:
+    from surgery.editor.options import choose
+
+    for name in (*only, *skip):
+        choose("rule", name, editor.rules)
+    if both := sorted({*only} & {*skip}):
+        raise SurgeryError(f"{both[0]} is in both --only and --skip. Take it out of one.")
+    return [name for name in only or editor.rules if name not in skip]
+
+
+def _replay(editor: Editor, recipe: str, options: dict[str, Any]) -> None:
+    """A recipe brings its own options, and a flag overrides them."""
+    editor.replay(recipe)
+    for name in ("opset", "target", "strategy"):
+        if options[name] not in (None, getattr(editor, name)):
+            dropped = getattr(editor, f"set_{name}")(options[name])
+            if dropped:
+                lost = ", ".join(step.id for step in dropped)
+                raise SurgeryError(f"With --{name} {options[name]}, these steps no longer apply: {lost}. Leave it out.")
+
+
+def _approve(editor: Editor, rules: Sequence[str], progress: Progress) -> None:
+    progress(0, None, "Looking for rewrites")
+    editor.approve_all(rules, progress=lambda step: progress(0, None, f"Rewriting: {step.title}"))
+
+
+def _status(report: Report) -> int:
+    return _STATUS[report.verdict] if report.checked else 0

@@ -1,0 +1,76 @@
+"""What the commands print."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from surgery.cli.terminal import counted, say
+
+if TYPE_CHECKING:
+    from surgery import Editor, Proposal, Report
+
+_LISTED = 4  # proposals of one rule
+_COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
+_PROPOSAL_FIELDS = ("id", "rule", "title", "detail", "nodes", "exact", "becomes", "better_opset")
+
+
+def findings(editor: Editor) -> dict[str, Any]:
+    return {
+        "proposals": [{field: getattr(each, field) for field in _PROPOSAL_FIELDS} for each in editor.proposals],
+        "near_misses": [dataclasses.asdict(miss) for miss in editor.near_misses],
+    }
+
+
+def print_findings(editor: Editor) -> None:
+    from surgery.graph import count_ops
+
+    proposals, misses = editor.proposals, editor.near_misses
+    found = f"{counted(len(proposals), 'proposal')}, {counted(len(misses), 'near miss', 'near misses')}"
+    say(f"{editor.name}: {counted(count_ops(editor.model), 'op')} at opset {editor.opset}; {found}", bold=True)
+    by_rule: dict[str, list[Proposal]] = {}
+    for proposal in proposals:
+        by_rule.setdefault(proposal.rule, []).append(proposal)
+    for rule, group in by_rule.items():
+        say(f"\n{rule} ({len(group)}){'' if group[0].exact else ', changes results'}", bold=True)
+        say(f"  {group[0].becomes}")
+        shown = group if len(group) <= _LISTED + 1 else group[:_LISTED]
+        for proposal in shown:
+            say(f"  {proposal.id}  {proposal.detail}".rstrip())
+        if len(shown) < len(group):
+            say(f"  and {len(group) - len(shown)} more; --json lists them all")
+    if misses:
+        say("\nNear misses", bold=True)
+    for miss in misses:
+        say(f"  {miss.rule} at {miss.culprit}: {miss.reason}")
+
+
+def print_rule_errors(editor: Editor) -> None:
+    for message in editor.rule_errors.values():
+        say(f"Warning: {message}", colour="yellow", error=True)
+
+
+def print_steps(editor: Editor, report: Report) -> None:
+    say(f"{editor.name}: {report.before.ops:,} → {counted(report.after.ops, 'op')} at opset {editor.opset}", bold=True)
+    places: Counter[str] = Counter()
+    for step in editor.steps:
+        places[step.rule] += len(step.changes) or 1
+    for rule, count in places.items():
+        say(f"{count:>7,}  {rule}")
+    say()
+
+
+def print_report(report: Report) -> None:
+    if report.checked:
+        say(f"{report.verdict.upper()}: {report.reason}", bold=True, colour=_COLOURS[report.verdict])
+    else:
+        say(report.reason)
+    for note in report.notes:
+        say(f"  {note}")
+    for section in report.sections:
+        say(f"  {section.title}: {section.text}".rstrip(": "))
+        if section.command:
+            say(f"    {section.command}")
+    for file in report.files:
+        say(f"Wrote {file}")
