@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from surgery.graph import sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
-from surgery.rewrite.axes import Layout
+from surgery.rewrite.axes import Layout, downstream
 from surgery.rules import masks
-from surgery.rules.attention_block import AttentionBlock, Flaw, attention_at
-from surgery.rules.heads import Heads
+from surgery.rules.attention_block import AttentionBlock, Flaw, Result, attention_at
+from surgery.rules.dense import dense_at
+from surgery.rules.heads import SWAP, Heads, data_readers, is_call
 from surgery.rules.layout import Step, arranged, steps_to
 
 ROOTS = op["MatMul Einsum Attention Reshape Transpose"](...)  # the last two end our own function
@@ -133,11 +134,24 @@ def _function(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
     if block.zero_rows and _may_hide_a_row(block):
         weights = build.op.Where(build.op.IsNaN(weights), 0.0, weights)
     result = block.result
-    steps = steps_to(_without_axes(Layout.of(result.shape), block.rank).shape, result.from_heads)
+    layout, outside = result.from_heads, []
+    if _is_flattened_for_a_linear(result):
+        batch, count, length, size = result.shape
+        layout = match.given(Layout.of(result.shape).transposed(SWAP).reshaped((batch, length, count * size)))
+        outside = match.given(result.merge_steps())
+    steps = steps_to(_without_axes(Layout.of(result.shape), block.rank).shape, layout)
     y = arranged(build, build.op.MatMul(weights, v), match.given(steps))
     names = ["mask", *(f"mask_{index}" for index in range(2, len(block.masks) + 1))]
     inputs = dict(zip(["q", "k", "v", *names], [*sources, *(mask.tensor for mask in block.masks)], strict=False))
-    return build.fuse("Attention", y, **inputs)
+    return arranged(build, build.fuse("Attention", y, **inputs), outside)
+
+
+def _is_flattened_for_a_linear(result: Result) -> bool:
+    """Whether a layer reads the result as a matrix and restores the batch: `linear` drops both those Reshapes."""
+    readers = data_readers(result.tensor)
+    if result.tensor.rank != 2 or is_call(result.tensor) or len(readers) != 1 or dense_at(readers[0]) is None:
+        return False
+    return any((after.shape or ())[:-1] == result.shape[::2] for after in downstream(readers[0]))
 
 
 def _operand(
