@@ -167,6 +167,9 @@ def _equal(a: Dim, b: Dim) -> bool:
         return True
     if (isinstance(a, int) and isinstance(b, int)) or sizes.at_most(a + 2, b) or sizes.at_most(b + 2, a):
         return False
+    size, other = (a, b) if isinstance(a, Size) else (b, a)
+    if other == -1 and isinstance(size, Size) and sizes.least(size) >= 0 and size.terms.get((), 0) >= 0:
+        return False  # exporters ask this of every size in an Expand, and not even an empty one is -1
     raise UnprovenError
 
 

@@ -184,8 +184,11 @@ def _reshape(node: ir.Node) -> Shapes:
     for axis, dim in enumerate(target):
         if dim == 0 and not known(node, "allowzero"):
             result.append(None if source is None else source[axis])
-        else:  # a computed entry that may be negative may be the -1
-            result.append(dim if dim is not None and sizes.least(dim) >= 0 else None)
+        elif dim is None or sizes.least(dim) < 0:  # a computed entry may be the -1
+            result.append(None)
+        else:  # or the 0, which copies the source's size
+            copy_agrees = source is not None and source[axis : axis + 1] in ((), (dim,))
+            result.append(dim if sizes.least(dim) >= 1 or copy_agrees or known(node, "allowzero") else None)
     if source is not None and result.count(None) == 1:
         left, divisors = list(source), []
         for dim in (dim for dim in result if dim is not None):

@@ -56,7 +56,8 @@ def _spatial_pads(padded: Tensor) -> list[int] | None:
 def _check_fill(match: Match, padded: Tensor, kind: str) -> None:
     given = padded.input(2)
     fill = padded.param("value", 0.0) if given is None else given.scalar
-    match.require(fill is not None, "the Pad's value is computed at run time", padded)
+    if fill is None:
+        match.refuse("the Pad's value is computed at run time", padded)
     if kind != "MaxPool":
         match.require(fill == 0, f"the Pad fills with {fill:g}, and {kind} pads only with zeros", padded)
     elif fill != -math.inf and not (fill <= 0 and padded.inputs[0].op == "Relu"):

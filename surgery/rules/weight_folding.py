@@ -242,9 +242,9 @@ def _scaling(layer: _Layer, data: ir.TensorProtocol, scale: Array) -> Callable[[
         groups = layer.result.param("group")
         view, factors = (groups, shape[0] // groups, shape[1], -1), scale.reshape(groups, 1, -1, 1)
     elif layer.dense is not None and not layer.dense.transposed:
-        view, factors = (1, shape[0], shape[1], 1), scale.reshape(-1, 1)
+        view, factors = (1, shape[0], shape[1], 1), scale.reshape(1, 1, -1, 1)
     else:
-        view, factors = (1, 1, shape[0], -1), scale.reshape(-1, 1)
+        view, factors = (1, 1, shape[0], -1), scale.reshape(1, 1, -1, 1)
     wide = np.float64 if data.dtype == ir.DataType.DOUBLE else np.float32
 
     def compute() -> Array:
