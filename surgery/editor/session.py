@@ -78,14 +78,19 @@ class Session:
 
     def approve_all(self, rules: list[Rule], batch: int, progress: Callable[[Step], None]) -> None:
         rejected = self.rejected_ids
-        self.scanner.reset_loop_guard()
         for _ in range(_MOST_ROUNDS):
             before = len(self.decisions)
-            for rule in rules:
+            phase = 0
+            for rule in sorted(rules, key=lambda rule: rule.phase):
+                if rule.phase > phase and len(self.decisions) > before:
+                    break
+                phase = rule.phase
                 for step in self._approve_rule(rule, rejected):
                     progress(self.record(step, batch))
             if len(self.decisions) == before:
                 return
+        for step in self.steps[before - len(self.decisions) :]:  # these rules keep undoing one another's work
+            self.scanner.stop(self.scanner.rules[step.rule])
 
     def _approve_rule(self, rule: Rule, rejected: set[str]) -> Iterator[Step]:
         if not rule.grouped:

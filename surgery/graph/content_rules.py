@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from surgery.graph import sizes
 from surgery.graph.facts import FLOATS, SMALL, constant, content, dims
-from surgery.graph.shape_rules import UnprovenError, backward_range, known, shape_of, slice_parts
+from surgery.graph.shape_rules import UnprovenError, backward_range, disputed, known, shape_of, slice_parts
 from surgery.graph.sizes import Dim, Size
 from surgery.graph.weights import Array, derived
 
@@ -131,7 +131,7 @@ def _named_elements(value: ir.Value | None, scope: str) -> Array:
 
 def _slice(node: ir.Node, data: Array) -> Array:
     for axis, start, end, step in slice_parts(node):
-        if not isinstance(start, int) or not isinstance(end, int):
+        if not isinstance(start, int) or not isinstance(end, int) or disputed(end, step):
             raise UnprovenError
         size = data.shape[axis]
         indices = range(size)[start:end:step] if step > 0 else backward_range(size, start, end, step)

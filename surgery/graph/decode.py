@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 import onnx
 import onnx_ir as ir
@@ -17,6 +18,10 @@ from surgery.graph.weights import FileWeight, SparseWeight
 MOST_NODES = 2_000_000
 DEEPEST_NESTING = 24  # protobuf itself stops a little past 30 nested graphs
 _ORIGIN = "surgery.origin"
+# Details that mean nothing, kept so that an unedited model saves to the bytes that it came from.
+BLANK_FIELDS = "surgery.blank_fields"
+ANNOTATION_ORDER = "surgery.annotation_order"
+_NODE_TEXTS: tuple[Literal["name", "domain", "doc_string"], ...] = ("name", "domain", "doc_string")
 
 Stash = list[ir.TensorProtocol]  # tensors that a proto holds only as stubs, which give their index here
 
@@ -27,7 +32,7 @@ class Origin:
 
     files: tuple[Path, ...] = ()  # the model's file, then its data files
     external: bool = False
-    training_info: tuple[onnx.TrainingInfoProto, ...] = field(default=(), repr=False)
+    header: onnx.ModelProto = field(default_factory=onnx.ModelProto, repr=False)  # all but graph and functions
     listed_inputs: tuple[str, ...] = ()  # before IR version 4: the inputs in order, weights included
 
 
@@ -83,8 +88,13 @@ def decode(proto: onnx.ModelProto, path: Path | None = None, stash: Stash | None
     make_unique(model.graph)
     data_files = dict.fromkeys(tensor.path for tensor in stash if isinstance(tensor, FileWeight))
     files = (path, *data_files) if path else ()
-    set_origin(model, Origin(files, bool(data_files), tuple(proto.training_info), listed))
+    set_origin(model, Origin(files, bool(data_files), _header(proto), listed))
     return model
+
+
+def _header(proto: onnx.ModelProto) -> onnx.ModelProto:
+    fields = {each.name: value for each, value in proto.ListFields() if each.name not in ("graph", "functions")}
+    return onnx.ModelProto(**fields)
 
 
 Body = onnx.GraphProto | onnx.FunctionProto
@@ -164,6 +174,9 @@ def _restore(graph: ir.Graph, proto: onnx.GraphProto, stated: dict[str, onnx.Val
             value.meta[DECLARED] = stated[value.name]
     for node, node_proto in zip(graph, proto.node, strict=True):
         node.name = node_proto.name  # onnx-ir has made up the missing ones
+        if blank := [key for key in _NODE_TEXTS if node_proto.HasField(key) and not getattr(node_proto, key)]:
+            node.meta[BLANK_FIELDS] = blank
+    graph.meta[ANNOTATION_ORDER] = {name: index for index, name in enumerate(stated)}
 
 
 def _unstub(graph: ir.Graph, stash: Stash) -> None:

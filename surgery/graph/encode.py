@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import onnx
 import onnx_ir as ir
 
-from surgery.graph.decode import origin
+from surgery.graph.decode import ANNOTATION_ORDER, BLANK_FIELDS, origin
 from surgery.graph.facts import STORED_NAME, annotation, declared
 from surgery.graph.walk import all_graphs, all_nodes, all_values, own_values
 from surgery.graph.weights import SparseWeight
@@ -25,8 +25,11 @@ def embed(proto: onnx.TensorProto, tensor: ir.TensorProtocol) -> None:
     name = proto.name
     if isinstance(tensor, ir.serde.TensorProtoTensor):
         proto.CopyFrom(tensor.raw)
-    else:
+    elif tensor.dtype == ir.DataType.STRING:
         ir.serde.serialize_tensor_into(proto, tensor)
+    else:
+        describe(proto, tensor)
+        proto.raw_data = tensor.tobytes()
     if name:
         proto.name = name
 
@@ -57,12 +60,24 @@ def encode(model: ir.Model, place: PlaceTensor = embed, *, working_copy: bool = 
         device_configurations=model.device_configurations,
     )
     proto = ir.serde.serialize_model(header)
-    proto.training_info.extend(origin(model).training_info)
+    _restore_header(proto, origin(model).header)
     _Encoder(model, place, working_copy).graph(proto.graph, model.graph)
     proto.functions.extend(ir.serde.serialize_function(function) for function in model.functions.values())
     if proto.ir_version < 4:
         _list_weights_as_inputs(proto.graph, model)
     return proto
+
+
+def _restore_header(proto: onnx.ModelProto, stored: onnx.ModelProto) -> None:
+    proto.training_info.extend(stored.training_info)
+    for field, value in stored.ListFields():
+        if not field.is_repeated and not value and not proto.HasField(field.name):  # type: ignore[arg-type]
+            setattr(proto, field.name, value)
+    if any(not entry.HasField("domain") for entry in stored.opset_import):
+        for entry in (entry for entry in proto.opset_import if not entry.domain):
+            entry.ClearField("domain")
+    order = {entry.key: index for index, entry in enumerate(stored.metadata_props)}
+    proto.metadata_props.sort(key=lambda entry: order.get(entry.key, len(order)))
 
 
 def needed_ir_version(model: ir.Model) -> int:
@@ -124,6 +139,8 @@ class _Encoder:
                 entry = proto.quantization_annotation.add(tensor_name=self._name(value))
                 for key, text in scales.items():
                     entry.quant_parameter_tensor_names.add(key=key, value=text)
+        order = graph.meta.get(ANNOTATION_ORDER, {})
+        proto.value_info.sort(key=lambda info: order.get(info.name, len(order)))
 
     def _name(self, value: ir.Value | None) -> str:
         return "" if value is None else self._stored_names.get(value) or value.name or ""
@@ -142,10 +159,11 @@ class _Encoder:
         proto.input.extend([self._name(value) for value in node.inputs])
         proto.output.extend([self._name(value) for value in node.outputs])
         name = node.name if self._working_copy else node.meta.data.get(STORED_NAME, node.name)
+        blank = node.meta.data.get(BLANK_FIELDS, ())
         texts = {"name": name, "op_type": node.op_type, "domain": node.domain, "overload": node.overload}
         for field, text in (*texts.items(), ("doc_string", node.doc_string)):
-            if text:
-                setattr(proto, field, text)
+            if text or field in blank:
+                setattr(proto, field, text or "")
         for key, text in node.metadata_props.items():
             proto.metadata_props.add(key=key, value=text)
         for attribute in node.attributes.data.values():

@@ -25,11 +25,14 @@ _DEEPEST_CALL = 32
 
 def infer(model: ir.Model) -> None:
     """Set the facts of every value in the model, replacing any that it had."""
-    inference = Inference(model.opset_imports, model.functions)
+    infer_inputs(model)
+    Inference(model.opset_imports, model.functions).graph(model.graph)
+
+
+def infer_inputs(model: ir.Model) -> None:
     for value in model.graph.inputs:
         if (info := declared(value)) is not None:
             value.type, value.shape = library_shapes.type_of(info.type), _input_shape(value, info.type)
-    inference.graph(model.graph)
 
 
 def _input_shape(value: ir.Value, stated: onnx.TypeProto) -> ir.Shape | None:
@@ -135,9 +138,12 @@ class Inference:
                     reader.replace_input_with(slot, None)
             else:
                 copy_facts(actual, formal)
-        opsets = {**self._opsets, **function.opset_imports}
-        Inference(opsets, self._functions, f"{self._scope}{node.outputs[0].name}\0").graph(body)
+        self.inside(node, function).graph(body)
         return body
+
+    def inside(self, call: ir.Node, function: ir.Function) -> "Inference":
+        opsets = {**self._opsets, **function.opset_imports}
+        return Inference(opsets, self._functions, f"{self._scope}{call.outputs[0].name}\0")
 
     def _control_flow(self, node: ir.Node, bodies: list[ir.Graph]) -> None:
         for body in bodies:

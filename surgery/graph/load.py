@@ -31,7 +31,7 @@ def load(source: Source) -> ir.Model:
         name, path = os.fspath(source), Path(source).expanduser().absolute()
         proto = _parse(name, _read(name, path), path.suffix)
     else:
-        raise SurgeryError(f"A model is a path, bytes or an onnx.ModelProto, not a {type(source).__name__}.")
+        raise SurgeryError(f"A model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}.")
     _check_header(name, proto)
     try:
         model = decode(proto, path)

@@ -1,6 +1,8 @@
 """The one door to ONNX Runtime, which is loaded only when something has to run."""
 
+import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,13 @@ def debugging() -> bool:
     return os.environ.get("SURGERY_DEBUG", "") not in ("", "0")
 
 
-def session(model: bytes | Path, optimize: bool = False, threads: int = 1, **settings: Any) -> Any:
+def session(
+    model: bytes | Path,
+    optimize: bool = False,
+    threads: int = 1,
+    entries: Mapping[str, str] | None = None,
+    **settings: Any,
+) -> Any:
     """An `onnxruntime.InferenceSession` on the CPU, silent unless debugging. `settings` are session options."""
     import onnxruntime as ort
 
@@ -24,4 +32,19 @@ def session(model: bytes | Path, optimize: bool = False, threads: int = 1, **set
     ort.set_default_logger_severity(options.log_severity_level)
     for name, value in settings.items():
         setattr(options, name, value)
+    for key, text in (entries or {}).items():
+        options.add_session_config_entry(key, text)
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+
+
+@functools.cache
+def kernels() -> dict[tuple[str, str], list[tuple[int, int, dict[str, list[str]]]]]:
+    """For each domain and op, the CPU kernels: their first and last version, and the types that they take."""
+    from onnxruntime.capi import _pybind_state
+
+    found: dict[tuple[str, str], list[tuple[int, int, dict[str, list[str]]]]] = {}
+    for kernel in _pybind_state.get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider":
+            first, last = kernel.version_range
+            found.setdefault((kernel.domain, kernel.op_name), []).append((first, last, kernel.type_constraints))
+    return found

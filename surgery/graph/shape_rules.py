@@ -99,6 +99,11 @@ def backward_range(size: int, start: int, end: int, step: int) -> range:
     return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
 
 
+def disputed(end: int, step: int) -> bool:
+    """Going backwards to the largest integer gives nothing by the standard, and everything in ONNX Runtime."""
+    return step < 0 and end >= TO_THE_END
+
+
 def slice_parts(node: ir.Node) -> list[tuple[int, Any, Any, int]]:
     """A Slice as (axis, start, end, step) entries."""
     starts, ends = listed(node, "starts") or [], listed(node, "ends") or []
@@ -262,7 +267,7 @@ def _slice(node: ir.Node) -> Shapes:
         size, result[axis] = shape[axis], None
         if step > 0 and (window := slice_window(size, start, end)):
             result[axis] = sizes.floor_divide(sizes.maximum(window[1] - window[0], 0) + step - 1, step)
-        elif step < 0 and isinstance(start, int) and isinstance(end, int):
+        elif step < 0 and isinstance(start, int) and isinstance(end, int) and not disputed(end, step):
             if isinstance(size, int):
                 result[axis] = len(backward_range(size, start, end, step))
             elif (start, step) == (-1, -1) and end <= -TO_THE_END:

@@ -94,6 +94,11 @@ def least(dim: Dim) -> float:
     return total
 
 
+def estimate(dim: Dim, assumed: int) -> int:
+    """A rough value, for comparing costs: each part that is not known counts as `assumed`."""
+    return max(sum(factor * int(assumed ** len(atoms)) for atoms, factor in _terms(dim).items()), 0)
+
+
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` is proven."""
     if least(b - a) >= 0:

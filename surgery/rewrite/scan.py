@@ -16,7 +16,9 @@ from surgery.rewrite.tensor import anchor, op_name
 from surgery.rewrite.workspace import Position, Workspace
 
 _log = logging.getLogger(__name__)
-_MOST_REPEATS = 50  # rewrites by one rule at one tensor, or passes over the model, before it is taken to loop
+# Past either of these in one sweep, a rule is taken to loop.
+_MOST_REPEATS = 50  # at one tensor
+_MOST_EDITS_A_TENSOR = 4  # on average
 Place = tuple[Rule, ir.Value]
 
 
@@ -29,7 +31,7 @@ class Scanner:
         for rule in rules:
             for root in rule.pattern.roots:
                 self._by_root.setdefault(root, []).append(rule)
-        self._repeats: Counter[tuple[str, str | None]] = Counter()
+        self._stopped: set[Rule] = set()
         workspace.listener = self._changed
         self.restart()
 
@@ -43,6 +45,7 @@ class Scanner:
 
     def findings(self, rule: Rule) -> list[Edit | NearMiss]:
         """All of a rule's edits and near misses, in graph order. The edits describe; `fresh` gives one to apply."""
+        self._pending[rule].update(rule.survey(self.workspace) if rule.survey else ())
         while self._pending[rule]:
             self.fresh(rule, self._pending[rule].pop())
         found = self._found[rule]
@@ -85,10 +88,11 @@ class Scanner:
         The order depends only on the model, never on what was scanned before, so a replay gives the same bytes.
         """
         pending = self._pending[rule]
+        pending.update(rule.survey(self.workspace) if rule.survey else ())
         pending.update(root for root, outcome in self._found[rule].items() if isinstance(outcome, Edit))
-        for _ in range(_MOST_REPEATS):
-            if not pending:
-                return
+        repeats: Counter[str | None] = Counter()
+        last_revision = self.workspace.revision + _MOST_EDITS_A_TENSOR * len(self.workspace.values) + _MOST_REPEATS
+        while pending and rule not in self._stopped:
             queue: list[tuple[tuple[Position, str], int, ir.Value]] = []
             later: set[ir.Value] = set()
             reached: tuple[Position, str] = ((), "")
@@ -106,24 +110,20 @@ class Scanner:
                         reached, _, root = heapq.heappop(queue)
                         while queue and queue[0][2] is root:
                             heapq.heappop(queue)
-                        if isinstance(edit := self.fresh(rule, root), Edit) and self._may_repeat(rule, root):
+                        if isinstance(edit := self.fresh(rule, root), Edit):
+                            name = root.name
                             yield edit
+                            repeats[name] += self.workspace.revision != edit.revision
+                            if repeats[name] > _MOST_REPEATS or self.workspace.revision > last_revision:
+                                self.stop(rule)
+                                break
             finally:
                 pending.update(later, (entry[2] for entry in queue))
             self.workspace.settle()
-        self._report_loop(rule)
 
-    def _may_repeat(self, rule: Rule, root: ir.Value) -> bool:
-        self._repeats[rule.name, root.name] += 1
-        if self._repeats[rule.name, root.name] > _MOST_REPEATS:
-            self._report_loop(rule)
-            return False
-        return True
-
-    def reset_loop_guard(self) -> None:
-        self._repeats.clear()
-
-    def _report_loop(self, rule: Rule) -> None:
+    def stop(self, rule: Rule) -> None:
+        """Leave a rule that never settles out of later sweeps."""
+        self._stopped.add(rule)
         self.errors.setdefault(rule.name, f"The rule {rule.name} keeps matching its own result, so it was stopped.")
 
     def _order(self, root: ir.Value) -> tuple[Position, str]:

@@ -22,7 +22,8 @@ from surgery.rules.siblings import sibling_linears
 from surgery.rules.squeeze_excitation import squeeze_excitation
 from surgery.rules.weight_folding import fold_batch_norm, fold_bias, fold_scale
 
-# The order in which `approve_all` tries them: clean-up, then larger blocks before the smaller ones inside them.
+# The order in which `approve_all` tries them, and in which blocks are listed:
+# clean-up, then larger blocks before the smaller ones inside them.
 # Layout chains and repeats are merged after the blocks, whose edges they could blur.
 RULES: tuple[Rule, ...] = (
     dead_code,
@@ -31,10 +32,6 @@ RULES: tuple[Rule, ...] = (
     shape_arithmetic,
     constant_folding,
     no_op,
-    fold_batch_norm,
-    fold_scale,
-    fold_bias,
-    fold_pad,
     squeeze_excitation,
     layer_norm,
     rms_norm,
@@ -46,6 +43,10 @@ RULES: tuple[Rule, ...] = (
     silu,
     mish,
     hard_sigmoid,
+    fold_batch_norm,
+    fold_scale,
+    fold_bias,
+    fold_pad,
     linear,
     rotary_embedding,
     attention,
