@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,8 @@ import onnx_ir as ir
 
 from surgery import graph
 from surgery.editor import verify
+from surgery.editor.by_hand import HandEdits
+from surgery.editor.deploying import Deploying
 from surgery.editor.history import Action, Approval, Decision, Step
 from surgery.editor.options import Options, choose
 from surgery.editor.proposal import Proposal
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 RECIPE_VERSION = 1
 
 
-class Editor:
+class Editor(HandEdits, Deploying):
     """Made by `surgery.open`. The source model is never changed."""
 
     def __init__(
@@ -232,6 +234,7 @@ class Editor:
         overwrite: bool = True,
         parity: bool = True,
         *,
+        ncnn_files: bool = False,
         tolerance: float | None = None,
         stepwise: bool | None = None,
         seed: int = 0,
@@ -242,11 +245,11 @@ class Editor:
         """Write the model with its `.parity.html`, `.parity.json` and `.recipe.json`; `report.files` lists them.
 
         A model that fails parity is written only with `force`, and its report always. `inline` expands our
-        functions. The other options are those of `parity()`.
+        functions, and `ncnn_files` adds ncnn's `.param` and `.bin`. The other options are those of `parity()`.
         """
         from surgery.editor.export import export
 
-        settings = Settings(tolerance, seed, timeout, stepwise, progress, cancel)
+        settings = Settings(tolerance, seed, timeout, stepwise, progress, cancel, ncnn_files)
         return export(self, path, settings, inline=inline, force=force, overwrite=overwrite, parity=parity)
 
     def recipe(self) -> dict[str, Any]:
@@ -271,6 +274,12 @@ class Editor:
             step = self._session.record(action.run(self._session.scanner), self._batch)
             self._undone.clear()
             return step
+
+    def _edit(self, name: str, arguments: Mapping[str, Any], settings: Settings | None = None) -> Step:
+        from surgery.editor.hand import HandEdit
+        from surgery.editor.hand.making import make
+
+        return make(self, HandEdit.of(name, arguments), settings or Settings())
 
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
@@ -346,5 +355,5 @@ def _id_of(item: Proposal | Step | str) -> str:
     if isinstance(item, Proposal | Step):
         return item.id
     if not isinstance(item, str):
-        raise SurgeryError(f"Expected a proposal, a step or an id, not a {type(item).__name__}.")
+        raise SurgeryError(f"Expected a proposal, a step or an id, not {type(item).__name__}.")
     return item

@@ -1,6 +1,6 @@
 """The decisions made so far. The model is always the untouched base with their actions run in order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -33,6 +33,15 @@ class Step:
     exact: bool
     changes: tuple[Change, ...] = field(repr=False)
     action: Action = field(repr=False)
+    renames: Mapping[str, str] = field(default_factory=dict, repr=False)  # of tensors, from old to new
+    budget: float | None = field(default=None, repr=False)  # the error that a step which is not exact may have
+    notes: Mapping[str, str] = field(default_factory=dict, repr=False)  # for a node, why it stays in float32
+    own_nodes: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The names of the nodes that the step made or changed."""
+        return self.own_nodes or tuple(op.name for change in self.changes for op in change.after.ops)
 
 
 @dataclass(frozen=True)
@@ -62,8 +71,8 @@ def locate(scanner: Scanner, proposal: str) -> tuple[Rule, Edit] | None:
     """The one match that this id names, planned on the model as it is now."""
     name, _, place = proposal.partition("@")
     workspace, rule = scanner.workspace, scanner.rules.get(name)
-    renamed = (value for value, former in workspace.former_names.items() if former == place)
-    if rule is None or rule.grouped or (root := workspace.values.get(place) or next(renamed, None)) is None:
+    renamed = (value for value, was in workspace.former_names.items() if was == place and workspace.holds(value))
+    if rule is None or rule.grouped or (root := next(renamed, None) or workspace.values.get(place)) is None:
         return None
     edit = scanner.fresh(rule, root)
     return (rule, edit) if isinstance(edit, Edit) else None

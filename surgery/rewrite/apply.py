@@ -92,6 +92,8 @@ def _hand_over(workspace: Workspace, old: ir.Value, new: ir.Value, *, aliased: b
         del workspace.values[new.name or ""]
         rename_value(new, old.name or "")
     if new.name == old.name:
+        if old in workspace.former_names:
+            workspace.former_names.setdefault(new, workspace.former_names[old])
         new.meta.update({key: old.meta[key] for key in (DECLARED, STORED_NAME) if key in old.meta})
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from surgery.graph import DOMAIN, all_nodes, constant, reads
+from surgery.graph import DOMAIN, all_nodes, all_values, constant, reads
 from surgery.graph.names import unused
 from surgery.graph.schema import DOMAIN_VERSION
 from surgery.rewrite.fragment import Op
@@ -103,6 +103,22 @@ class FunctionLibrary:
                     self.release(all_nodes(self._model.functions.pop(key).graph))
                     if not any(self._calls.values()) and all(other[0] != DOMAIN for other in self._model.functions):
                         self._model.opset_imports.pop(DOMAIN, None)
+
+
+def variant(model: ir.Model, function: ir.Function, body: ir.Graph, name: str) -> ir.Function:
+    """Add a function like another, with a changed copy of its body; or find the one that the model has already."""
+    for value in all_values(body):
+        value.type, value.shape = None if value.graph is body else value.type, None
+        value.meta.clear()
+    body.opset_imports.update(function.opset_imports)
+    made = ir.Function(function.domain, name, function.overload, graph=body, attributes=[])
+    serialised = _serialised(made)
+    for other in model.functions.values():
+        if other.name.startswith(name) and _serialised(other) == serialised:
+            return other
+    made.name = unused(name, {other.name for other in model.functions.values()})
+    model.functions[made.identifier()] = made
+    return made
 
 
 def _serialised(function: ir.Function) -> bytes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,6 +37,15 @@ class Workspace:
         self.counted: set[ir.Value] = set()
         self.renewed: set[ir.Value] = set()  # other roots at which it asks for its rule to be tried again
         self.reindex()
+
+    def adopt(self, model: ir.Model, renames: Mapping[str, str]) -> None:
+        """Go on with an edited copy of the model. A renamed tensor's proposals keep their ids."""
+        former = {value.name or "": name for value, name in self.former_names.items() if self.holds(value)}
+        for old, new in renames.items():
+            former[new] = former.pop(old, old)
+        self.model, self.graph_in_focus = model, model.graph
+        self.reindex()
+        self.former_names = {self.values[name]: was for name, was in former.items() if name in self.values}
 
     def reindex(self) -> None:
         """Rebuild the indexes, after a change that did not go through `apply`."""

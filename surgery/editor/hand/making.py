@@ -1,0 +1,32 @@
+"""Make a hand edit for the first time. The slow runs happen outside the Editor's lock."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from surgery.editor import verify
+from surgery.editor.hand.action import HandEdit
+from surgery.editor.hand.draft import Draft
+from surgery.editor.history import Step
+from surgery.errors import SurgeryError
+from surgery.parity.settings import Settings
+
+if TYPE_CHECKING:
+    from surgery.editor.editor import Editor
+
+
+def make(editor: Editor, action: HandEdit, settings: Settings) -> Step:
+    if action.name not in ("to_fp16", "set_shape"):
+        return editor._run(action)
+    from surgery.editor.hand import measuring
+
+    with editor.lock:
+        session, revision = editor._session, editor._session.workspace.revision
+        draft = Draft(session.workspace) if action.name == "to_fp16" else action.attempt(session.scanner)
+    measure = measuring.measured if action.name == "to_fp16" else measuring.proved
+    action = measure(action, draft, partial(verify.current_subject, editor), settings)
+    with editor._changing():
+        if editor._session is not session or session.workspace.revision != revision:
+            raise SurgeryError(f"The model was changed while {action.name} was measuring it. Call it again.")
+        return editor._run(action)
