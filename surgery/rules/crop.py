@@ -10,7 +10,7 @@ from surgery.rules.layout import OPEN_END
 from surgery.rules.plain import only_reader, plain_op
 
 _OPS = ("Slice", "Gather", "Squeeze", "Unsqueeze")
-_LONGEST = 12
+_LONGEST = 8
 
 
 class _Window(NamedTuple):
@@ -108,19 +108,18 @@ def _composed(size: Dim, first: _Window, second: _Window) -> _Window | None:
     return None
 
 
-def _best_crop(result: Tensor) -> _Crop | None:
-    """The crop that saves most ops among those that end at `result`."""
-    chain, best = [result], None
-    while plain_op(chain[0]) in _OPS and len(chain) <= _LONGEST:
-        source = chain[0].inputs[0]
-        if len(chain) > 1 and source.shape is not None:
-            crop = _Crop(source, source.shape, list(range(len(source.shape))))
-            if all(crop.follow(tensor) for tensor in chain) and crop.gain > (best.gain if best else 0):
-                best = crop
-        if plain_op(source) not in _OPS or source.use_count != 1:
-            break
+def _longest_crop(result: Tensor) -> _Crop | None:
+    """The longest crop that ends at `result`, if it saves an op."""
+    chain, source = list[Tensor](), result
+    while plain_op(source) in _OPS and len(chain) < _LONGEST and (not chain or source.use_count == 1):
         chain.insert(0, source)
-    return best
+        source = source.inputs[0]
+    for first in range(len(chain) - 1):
+        if (shape := (source := chain[first].inputs[0]).shape) is not None:
+            crop = _Crop(source, shape, list(range(len(shape))))
+            if all(crop.follow(tensor) for tensor in chain[first:]):
+                return crop if crop.gain > 0 else None
+    return None
 
 
 @rule(op[" ".join(_OPS)](...))
@@ -132,10 +131,10 @@ def crop(match: Match, build: Builder) -> Replacement | None:
     for every size.
     """
     y = match.root
-    if y.is_constant or y.content is not None or (found := _best_crop(y)) is None:
+    if y.is_constant or y.content is not None or (found := _longest_crop(y)) is None:
         return None
     reader = only_reader(y)
-    if reader is not None and (longer := _best_crop(reader)) is not None and found.chain[0] in longer.chain:
+    if reader is not None and (longer := _longest_crop(reader)) is not None and found.chain[0] in longer.chain:
         return None
     match.take(*found.chain)
     axes = sorted(found.windows)

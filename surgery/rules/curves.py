@@ -226,6 +226,8 @@ def write(build: Builder, curve: Curve, x: Tensor) -> Tensor:
             return op.Div(op.Mul(x, op.Clip(op.Add(x, 3), min=0.0, max=6.0)), 6)
         case "hard-swish":
             return op.Mul(x, op.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+        case "mish" if x.dtype == ir.DataType.DOUBLE and any(part.op == "Log" for part in curve.parts):
+            return op.Mul(x, op.Tanh(op.Log(op.Add(op.Exp(x), 1))))  # ONNX Runtime has no Softplus in float64
         case "mish":
             return op.Mul(x, op.Tanh(op.Softplus(x)))
         case "gelu-erf":

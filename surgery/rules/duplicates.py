@@ -1,7 +1,7 @@
 """Computations and weights that the model holds more than once."""
 
 import hashlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 import onnx_ir as ir
 
@@ -10,7 +10,7 @@ from surgery.graph.facts import SMALL
 from surgery.graph.weights import FileWeight
 from surgery.rewrite import Builder, Match, Replacement, Tensor, initializer, op, rule, var
 from surgery.rewrite.tensor import anchor
-from surgery.rewrite.twins import earlier_twin
+from surgery.rewrite.twins import Key, earlier_twin
 
 _COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
 # Runtimes expect a Q/DQ pair for each reader, and the other two are not computations.
@@ -73,39 +73,39 @@ def _repeatable(node: ir.Node, functions: Mapping[ir.OperatorIdentifier, ir.Func
 def duplicate_weights(match: Match, build: Builder, weight: Tensor) -> Replacement | None:
     """Store only once the weights of one graph that hold the same numbers.
 
-    They have the same type, shape and bytes. A weight is read in full only when a sample of it agrees with another's.
-    Scalars, short lists of integers and initializers that a caller may replace stay as they are.
+    They have the same type, shape and bytes. A weight is sampled only if another has its type and shape, and is read in
+    full only if their samples agree. Scalars, short lists of integers and initializers that a caller may replace stay.
     """
-    return earlier_twin(match, _numbers)
+    return earlier_twin(match, *_EVER_CLOSER)
 
 
-class _Numbers:
-    """Equal for equal tensors. Hashing reads a sample, and only keys with the same sample are ever compared."""
-
-    def __init__(self, tensor: ir.TensorProtocol) -> None:
-        self._tensor = tensor
-
-    def __hash__(self) -> int:
-        tensor = self._tensor
-        if "surgery.sample" not in tensor.meta:
-            start = tensor.nbytes // 2
-            on_disk = isinstance(tensor, FileWeight)
-            sample = tensor.part(start, _SAMPLE) if on_disk else tensor.tobytes()[start : start + _SAMPLE]  # type: ignore[attr-defined]
-            tensor.meta["surgery.sample"] = hash((tensor.dtype, tensor.shape.dims, sample))
-        return int(tensor.meta["surgery.sample"])
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Numbers) and (self._tensor is other._tensor or self._digest() == other._digest())
-
-    def _digest(self) -> object:
-        tensor = self._tensor
-        if "surgery.digest" not in tensor.meta:
-            tensor.meta["surgery.digest"] = tensor.dtype, tensor.shape.dims, hashlib.sha256(tensor.tobytes()).digest()
-        return tensor.meta["surgery.digest"]
-
-
-def _numbers(value: ir.Value) -> Hashable | None:
+def _kind(value: ir.Value) -> Hashable | None:
     tensor = constant(value)
     if tensor is None or not stored(value) or value.is_graph_output() or tensor.dtype == ir.DataType.STRING:
         return None
-    return _Numbers(tensor) if tensor.size > (1 if tensor.dtype in FLOATS else SMALL) else None
+    return (tensor.dtype, tensor.shape.dims) if tensor.size > (1 if tensor.dtype in FLOATS else SMALL) else None
+
+
+def _sample(tensor: ir.TensorProtocol) -> bytes:
+    start = tensor.nbytes // 2
+    return tensor.part(start, _SAMPLE) if isinstance(tensor, FileWeight) else tensor.tobytes()[start : start + _SAMPLE]
+
+
+def _digest(tensor: ir.TensorProtocol) -> bytes:
+    return hashlib.sha256(tensor.tobytes()).digest()
+
+
+def _remembered(measure: Callable[[ir.TensorProtocol], bytes]) -> Key:
+    """A key that is taken once for each tensor, which all the copies of a model share."""
+
+    def key(value: ir.Value) -> Hashable:
+        tensor, name = constant(value), f"surgery.{measure.__name__}"
+        assert tensor is not None
+        if name not in tensor.meta:
+            tensor.meta[name] = measure(tensor)
+        return bytes(tensor.meta[name])
+
+    return key
+
+
+_EVER_CLOSER = (_kind, _remembered(_sample), _remembered(_digest))

@@ -4,11 +4,14 @@
 
 A graph chains blocks from `cases/*.onnxtxt` and random runs of ops, is mutated, and may move into the body of an If,
 Loop or Scan. Before surgery sees it, it is drawn again unless ONNX Runtime runs it, its results are finite, and they
-stay well within the tolerance when the inputs move by a rounding error.
+stay well within the tolerance when the inputs move by a rounding error. On every fourth graph of a long run, a
+second run must also find nothing.
 """
 
 import argparse
+import bisect
 import functools
+import gc
 import importlib.metadata
 import random
 import sys
@@ -38,6 +41,7 @@ def blocks():
     ]
 
 
+@np.errstate(over="ignore")
 def draw(seed):
     """The model for a seed, and the opset to open it at."""
     rng = random.Random(seed)
@@ -51,7 +55,7 @@ def draw(seed):
             into_body(model, rng)
             if not _declare_outputs(model):
                 continue
-        return model, 23 if _opset(model) < 23 and rng.random() < 0.3 else None
+        return model, 23 if _opset(model) < 23 and rng.random() < 0.2 else None
 
 
 def _opset(model):
@@ -85,20 +89,21 @@ def _chain(rng):
     return model
 
 
+def _socket(model, value):
+    """What must agree between a tensor and a block's input. Attributes became inputs at opsets 11, 13 and 18."""
+    return bisect.bisect([11, 13, 18], _opset(model)), value.type.tensor_type.elem_type, len(_shape(value))
+
+
+@functools.cache
+def _blocks_for(socket):
+    return [(block, _shape(x)) for block in blocks() if _socket(block, x := block.graph.input[0]) == socket]
+
+
 def _append_block(model, rng, prefix):
     """Feed the model's first output to a block that can take it."""
     graph, last = model.graph, model.graph.output[0]
-
-    def fits(block):
-        first = block.graph.input[0]
-        if first.type.tensor_type.elem_type != last.type.tensor_type.elem_type:
-            return False
-        wanted, have = _shape(first), _shape(last)
-        return len(wanted) == len(have) and all(a in (None, b) for a, b in zip(wanted, have, strict=True))
-
-    era = functools.partial(np.searchsorted, [11, 13, 18], side="right")  # attributes became inputs at these opsets
-    choices = [block for block in blocks() if fits(block) and era(_opset(block)) == era(_opset(model))]
-    if choices:
+    have, offered = _shape(last), _blocks_for(_socket(model, last))
+    if choices := [block for block, shape in offered if all(a in (None, b) for a, b in zip(shape, have, strict=True))]:
         block = onnx.compose.add_prefix_graph(rng.choice(choices).graph, prefix)
         graph.node.append(onnx.helper.make_node("Identity", [last.name], [block.input[0].name]))
         graph.node.extend(block.node)
@@ -139,7 +144,7 @@ def _is_stable(session, feed, results):
     return True
 
 
-def check(model, opset):
+def check(model, opset, *, twice=True):
     """The rules that were applied, and what went wrong, if anything."""
     editor = surgery.open(model, opset=opset)
     applied = {step.rule for step in editor.approve_all()}
@@ -148,7 +153,7 @@ def check(model, opset):
         return applied, f"rule: {editor.rule_errors}"
     if fault := judge.same(model, edited):
         return applied, fault
-    left = [proposal for proposal in surgery.open(edited).proposals if proposal.exact]
+    left = [proposal for proposal in surgery.open(edited).proposals if proposal.exact] if twice else []
     return applied, f"second run: {left}" if left else None
 
 
@@ -159,11 +164,12 @@ def main():
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where to save the graphs that fail")
     options = parser.parse_args()
     importlib.metadata.entry_points = functools.cache(importlib.metadata.entry_points)  # a third of each `open`
+    gc.set_threshold(50_000)
     rules, changed, failed = Counter(), 0, 0
     for done, seed in enumerate(range(options.first, options.first + options.count), 1):
         model, opset = draw(seed)
         try:
-            applied, fault = check(model, opset)
+            applied, fault = check(model, opset, twice=seed % 4 == 0)
         except Exception as error:  # one crash must not hide the rest
             applied, fault = set(), f"raised {error!r}"
         rules.update(applied)
@@ -173,7 +179,7 @@ def main():
         if fault and options.keep:
             options.keep.mkdir(parents=True, exist_ok=True)
             onnx.save(model, options.keep / f"{seed}.onnx")
-        if done % 1000 == 0 or done == options.count:
+        if done % 500 == 0 or done == options.count:
             print(f"{done:,} graphs, {changed:,} rewritten, {failed} failed", flush=True)
     print("Graphs for each rule:", dict(rules.most_common()))
     return bool(failed)

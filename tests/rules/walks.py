@@ -239,7 +239,8 @@ class Walk:
 
     def casts(self, x, shape):
         types = onnx.TensorProto
-        for to in self.rng.choices([types.DOUBLE, types.FLOAT, types.INT32, types.BOOL], [4, 4, 1, 1], k=2):
+        rounds = x == self.graph.input[0].name  # anywhere else, a last-bit difference could become a whole step
+        for to in self.rng.choices([types.DOUBLE, types.FLOAT, types.INT32, types.BOOL], [1, 1, rounds, rounds], k=2):
             x = self.node("Cast", x, to=to)
         return self.node("Cast", x, to=self.element_type), shape
 
