@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from surgery.editor import Editor, Proposal, Step
+    from surgery.editor.timing import bench
     from surgery.graph import Source
     from surgery.parity import Report, compare
     from surgery.rewrite import NearMiss, Rule, const, op, optional, rule, scalar, var
@@ -27,6 +28,7 @@ __all__ = [
     "Rule",
     "Step",
     "SurgeryError",
+    "bench",
     "compare",
     "const",
     "op",
@@ -42,6 +44,7 @@ __all__ = [
 # Loaded on first use, so that `import surgery` costs nothing.
 _HOMES = {
     "editor": ("Editor", "Proposal", "Step"),
+    "editor.timing": ("bench",),
     "parity": ("Report", "compare"),
     "rewrite": ("NearMiss", "Rule", "const", "op", "optional", "rule", "scalar", "var"),
     "sample_model": ("sample",),

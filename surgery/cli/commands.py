@@ -71,6 +71,7 @@ def scan(model: str, as_json: bool, **options: Any) -> int:
 @click.option("--recipe", metavar="FILE", help="Replay these decisions, in place of approving everything.")
 @click.option("--tune", is_flag=True, help="Measure the alternatives, and keep the fastest that passes parity.")
 @click.option("--tune-budget", type=float, default=60, metavar="SECONDS", help="Time for --tune; 60 by default.")
+@click.option("--ncnn-files", is_flag=True, help="With --target ncnn, also write the .param and .bin files.")
 @click.option("--no-parity", is_flag=True, help="Write the model without checking it.")
 @click.option("--force", is_flag=True, help="Write the model even if parity fails.")
 @input_flags
@@ -84,6 +85,7 @@ def fuse(
     recipe: str | None,
     tune: bool,
     tune_budget: float,
+    ncnn_files: bool,
     no_parity: bool,
     force: bool,
     tolerance: float | None,
@@ -100,11 +102,18 @@ def fuse(
         if recipe is not None:
             progress(0, None, "Replaying the recipe")
             _replay(editor, recipe, options)
-        if recipe is None or only or skip:
+        if (recipe is None or only or skip) and not tune:
             _approve(editor, rules, progress)
-        tuning = editor.tune(budget=tune_budget, progress=progress) if tune else None
+        tuning = editor.tune(budget=tune_budget, rules=rules, progress=progress) if tune else None
         report = editor.export(
-            output, inline, force, parity=not no_parity, tolerance=tolerance, seed=seed, progress=progress
+            output,
+            inline,
+            force,
+            parity=not no_parity,
+            tolerance=tolerance,
+            seed=seed,
+            progress=progress,
+            ncnn_files=ncnn_files,
         )
     summaries.print_steps(editor, report)
     if tuning is not None:
@@ -136,6 +145,9 @@ def compare(a: str, b: str, as_json: bool, **options: Any) -> int:
 @click.option(
     "--threads", type=click.IntRange(min=1), default=1, metavar="N", help="Threads for each run; 1 by default."
 )
+@click.option("--target", default="onnxruntime", metavar="T", help="onnxruntime (default), openvino or ncnn.")
+@click.option("--seconds", type=float, default=3, metavar="S", help="How long to measure; 3 by default.")
+@click.option("--optimize/--no-optimize", default=True, help="ONNX Runtime's own graph optimisation; on by default.")
 @_JSON
 @input_flags
 def bench(models: Sequence[str], as_json: bool, **options: Any) -> int:

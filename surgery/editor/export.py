@@ -24,7 +24,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
-from surgery import graph
+from surgery import graph, targets
 from surgery.editor.verify import Snapshot
 from surgery.errors import SurgeryError
 from surgery.parity.provenance import ModelInfo
@@ -50,6 +50,10 @@ def export(
 ) -> Report:
     with editor.lock:
         snapshot, model, recipe = Snapshot(editor), graph.clone(editor.model), editor.recipe()
+    if settings.ncnn_files and (editor.target != "ncnn" or not parity):
+        raise SurgeryError("ncnn's files are written as they are checked. Choose the target ncnn, and leave parity on.")
+    if settings.ncnn_files and (command := targets.load("ncnn").missing):
+        raise SurgeryError(f"Writing ncnn's files takes ncnn and pnnx. Install them with: {command}")
     sources = graph.source_files(snapshot.original)
     try:
         path = _destination(where, sources, overwrite)

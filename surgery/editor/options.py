@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from surgery import targets
 from surgery.errors import SurgeryError
 from surgery.rewrite import Rule
 from surgery.rules import RULES
 
 ENTRY_POINTS = "surgery.rules"
+STRATEGIES = ("patterns", "groups")
 
 
 @dataclass(frozen=True)
@@ -23,22 +25,29 @@ class Options:
     own_rules: tuple[Rule, ...] = ()
 
     def __post_init__(self) -> None:
-        choose("target", self.target, ["onnx"])
-        choose("strategy", self.strategy, ["patterns"])
+        choose("target", self.target, targets.NAMES)
+        choose("strategy", self.strategy, STRATEGIES)
         for given in self.own_rules:
             if not isinstance(given, Rule):
                 raise SurgeryError(f"{given!r} is not a rule. Decorate the function with @surgery.rule(pattern).")
 
     @property
     def withheld_ops(self) -> frozenset[str]:
-        return frozenset()
+        return targets.load(self.target).withheld_ops
 
     def rules(self) -> list[Rule]:
         """The user's rules go first, and take the place of any other with the same name."""
         chosen: dict[str, Rule] = {}
-        for rule in (*self.own_rules, *_installed_rules(), *RULES):
+        for rule in (*self.own_rules, *_installed_rules(), *RULES, *targets.load(self.target).rules, *self._grouping()):
             chosen.setdefault(rule.name, rule)
         return list(chosen.values())
+
+    def _grouping(self) -> list[Rule]:
+        if self.strategy != "groups":
+            return []
+        from surgery.rules.groups import fusion_group
+
+        return [fusion_group]
 
 
 def choose(kind: str, name: object, known: Sequence[str]) -> str:

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import onnx_ir as ir
 
-from surgery import graph
+from surgery import graph, targets
 from surgery.editor.history import Step
 from surgery.editor.options import Options
 from surgery.editor.proposal import Proposal
@@ -43,6 +44,7 @@ class Checked:
     trials: Trials  # the feeds, each with the original's outputs
     report: Report
     runner: Runner
+    ncnn_files: bool
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,16 @@ class Hooks:
 
 
 def hooks_for(editor: Editor) -> Hooks:
-    return Hooks()
+    target, original = targets.load(editor.target), editor.original
+    profiled = editor.shapes is not None or editor.inputs is not None
+    with_ranges = editor.ranges is not None or any(np.ndim(shape) == 2 for shape in (editor.shapes or {}).values())
+
+    def sections(checked: Checked) -> Iterable[Section]:
+        from surgery.editor.target_checks import TargetChecks
+
+        return TargetChecks(target, original, profiled, with_ranges)(checked)
+
+    return Hooks(target.finish, sections)
 
 
 class _Replay:
@@ -135,7 +146,8 @@ class Snapshot:
                 found = examiner.examine(runner, history, read(model), settings.tolerance, stepwise=stepwise, files=own)
             models = ModelInfo.of(self.original), ModelInfo.of(model, files if destination else (), destination)
             report = Report.of(found, *models, settings, repeating(*models, self.shapes, self.inputs, settings))
-            for section in self.hooks.sections(Checked(model, files[0], destination, found.trials, report, runner)):
+            checked = Checked(model, files[0], destination, found.trials, report, runner, settings.ncnn_files)
+            for section in self.hooks.sections(checked):
                 report = report.with_section(section)
             runner.finish()
         return report

@@ -22,7 +22,9 @@ from surgery.parity.settings import TIMEOUT_SECONDS, Settings
 
 Feed = dict[str, Any]
 
-_LARGE = 32 * 2**20  # weights above this go to the worker as a file, and get several threads
+_HALF_ARRAYS = frozenset(dtype.numpy() for dtype in HALVES)
+_MAPPED = 2**20  # weights above this go to the worker in a file, which it maps
+_LARGE = 2**25  # and above this get several threads
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ class Runner:
         threads = max(1, min(8, (os.cpu_count() or 1) // 2)) if large else 1
         with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder:
             try:
-                model = file or emit(program, mode, Path(folder) if large else None)
+                model = file or emit(program, mode, Path(folder) if program.weight_bytes > _MAPPED else None)
             except OSError as error:
                 raise SurgeryError(
                     f"Cannot copy the weights to {tempfile.gettempdir()} for the check: {error}. "
@@ -120,6 +122,10 @@ class Runner:
                 if self._worker and self._worker.alive:
                     self._worker.ask(("unload",), TIMEOUT_SECONDS, lambda: None)
 
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """What a module-level function returns in the worker, or a `Failure`."""
+        return self._ask(("call", function, *arguments))
+
     def _ask(self, request: tuple[Any, ...]) -> Any:
         self.check()
         if self._worker is None or not self._worker.alive:
@@ -140,7 +146,7 @@ def _widen(value: Any) -> Any:
     """Half types cross to the worker as float32: `emit` has rewritten the model to match."""
     if isinstance(value, list):
         return [_widen(item) for item in value]
-    if isinstance(value, np.ndarray) and value.dtype.name in ("float16", "bfloat16"):
+    if isinstance(value, np.ndarray) and value.dtype in _HALF_ARRAYS:
         return value.astype(np.float32)
     return value
 

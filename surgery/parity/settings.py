@@ -23,6 +23,7 @@ class Settings:
     stepwise: bool | None = None  # None: as SURGERY_DEBUG says
     progress: Progress | None = None
     cancel: threading.Event | None = None
+    ncnn_files: bool = False  # an export for ncnn keeps the .param and .bin that it checks
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not _is_amount(self.tolerance):

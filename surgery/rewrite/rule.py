@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -44,6 +44,9 @@ class Rule:
     pattern: Pattern
     function: RuleFunction
     captures: tuple[str, ...]
+    phase: int = 0  # approving everything turns to a later phase only when the earlier ones have nothing left
+    # For a rule that looks at the whole graph: the roots at which its answer may have changed since it was last asked.
+    survey: Callable[[Workspace], Iterable[ir.Value]] | None = None
 
     @property
     def summary(self) -> str:

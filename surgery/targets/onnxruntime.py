@@ -1,0 +1,48 @@
+"""ONNX Runtime on the CPU, with its own fused operators."""
+
+import onnx_ir as ir
+
+from surgery.graph import runtime
+from surgery.graph.schema import signature_of
+from surgery.targets.runtimes import OnnxRuntime
+from surgery.targets.target import Objection, Target, spelled
+
+
+def _judge(node: ir.Node) -> Objection | None:
+    """Held against the kernels that the installed runtime registers."""
+    known = signature_of(node)
+    version = known.schema.since_version if known else node.version or 1
+    kernels = runtime.kernels().get((node.domain, node.op_type), [])
+    usable = [types for first, last, types in kernels if first <= version <= last]
+    if not usable:
+        definitions = ("has_function", "has_context_dependent_function")  # which it expands
+        if node.op_type == "Constant" or (known and any(getattr(known.schema, name) for name in definitions)):
+            return None
+        if any(last < version for _, last, _ in kernels):
+            reason = f"ONNX Runtime has no CPU kernel for version {version} of {node.op_type}"
+            return Objection(reason, f"Choose opset {version - 1}")
+        remedy = "Register a custom op library or another execution provider that has it, or replace the node"
+        return Objection(f"ONNX Runtime has no CPU kernel for {spelled(node)}", remedy)
+    if known is None:
+        return None
+    given = {
+        formal.type_str: f"tensor({value.dtype.name.lower()})"
+        for formal, value in zip(known.schema.inputs, node.inputs, strict=False)
+        if value is not None and isinstance(value.type, ir.TensorType) and value.dtype is not None
+    }
+    widened = {key: kind.replace("(float16", "(float") for key, kind in given.items()}  # it adds those Casts itself
+    for form in (given, widened):
+        if any(all(kind in types.get(key, [kind]) for key, kind in form.items()) for types in usable):
+            return None
+    kinds = ", ".join(dict.fromkeys(kind[7:-1] for kind in given.values()))
+    return Objection(f"ONNX Runtime has no CPU kernel for {node.op_type} on {kinds}", "Insert Casts around it")
+
+
+TARGET = Target(
+    "onnxruntime",
+    "ONNX Runtime",
+    "Blocks become ONNX Runtime's own fused operators, which other runtimes may lack.",
+    _judge,
+    opsets=range(7, runtime.NEWEST_OPSET + 1),
+    deploy=lambda job: OnnxRuntime(job.file, job.threads),
+)

@@ -1,0 +1,104 @@
+"""How each runtime loads and runs a model. These objects are sent to the worker process and opened there."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from surgery.graph.runtime import session
+
+Feed = Mapping[str, Any]
+Run = Callable[[Feed], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class OnnxRuntime:
+    title: ClassVar[str] = "ONNX Runtime"
+    file: Path
+    threads: int = 1
+    optimize: bool = True
+
+    def open(self) -> Run:
+        # A session that spins while it waits would take time from the one that it is compared with.
+        entries = {"session.force_spinning_stop": "1"}
+        loaded = session(self.file, self.optimize, self.threads, entries)
+        names = [output.name for output in loaded.get_outputs()]
+        return lambda feed: dict(zip(names, loaded.run(None, feed), strict=True))
+
+
+def import_openvino() -> Any:
+    """Import OpenVINO without its converter, the part that reports usage as soon as it is imported."""
+    os.environ["CI"] = "true"  # its own switch, should a later version report from elsewhere
+    for name in ("openvino.tools.ovc", "openvino_telemetry"):
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    import openvino
+
+    return openvino
+
+
+@dataclass(frozen=True)
+class OpenVino:
+    title: ClassVar[str] = "OpenVINO"
+    file: Path
+    outputs: tuple[str, ...]
+    threads: int = 1
+
+    def open(self) -> Run:
+        # Left alone, it computes in bfloat16 or float16 on processors that have them.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": self.threads, "NUM_STREAMS": 1}
+        compiled = import_openvino().Core().compile_model(self.file, "CPU", settings | {"ENABLE_CPU_PINNING": False})
+        request = compiled.create_infer_request()
+        taken = {name for port in compiled.inputs for name in port.get_names()}
+
+        def run(feed: Feed) -> dict[str, Any]:
+            results = request.infer({name: value for name, value in feed.items() if name in taken})
+            return dict(zip(self.outputs, results.to_tuple(), strict=True))
+
+        return run
+
+
+@dataclass(frozen=True)
+class Ncnn:
+    title: ClassVar[str] = "ncnn"
+    file: Path  # the .param, with the .bin beside it
+    inputs: Mapping[str, dict[str, int]]  # in the order of in0, in1, ...: each name, with its batch axis as a keyword
+    outputs: Mapping[str, dict[str, int]]
+    threads: int = 1
+
+    def open(self) -> Run:
+        import ncnn
+
+        net = ncnn.Net()
+        net.opt.num_threads = self.threads
+        for option in ("vulkan_compute", "fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+            setattr(net.opt, f"use_{option}", False)
+        if net.load_param(str(self.file)) or net.load_model(str(self.file.with_suffix(".bin"))):
+            lines = self.file.read_text(encoding="utf-8", errors="replace").splitlines()[2:]
+            unknown = [kind for kind in dict.fromkeys(line.split()[0] for line in lines) if not _is_layer(ncnn, kind)]
+            raise ValueError(f"pnnx left {', '.join(unknown)} unconverted" if unknown else "its files do not load")
+
+        def run(feed: Feed) -> dict[str, Any]:
+            results = {}
+            with net.create_extractor() as extractor:
+                for index, (name, batch) in enumerate(self.inputs.items()):
+                    narrow = np.ascontiguousarray(feed[name], np.float32 if feed[name].dtype.kind == "f" else np.int32)
+                    extractor.input(f"in{index}", ncnn.Mat(narrow, **batch).clone())
+                for index, (name, batch) in enumerate(self.outputs.items()):
+                    status, result = extractor.extract(f"out{index}")
+                    if status:
+                        raise ValueError(f"computing {name} ended with status {status}")
+                    results[name] = np.array(result.numpy(**batch))
+            return results
+
+        return run
+
+
+def _is_layer(ncnn: Any, kind: str) -> bool:
+    return bool(ncnn.layer_to_index(kind) >= 0)
+
+
+Runtime = OnnxRuntime | OpenVino | Ncnn

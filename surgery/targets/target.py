@@ -1,0 +1,128 @@
+"""What every target says about itself."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import onnx_ir as ir
+
+from surgery import graph
+from surgery.errors import SurgeryError
+from surgery.graph.inference import Inference
+from surgery.rewrite import Rule
+
+if TYPE_CHECKING:
+    from surgery.targets.runtimes import Runtime
+
+Feed = dict[str, Any]
+CUT_IT_OFF = "Replace it by ops that the target has, or cut the model there and compute it in your own code"
+_DEEPEST_CALL = 16
+
+
+class Objection(NamedTuple):
+    """What a target has against one op."""
+
+    reason: str
+    remedy: str = CUT_IT_OFF
+    blocking: bool = True
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """A node that the target cannot run, or if it is not `blocking`, would only approximate."""
+
+    node: str  # empty where it concerns the whole model
+    op: str
+    reason: str
+    remedy: str
+    blocking: bool
+
+    def __str__(self) -> str:
+        return f"{f'{self.node}: ' if self.node else ''}{self.reason}. {self.remedy}."
+
+
+@dataclass(frozen=True)
+class Job:
+    """A finished model on disk, to be made runnable."""
+
+    model: ir.Model
+    file: Path
+    feeds: Sequence[Feed]
+    folder: Path  # for whatever has to be written
+    threads: int
+    check: Callable[[], None]  # raises when the user cancels
+
+
+class CannotRunError(SurgeryError):
+    """The target's runtime or converter does not take a model."""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    title: str
+    summary: str
+    judge: Callable[[ir.Node], Objection | None]
+    rules: tuple[Rule, ...] = ()  # tried after the built-in ones
+    withheld_ops: frozenset[str] = frozenset()  # standard ops that rules must not introduce
+    opsets: range | None = None
+    finish: Callable[[ir.Model], ir.Model] = lambda model: model  # on a private copy, just before it is saved
+    deploy: Callable[[Job], Runtime] | None = None  # None where we cannot run it
+    suit: Callable[[ir.Model, Sequence[Feed]], Sequence[Feed]] = lambda model, feeds: feeds
+    packages: tuple[str, ...] = ()
+    install: str = ""
+
+    @property
+    def missing(self) -> str | None:
+        """The command that installs the runtime, if it is not there. Nothing is imported to find out."""
+        return None if all(map(importlib.util.find_spec, self.packages)) else self.install
+
+    def obstacles(self, model: ir.Model) -> list[Obstacle]:
+        """In graph order. What stands in the way inside a function is marked on its call."""
+        found = []
+        if self.opsets is not None and (opset := graph.opset_of(model)) not in self.opsets:
+            first, last = self.opsets[0], self.opsets[-1]
+            reason = f"{self.title} takes opsets {first} to {last}, and the model has {opset}"
+            found.append(Obstacle("", "", reason, f"Choose opset {first if opset < first else last}", True))
+        inference = Inference(model.opset_imports, model.functions)
+        for node in graph.all_nodes(model.graph):
+            for inner in _ops_in(node, model, inference, 0):
+                if (objection := self.judge(inner)) is not None:
+                    found.append(Obstacle(node.name or "", inner.op_type, *objection))
+        return list(dict.fromkeys(found))
+
+
+def _ops_in(node: ir.Node, model: ir.Model, inference: Inference, depth: int) -> Iterator[ir.Node]:
+    if (function := model.functions.get(node.op_identifier())) is None:
+        yield node
+    elif depth < _DEEPEST_CALL:
+        for inner in graph.all_nodes(inference.body_of_call(node, function)):
+            yield from _ops_in(inner, model, inference, depth + 1)
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def spelled(node: ir.Node) -> str:
+    return f"{node.domain}'s {node.op_type}" if node.domain else node.op_type
+
+
+def lacking(title: str, node: ir.Node) -> Objection:
+    """The objection to an op that a target does not have at all."""
+    reason = f"{title} has no {spelled(node)}"
+    if node.domain == "com.microsoft":
+        return Objection(reason, "Start from the model as it was before ONNX Runtime's optimiser or target")
+    if node.op_type in ("MatMulInteger", "ConvInteger", "DynamicQuantizeLinear") or node.op_type.startswith("QLinear"):
+        return Objection(reason, f"Start from the float model, and quantise it with {title}'s own tools")
+    if (first := graph.schema.first_opset(node.op_type)) and node.op_type in ("Attention", "RotaryEmbedding", "Swish"):
+        return Objection(reason, f"Expand the node, or choose opset {first - 1}")
+    return Objection(reason)
+
+
+def inlined(model: ir.Model) -> ir.Model:
+    return graph.inline(model, only_ours=False) if model.functions else model
