@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -27,7 +27,7 @@ def literal(node: ir.Node) -> ir.TensorProtocol | None:
         if attribute.is_ref():
             return None
         if attribute.type is ir.AttributeType.TENSOR:
-            return attribute.as_tensor()
+            return cast(ir.TensorProtocol, attribute.value)  # `as_tensor` checks a protocol, which is slow
         if name.startswith("value_string"):
             return ir.StringTensor(np.char.encode(np.array(attribute.value)))
         return ir.Tensor(np.array(attribute.value, np.int64 if name.startswith("value_int") else np.float32))

@@ -32,7 +32,6 @@ class Builder:
     def __init__(self, match: Match) -> None:
         self._match = match
         self._workspace = match.workspace
-        self._inference = self._workspace.inference()
         self._names: set[str] = set()
         self._stand_ins: dict[ir.Value, ir.Value] = {}
         self._literals: dict[tuple[Any, ...], ir.Value] = {}
@@ -43,7 +42,10 @@ class Builder:
         self.functions: list[ir.Function] = []
         self.domains: dict[str, int] = {}
         self.better_opset: tuple[int, str] | None = None
-        self.op = _OpMaker(self)
+
+    @property
+    def op(self) -> _OpMaker:
+        return _OpMaker(self)
 
     def has(self, op_type: str) -> bool:
         """Whether the opset and the target have this standard op. If a higher opset would, the user is offered it."""
@@ -200,7 +202,7 @@ class Builder:
             if value.name != "":
                 value.name = self._fresh(f"{node.op_type}_output_{index}")
         if infer:
-            self._inference.node(node)
+            self._workspace.inference().node(node)
         self._made.update(node.outputs)
         self.nodes.append(node)
         return node

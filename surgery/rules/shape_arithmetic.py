@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 import onnx_ir as ir
 
-from surgery.graph import Array, Dim, Size, content, sizes
+from surgery.graph import Array, Dim, Size, constant, content, sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule, var
 from surgery.rewrite.twins import earlier_twin
 from surgery.rules.layout import OPEN_END, fixed_target
@@ -65,16 +65,11 @@ def shape_arithmetic(match: Match, build: Builder, y: Tensor) -> Replacement | N
 
 def _is_dynamic(value: ir.Value) -> bool:
     """Whether a value is a list of sizes, not all of which are fixed."""
-    return value.dtype in (ir.DataType.INT64, ir.DataType.INT32) and _dynamic_content(value) is not None
-
-
-def _dynamic_content(value: ir.Value) -> Array | None:
-    elements = content(value)
-    return elements if elements is not None and elements.dtype == object else None
+    return constant(value) is None and content(value) is not None
 
 
 def _formulas(value: ir.Value) -> Hashable | None:
-    if not _is_dynamic(value) or (elements := _dynamic_content(value)) is None:
+    if not _is_dynamic(value) or (elements := content(value)) is None:
         return None
     return value.dtype, elements.shape, tuple(map(str, elements.flat))
 

@@ -57,7 +57,7 @@ def other_attribute(model, rng):
             attribute.ints[:] = rng.sample(list(attribute.ints), len(attribute.ints))
         elif attribute.ints:
             attribute.ints[rng.randrange(len(attribute.ints))] += rng.choice([1, -1])
-        elif attribute.i and attribute.name not in ("to", "num_scan_inputs", "stash_type"):
+        elif attribute.i and attribute.name not in ("to", "num_scan_inputs", "num_outputs", "stash_type"):
             attribute.i += rng.choice([1, -1])
         elif attribute.f:
             attribute.f *= rng.choice([1.01, 2, 0.5])

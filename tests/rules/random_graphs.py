@@ -55,7 +55,9 @@ def draw(seed):
             into_body(model, rng)
             if not _declare_outputs(model):
                 continue
-        return model, 23 if _opset(model) < 23 and rng.random() < 0.2 else None
+        # ONNX Runtime runs some float64 ops at one opset and not at another.
+        double = any(value.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE for value in model.graph.input)
+        return model, 23 if _opset(model) < 23 and not double and rng.random() < 0.2 else None
 
 
 def _opset(model):
