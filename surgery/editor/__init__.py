@@ -1,7 +1,8 @@
 """The only mutable state: a model and the decisions made about it."""
 
+from surgery.editor.autosave import Autosave
 from surgery.editor.editor import Editor
 from surgery.editor.history import Step
 from surgery.editor.proposal import Proposal
 
-__all__ = ["Editor", "Proposal", "Step"]
+__all__ = ["Autosave", "Editor", "Proposal", "Step"]

@@ -27,9 +27,8 @@ from surgery.parity.settings import TIMEOUT_SECONDS, Progress, Settings
 from surgery.rewrite import NearMiss, Rule
 
 if TYPE_CHECKING:
+    from surgery.editor.recipe.replay import Replay
     from surgery.parity import Evidence, Report
-
-RECIPE_VERSION = 1
 
 
 class Editor(HandEdits, Deploying):
@@ -253,15 +252,33 @@ class Editor(HandEdits, Deploying):
         return export(self, path, settings, inline=inline, force=force, overwrite=overwrite, parity=parity)
 
     def recipe(self) -> dict[str, Any]:
-        """The options and decisions, as data."""
-        options = self._session.options
-        return {
-            "format": "surgery-recipe",
-            "version": RECIPE_VERSION,
-            "options": {"opset": options.opset, "target": options.target, "strategy": options.strategy},
-            "steps": [step.action.to_json() for step in self.steps],
-            "rejected": sorted(self._session.rejected_ids),
-        }
+        """The options and decisions as JSON data, which `replay` takes."""
+        from surgery.editor.recipe.replay import record
+
+        return record(self)
+
+    def replay(
+        self,
+        recipe: str | os.PathLike[str] | Mapping[str, Any],
+        partial: bool = False,
+        *,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Replay:
+        """Make a recipe's decisions on this model, finding each place by its structure. One `undo` takes them back.
+
+        If a step is missing or ambiguous, the error lists each and nothing changes. With `partial`, the other steps
+        are made, and the result's `problems` has the list.
+        """
+        from surgery.editor.recipe.replay import replay
+
+        return replay(self, recipe, partial, Settings(progress=progress, cancel=cancel))
+
+    def to_python(self) -> str:
+        """A short script that makes the same decisions on the same file."""
+        from surgery.editor.recipe.script import to_python
+
+        return to_python(self)
 
     def observe(self, callback: Callable[[], None]) -> Callable[[], None]:
         """Call `callback()` after every change. Returns a function that stops it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 from surgery.editor.proposal import EVERYWHERE, describe, proposal_id
 from surgery.errors import SurgeryError
@@ -18,8 +18,6 @@ class Action(Protocol):
 
     def run(self, scanner: Scanner) -> "Step":
         """Change `scanner.workspace`, or raise a `SurgeryError` and change nothing."""
-
-    def to_json(self) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +53,6 @@ class Approval:
         if rule is None or not (changes := [apply(edit) for edit in scanner.sweep(rule)]):
             raise DoesNotApplyError(f"{self.proposal} does not match the model as it is now.")
         return _step(rule, self.proposal, [change.label for change in changes], changes)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"approve": self.proposal}
 
 
 def grouped_rule(scanner: Scanner, proposal: str) -> Rule | None:

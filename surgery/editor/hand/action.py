@@ -100,9 +100,6 @@ class HandEdit:
             own_nodes=tuple(node.name or "" for node in draft.touched if node.graph is not None),
         )
 
-    def to_json(self) -> dict[str, Any]:
-        return {"edit": self.name, **self.arguments}
-
     def translated(self, translate: Callable[[Space, str], str]) -> HandEdit:
         """The same edit with other names for the tensors and nodes that it refers to."""
 
