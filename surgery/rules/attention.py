@@ -1,7 +1,5 @@
 """Scaled dot-product attention as one node."""
 
-import math
-
 import numpy as np
 import onnx_ir as ir
 
@@ -131,7 +129,7 @@ def _function(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
     weights = build.op.Softmax(scores, axis=block.rank - 1)
     if block.softmax_dtype is not None and q.dtype is not None:
         weights = build.op.Cast(weights, to=int(q.dtype))
-    if block.zero_rows and _may_hide_a_row(block):
+    if block.zero_rows and may_hide_a_row(block):
         weights = build.op.Where(build.op.IsNaN(weights), 0.0, weights)
     result = block.result
     layout, outside = result.from_heads, []
@@ -174,10 +172,10 @@ def _times(build: Builder, x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else build.op.Mul(x, factor)
 
 
-def _may_hide_a_row(block: AttentionBlock) -> bool:
-    """Whether the masks may make a whole row minus infinity. In float16, adding the lowest number can."""
-    dtype = block.q.source.dtype
+def may_hide_a_row(block: AttentionBlock) -> bool:
+    """Whether the masks may make a whole row minus infinity. In float16, so may an overflow."""
+    if (dtype := block.q.source.dtype) == ir.DataType.FLOAT16:
+        return True
     if len(block.masks) == 1 and masks.is_causal(block.masks[0], block.scores_shape, dtype):
         return False
-    low = math.fsum(min(mask.bounds[0], 0) / 2 for mask in block.masks) * 2
-    return low < masks.lowest(dtype) or (dtype == ir.DataType.FLOAT16 and low < 0)
+    return sum(min(mask.bounds[0], 0) for mask in block.masks) < masks.lowest(dtype)

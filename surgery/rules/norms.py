@@ -14,7 +14,7 @@ _ENDS = op["Add Sub Mul Div Cast"](...)
 
 
 @dataclass(frozen=True)
-class _Norm:
+class Norm:
     x: Tensor  # before the Cast to float, where the core is wider than the model
     core_type: ir.DataType | None
     mean: Reduction | None  # None for RMS norm
@@ -29,7 +29,7 @@ class _Norm:
         return self.spread.mean.axes
 
 
-def _norm_at(result: Tensor) -> _Norm | None:
+def norm_at(result: Tensor) -> Norm | None:
     if not result.is_float:
         return None
     for candidate in operands_below(result, 7, through_casts=True):
@@ -46,7 +46,7 @@ def _norm_at(result: Tensor) -> _Norm | None:
 
 def _around(
     result: Tensor, spread: Spread, mean: Reduction | None, inner: tuple[Tensor, ...], x: Tensor | None = None
-) -> _Norm | None:
+) -> Norm | None:
     x = mean.x if mean else x
     assert x is not None
     core = {x, spread.result, *([mean.result] if mean else [])}
@@ -71,15 +71,15 @@ def _around(
     parts = (*inner, *spread.parts, *whole.parts)
     # A no-op right after `x` may well be read by the residual path too.
     shared += [part for part in parts if part.op in ("Cast", "Identity") and part.inputs[0] == x]
-    return _Norm(source, x.dtype, mean, spread, *affine, parts, tuple(shared))
+    return Norm(source, x.dtype, mean, spread, *affine, parts, tuple(shared))
 
 
-def _whole_norm(match: Match, *, centred: bool) -> _Norm:
+def whole_norm(match: Match, *, centred: bool) -> Norm:
     """The norm that ends at the root, provided that no longer one ends further on."""
-    norm = match.given(_norm_at(match.root))
+    norm = match.given(norm_at(match.root))
     match.expect((norm.mean is not None) == centred)
     reader = sole_reader(match.root)
-    longer = _norm_at(reader) if reader is not None and reader.op in _ENDS.roots else None
+    longer = norm_at(reader) if reader is not None and reader.op in _ENDS.roots else None
     match.expect(longer is None or longer.spread.result != norm.spread.result)
     match.take(*norm.parts)
     match.take(*norm.shared, shared=True)
@@ -92,7 +92,7 @@ def _whole_norm(match: Match, *, centred: bool) -> _Norm:
     return norm
 
 
-def _write(build: Builder, norm: _Norm, op_type: str, function: str) -> Tensor:
+def _write(build: Builder, norm: Norm, op_type: str, function: str) -> Tensor:
     x, dtype, count = norm.x, norm.x.dtype, len(norm.axes)
     shape = tuple(dim for dim in (x.shape or ())[-count:] if isinstance(dim, int))
     last_axes = norm.axes == tuple(range(-count, 0)) and len(shape) == count
@@ -126,7 +126,7 @@ def layer_norm(match: Match, build: Builder) -> Tensor:
     vary only along those. The core may be float inside a half-precision model. Over the last axes it becomes
     LayerNormalization from opset 17; otherwise, and in float64, it is a function.
     """
-    return _write(build, _whole_norm(match, centred=True), "LayerNormalization", "LayerNorm")
+    return _write(build, whole_norm(match, centred=True), "LayerNormalization", "LayerNorm")
 
 
 @rule(_ENDS, title="RMS norm")
@@ -137,4 +137,4 @@ def rms_norm(match: Match, build: Builder) -> Tensor:
     be float inside a half-precision model. Over the last axes it becomes RMSNormalization from opset 23; otherwise, and
     in float64, it is a function.
     """
-    return _write(build, _whole_norm(match, centred=False), "RMSNormalization", "RMSNorm")
+    return _write(build, whole_norm(match, centred=False), "RMSNormalization", "RMSNorm")

@@ -29,7 +29,7 @@ def rotary_embedding(match: Match, build: Builder) -> Replacement:
     match.take(*rotation.parts)
     size = (rotation.x.shape or ())[-1]
     match.detail = f"{size} features" if size == rotation.width else f"{rotation.width} of {size} features"
-    order = _head_order(rotation)
+    order = head_order(rotation) if match.root.shape == rotation.x.shape else None
     if order is not None and rotation.has_one_angle_for_each_pair and build.has("RotaryEmbedding"):
         return _standard_op(match, build, rotation, order)
     match.expect(not is_call(match.root))
@@ -42,18 +42,18 @@ def rotary_embedding(match: Match, build: Builder) -> Replacement:
     return build.fuse("RotaryEmbedding", y, x=x, cos=rotation.cos, sin=rotation.sin)
 
 
-def _padded(table: Tensor) -> Dims:
+def padded(table: Tensor) -> Dims:
     shape = table.shape or ()
     return (*[1] * (4 - len(shape)), *shape)
 
 
-def _head_order(rotation: Rotation) -> tuple[int, ...] | None:
+def head_order(rotation: Rotation) -> tuple[int, ...] | None:
     """The order that makes `x` [batch, heads, sequence, size], where the heads are the axis that the tables lack."""
     x = rotation.x
     if x.rank != 4 or x.dtype == ir.DataType.DOUBLE or sizes.exact_quotient((x.shape or ())[-1], 2) is None:
         return None
     for order in (_AS_IT_IS, SWAP):
-        if all(_padded(table)[order[1]] == 1 for table in (rotation.cos, rotation.sin)):
+        if all(padded(table)[order[1]] == 1 for table in (rotation.cos, rotation.sin)):
             return order if order == _AS_IT_IS or isinstance((x.shape or ())[2], int) else None
     return None
 
@@ -62,12 +62,12 @@ def _standard_op(match: Match, build: Builder, rotation: Rotation, order: tuple[
     x = rotation.x
     batch, count, length, size = shape = tuple((x.shape or ())[axis] for axis in order)
     wanted = (batch, length, rotation.width // 2)
-    cos, sin = (_table(match, build, rotation, table, order, wanted) for table in (rotation.cos, rotation.sin))
+    cos, sin = (pair_table(match, build, rotation, table, order, wanted) for table in (rotation.cos, rotation.sin))
     params = {
         "interleaved": 1 if rotation.interleaved else None,
         "rotary_embedding_dim": None if size == rotation.width else rotation.width,
     }
-    heads = _merged_source(x, order, set(rotation.parts))
+    heads = merged_source(x, order, set(rotation.parts))
     if heads is None and order == _AS_IT_IS:
         return build.op.RotaryEmbedding(x, cos, sin, **params)
     if heads is None:
@@ -80,7 +80,7 @@ def _standard_op(match: Match, build: Builder, rotation: Rotation, order: tuple[
     return arranged(build, y, match.given(steps))
 
 
-def _merged_source(x: Tensor, order: tuple[int, ...], block: set[Tensor]) -> Heads | None:
+def merged_source(x: Tensor, order: tuple[int, ...], block: set[Tensor]) -> Heads | None:
     """The [batch, sequence, heads * size] tensor that `x` is cut from for this block alone.
 
     Rotating that one puts the head split next to the attention, which absorbs it.
@@ -92,11 +92,11 @@ def _merged_source(x: Tensor, order: tuple[int, ...], block: set[Tensor]) -> Hea
     return heads if heads is not None and heads.is_merged and isinstance(heads.shape[1], int) else None
 
 
-def _table(
+def pair_table(
     match: Match, build: Builder, rotation: Rotation, table: Tensor, order: tuple[int, ...], wanted: Dims
 ) -> Tensor:
     """[batch, sequence, pairs]: runtimes broadcast none of these."""
-    batch, _, length, width = (_padded(table)[axis] for axis in order)
+    batch, _, length, width = (padded(table)[axis] for axis in order)
     for source, chain in upstream(table):
         layout = layout_after(source, chain)
         if layout is not None and layout.keeps_order and source.shape in ((batch, length, width), (length, width)):
@@ -118,7 +118,7 @@ def _before_the_head_split(match: Match, build: Builder) -> Tensor:
     root = match.root
     x, *tables = root.inputs
     match.expect(x.rank == 4 and _feeds_attention(root))
-    heads = match.given(_merged_source(x, _AS_IT_IS, {root}))
+    heads = match.given(merged_source(x, _AS_IT_IS, {root}))
     match.take(*heads.parts, shared=True)
     params = {name: root.param(name) or None for name in ("interleaved", "rotary_embedding_dim")}
     y = build.op.RotaryEmbedding(heads.source, *tables, num_heads=heads.shape[1], **params)
