@@ -356,6 +356,13 @@ class Editor(HandEdits, Deploying):
                 self._findings = self._session.findings()
             return self._findings
 
+    def _first_proposals(self) -> list[Proposal] | None:
+        """The start of `proposals`, for a view to show while the other rules wait. None if all are known by now."""
+        with self.lock:
+            if self._findings is not None or self._session.rejected_ids:
+                return None
+            return self._session.findings(first_rule_only=True)[0] or None
+
     def _known(self, proposal: Proposal | str) -> str:
         name = _id_of(proposal)
         if not self._session.offers(name):

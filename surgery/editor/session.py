@@ -62,10 +62,13 @@ class Session:
             return any(isinstance(outcome, Edit) for outcome in self.scanner.findings(rule))
         return locate(self.scanner, proposal) is not None
 
-    def findings(self) -> tuple[list[Proposal], list[NearMiss]]:
+    def findings(self, *, first_rule_only: bool = False) -> tuple[list[Proposal], list[NearMiss]]:
         """Every proposal, rejected ones too, and every near miss. Blocks come before clean-ups."""
-        known, misses = {}, []
+        known: dict[tuple[Edit, ...], Proposal] = {}
+        misses: list[NearMiss] = []
         for rule in sorted(self.scanner.rules.values(), key=lambda rule: rule.grouped):
+            if known and first_rule_only:
+                break
             found = self.scanner.findings(rule)
             edits = [outcome for outcome in found if isinstance(outcome, Edit)]
             for group in [tuple(edits)] if rule.grouped and edits else [(edit,) for edit in edits]:
