@@ -8,17 +8,17 @@ from typing import Any
 
 from surgery.parity import synthetic
 from surgery.parity.capture import Capture
+from surgery.parity.doubts import Doubts
 from surgery.parity.evidence import Evidence
-from surgery.parity.pairing import Matcher, Pair, Pairing
+from surgery.parity.pairing import Matcher, Pair, Pairing, Side
 from surgery.parity.program import LAYOUT, SIZES, Op, Program
 from surgery.parity.regions import Region, check_regions
 from surgery.parity.runner import Runner
 from surgery.parity.sketches import Sketches
 from surgery.parity.subject import Subject
 
-_ROUNDS = 16  # of growing a region that fails, to see whether what follows makes up for it
+_ROUNDS = 32  # of growing a region that fails, to see whether what follows makes up for it
 _OPENINGS = 6  # of growing a region upstream, until both sides read the same data
-_WEIGHTED = {"Conv", "ConvTranspose", "MatMul", "Gemm", "MatMulInteger", "ConvInteger", "LSTM", "GRU"}
 
 
 @dataclass
@@ -36,7 +36,11 @@ def align(runner: Runner, subject: Subject, after: Program, tolerance: float | N
         return Alignment()
     runner.tell("Aligning the inner tensors")
     feeds = subject.trials(runner).feeds
-    matcher.use(subject.sketches(runner), Sketches(Capture(after, feeds), runner, keep=False), len(feeds))
+    same = {name for op in after.ops if op in found.twins for name in op.outputs}
+    unsettled = [name for name in after.producers if name not in same]
+    matcher.use(
+        subject.sketches(runner), Sketches(Capture(after, feeds), runner, keep=False, only=unsettled), len(feeds)
+    )
     return _Aligner(runner, subject, matcher, tolerance).run()
 
 
@@ -49,63 +53,22 @@ class _Aligner:
         self.runner, self.subject, self.matcher, self.tolerance = runner, subject, matcher, tolerance
         self.before, self.after = matcher.before.program, matcher.after.program
         self.checked: dict[Hashable, Evidence] = {}
-        self.banned: dict[Pair, Pair] = {}  # a cut that failed: the first failure that it grew from
-        self.confirmed: set[Pair] = set()
 
     def run(self) -> Alignment:
-        """A failing cut may be a chance pairing, so it is dropped and a larger region checked, until it is sure."""
-        for round_ in range(2 * _ROUNDS + 1):
-            found = self.matcher.pair(self.banned)
+        doubts = Doubts(self.matcher)
+        for _ in range(_ROUNDS):
+            found = self.matcher.pair(doubts.banned)
             regions = self._regions(found)
             evidence = self._check(regions)
-            failing = [cut for cut in regions if evidence[cut].verdict == "fail" and cut not in self.confirmed]
-            if not failing:
+            if not doubts.weigh(found, regions, evidence):
                 break
-            for op, twin in found.twins.items():
-                self.matcher.hints |= {b: a for a, b in zip(twin.outputs, op.outputs, strict=True) if a and b}
-            for cut in failing:
-                self._weigh(cut, regions[cut], found)
-            if round_ >= _ROUNDS:  # what is left of the doubt is settled at the outputs
-                self.matcher.hints = {b: a for a, b in self.confirmed}
-                self.banned |= {cut: cut for cut in found.cuts if self._follows_a_doubt(cut, regions.get(cut))}
+        else:
+            unsure = (cut for cut in regions if evidence[cut].verdict == "fail" and cut not in doubts.confirmed)
+            evidence |= {cut: replace(evidence[cut], verdict="inconclusive") for cut in unsure}
         partners = {name: self.matcher.members[number][0] for name, number in found.classes.items()}
         made = ((self.before.producers.get(partners[name]), partners[name], gap) for name, gap in found.drift.items())
         drift = sorted((self.before.positions[op], name, gap) for op, name, gap in made if op)
         return Alignment([self._with_branches(evidence[cut], regions[cut], found) for cut in regions], drift, partners)
-
-    def _roots(self, region: Region) -> list[Pair]:
-        """The earlier failures that lie inside a region."""
-        return [root for (_, b), root in self.banned.items() if b in region.after.producers]
-
-    def _follows_a_doubt(self, cut: Pair, region: Region | None) -> bool:
-        return region is not None and cut not in self.banned and cut not in self.confirmed and bool(self._roots(region))
-
-    def _weigh(self, cut: Pair, region: Region, found: Pairing) -> None:
-        earlier = [root for root in self._roots(region) if root[1] != cut[1]]
-        root = min(earlier, key=lambda pair: self.after.positions[self.after.producers[pair[1]]], default=cut)
-        if root in self.confirmed:
-            return
-        readers = self.after.readers.get(cut[1], ())
-        revealed = cut in _outputs(self.matcher) or any(op in found.twins and self._mixes(op) for op in readers)
-        if revealed or (cut in found.by_value and self._survived_mixing(root, region)):
-            self.confirmed.add(root)
-            self.banned = {pair: first for pair, first in self.banned.items() if first != root}
-        else:
-            self.banned[cut] = root
-
-    def _mixes(self, op: Op) -> bool:
-        """Whether an op spreads its input through weights, after which nothing takes a difference back."""
-        weighted = any(name in self.after.weights and len(self.after.weights[name].shape) > 1 for name in op.inputs)
-        return weighted and (op.kind in _WEIGHTED or bool(op.domain))
-
-    def _survived_mixing(self, root: Pair, region: Region) -> bool:
-        reached = {root[1]}
-        for op in region.after.ops:
-            if not reached.isdisjoint(op.reads):
-                if self._mixes(op):
-                    return True
-                reached.update(op.outputs)
-        return False
 
     def _regions(self, found: Pairing) -> dict[Pair, Region]:
         cuts = {cut: self.after.positions[self.after.producers[cut[1]]] for cut in found.cuts}
@@ -140,8 +103,8 @@ class _Aligner:
                 keys,
                 self._captured,
                 {key: bounds for key, bounds in ranges.items() if bounds},
-                _named(before, {found.twins[op] for op in after.ops if op in found.twins}),
-                _named(after, found.twins),
+                _named(before, self.matcher.before, after, self.matcher.after),
+                _named(after, self.matcher.after, before, self.matcher.before),
                 only=self.matcher.before.sketches.forms.get(cut[0], ()),
             )
 
@@ -225,8 +188,15 @@ def _upstream(program: Program, output: str, stop: Callable[[str], bool]) -> Pro
     return program.part(sorted(ops, key=program.positions.__getitem__), [output])
 
 
-def _named(part: Program, same: Collection[Op]) -> tuple[str, ...]:
-    """A region's ops, those first that are likeliest to hold the difference."""
-    carrying = part.activations
-    ranked = sorted(part.ops, key=lambda op: (op in same, op.outputs[0] not in carrying, op.kind in LAYOUT))
+def _named(part: Program, ours: Side, other: Program, theirs: Side) -> tuple[str, ...]:
+    """A region's ops, those first that are likeliest to hold the difference.
+
+    They are the ops that the other side has nothing like. If it has none such of its own, something was left out,
+    and the place for that is where it would have joined the rest: the last op, not the first.
+    """
+    own, others = {ours.likeness(op) for op in part.ops}, {theirs.likeness(op) for op in other.ops}
+    ops = part.ops[:: -1 if others < own else 1]
+    ranked = sorted(
+        ops, key=lambda op: (ours.likeness(op) in others, op.outputs[0] not in part.activations, op.kind in LAYOUT)
+    )
     return tuple(op.name for op in ranked)

@@ -18,7 +18,7 @@ Scopes = dict[int, Feed]  # the tensors at hand, for each feed that gets this fa
 Visit = Callable[[str, int, Any], None]
 
 MEMORY = 2**28  # bytes of tensors kept in memory; the rest go to a temporary file
-_PIECE_OPS, _PIECE_BYTES = 500, 2**27
+_PIECE_OPS, _PIECE_BYTES = 250, 2**27
 _ITERATIONS = 2  # of a loop: the first often runs on zeros
 
 

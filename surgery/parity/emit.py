@@ -134,20 +134,21 @@ class _Writer:
 
     def weight(self, into: onnx.TensorProto, name: str, data: BinaryIO | None) -> None:
         tensor = self.program.weights[name]
-        if tensor.dtype in self.widened:
-            tensor = ir.Tensor(tensor.numpy().astype(np.float32))
-        if tensor.dtype == ir.DataType.STRING:
-            ir.serde.serialize_tensor_into(into, tensor)
-        elif data is None or tensor.nbytes < _PAGE:
-            into.raw_data = tensor.tobytes()
-        else:
-            offset = data.seek(-data.tell() % _PAGE, 1)
-            data.write(tensor.tobytes())
-            into.data_location = onnx.TensorProto.EXTERNAL
-            for key, value in {"location": "weights", "offset": offset, "length": tensor.nbytes}.items():
-                into.external_data.add(key=key, value=str(value))
-        into.name, into.data_type = name, tensor.dtype
-        into.dims[:] = tensor.shape.numpy()
+        dtype, into.name = tensor.dtype, name
+        into.dims.extend(tensor.shape.dims)  # type: ignore[arg-type]
+        into.data_type = ir.DataType.FLOAT if dtype in self.widened else dtype
+        if dtype == ir.DataType.STRING:
+            into.string_data.extend(x if isinstance(x, bytes) else str(x).encode() for x in tensor.numpy().flat)
+            return
+        raw = tensor.numpy().astype(np.float32).tobytes() if dtype in self.widened else tensor.tobytes()
+        if data is None or len(raw) < _PAGE:
+            into.raw_data = raw
+            return
+        offset = data.seek(-data.tell() % _PAGE, 1)
+        data.write(raw)
+        into.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in {"location": "weights", "offset": offset, "length": len(raw)}.items():
+            into.external_data.add(key=key, value=str(value))
 
 
 def renamed(program: Program, rename: Callable[[str], str], *, prefix: str = "") -> Program:

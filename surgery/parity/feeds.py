@@ -129,6 +129,7 @@ class _Search:
         long = min(max(self.strides[1], 16), 4096)
         tables: dict[Axis, tuple[int, int, int]] = {
             "batch": (2, 1, 3),
+            "channels": (3, 3, 3),
             "height": (2 * high, 3 * high, high),
             "width": (3 * wide, 5 * wide, 2 * wide),
             "time": (4 * long, 6 * long, 2 * long),
@@ -244,9 +245,14 @@ class _Search:
         yield dataclasses.replace(draw, style="unit")
         for rank in (4, 3, 1, 0) if any(port.dims is None for port in self.ports) else ():
             yield dataclasses.replace(draw, rank=rank)
+        channels = [name for name in free if self.axes[name] == "channels"]
+        for size in dict.fromkeys(hints[:4] if channels else ()):
+            yield dataclasses.replace(draw, sizes={**draw.sizes, **dict.fromkeys(channels, size)})
         for size in dict.fromkeys((*strides, *sums, *_COMMON_SIZES, *present, *hints, *_RARE_SIZES)):
             for group in groups:
-                if size != draw.sizes[group[0]] and (size <= 16 or self.axes[group[0]] != "batch" or size in hints):
+                if any(size != draw.sizes[name] for name in group) and (
+                    size <= 16 or self.axes[group[0]] != "batch" or size in hints
+                ):
                     yield dataclasses.replace(draw, sizes={**draw.sizes, **dict.fromkeys(group, size)})
 
     def vary(self, like: Draw, turn: int, solved: list[Draw]) -> tuple[Draw, Trial]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,13 @@ class Difference:
     fault: str = ""  # a difference of type, shape or finiteness, which no limit excuses
 
 
+@cache
+def type_name(dtype: np.dtype[Any]) -> str:
+    return "string" if dtype.kind in "OUS" else dtype.name
+
+
 def is_float(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and (
-        value.dtype.kind == "f" or value.dtype.name.startswith(("bfloat", "float"))
-    )
+    return isinstance(value, np.ndarray) and "float" in type_name(value.dtype)
 
 
 def leaves(value: Any) -> list[Array]:
@@ -65,7 +69,7 @@ def describe(value: Any) -> str:
         return f"a map of {len(value)}"
     if value is None:
         return "no value"
-    return f"{'string' if value.dtype.kind in 'OUS' else value.dtype.name}{list(value.shape)}"
+    return f"{type_name(value.dtype)}{list(value.shape)}"
 
 
 def precision(program: Program, value: Any) -> Precision:
@@ -147,9 +151,12 @@ def element_errors(want: Any, got: Any, largest: int = 2**18) -> Array:
 def thin(value: Array, count: int) -> Array:
     """About `count` elements, spread so that they do not fall into step with any axis."""
     flat = value.ravel()
-    if flat.size <= count:
-        return flat
-    return flat[(np.arange(count) * 0.6180339887498949 % 1 * flat.size).astype(np.intp)]
+    return flat if flat.size <= count else flat[_spread(flat.size, count)]
+
+
+@lru_cache(64)
+def _spread(size: int, count: int) -> Array:
+    return (np.arange(count) * 0.6180339887498949 % 1 * size).astype(np.intp)
 
 
 def responds(results: list[Any], limit: float) -> bool:

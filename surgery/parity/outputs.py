@@ -243,7 +243,8 @@ def _agreement(pairs: list[tuple[Any, Any]]) -> tuple[float | None, float | None
         if want.ndim == 3 and want.shape[-1] <= 1024 and not np.allclose(measure.widen(want).sum(-1), 1, atol=1e-2):
             return None, None
         rows = (measure.widen(side).reshape(-1, want.shape[-1])[:256] for side in (want, got))
-        ours, theirs = (np.argsort(-scores, kind="stable")[:, :5] for scores in rows)
-        firsts += list(ours[:, 0] == theirs[:, 0])
+        ours, theirs = rows
+        firsts += list(ours.argmax(-1) == theirs.argmax(-1))
+        ours, theirs = (np.argpartition(-side, min(4, side.shape[-1] - 1))[:, :5] for side in (ours, theirs))
         fives += [len({*a} & {*b}) / 5 for a, b in zip(ours, theirs, strict=True) if want.shape[-1] > 5]
     return float(np.mean(firsts)) if firsts else None, float(np.mean(fives)) if fives else None

@@ -34,7 +34,9 @@ class Pairing:
     drift: dict[str, float] = field(default_factory=dict)  # of each paired tensor of the edited program
 
 
-class _Side:
+class Side:
+    """One of the two programs, with what its ops and constants are known by."""
+
     def __init__(self, program: Program, sketches: Sketches | None, digests: dict[int, Hashable]) -> None:
         self.program, self.sketches = program, sketches
         self.constants = {}
@@ -56,6 +58,10 @@ class _Side:
             return None
         inner = tuple(self._function((node.domain, node.op_type, node.overload), depth - 1) for node in function.node)
         return hashlib.sha256(function.SerializeToString()).digest(), inner
+
+    def likeness(self, op: Op) -> Hashable:
+        """What an op does, whatever data it is given."""
+        return self.kinds[op], tuple(map(self.constants.get, op.inputs))
 
     def value_key(self, name: str, feeds: int) -> Hashable:
         """Sizes, masks and the like are known by their values on all feeds."""
@@ -107,7 +113,7 @@ class Matcher:
 
     def __init__(self, before: Program, after: Program) -> None:
         digests: dict[int, Hashable] = {}
-        self.before, self.after = _Side(before, None, digests), _Side(after, None, digests)
+        self.before, self.after = Side(before, None, digests), Side(after, None, digests)
         self.hints: dict[str, str] = {}
         self._by_form: dict[Hashable, tuple[list[str], Array]] = {}
         self._nearest: dict[str, list[tuple[float, str]]] = {}
@@ -122,7 +128,7 @@ class Matcher:
             if name := next((name for name in names if name in before.samples), None):
                 by_form.setdefault(before.form(name), []).append(name)
         self._by_form = {form: (names, np.stack([before.samples[n] for n in names])) for form, names in by_form.items()}
-        self.hints = self._hints()
+        self.hints, self._nearest = self._hints(), {}
 
     def _number(self, feeds: int) -> None:
         side = self.before
@@ -180,14 +186,23 @@ class Matcher:
         found.settled.setdefault(number, position)
         before, after = self.before.sketches, self.after.sketches
         if before and after and name in self.after.program.activations:
+            if name not in after.forms and self.members[number][0] in before.forms:
+                found.drift[name] = 0.0  # not run, since all that leads to it is the same
             gaps = (distance(before, partner, after, name) for partner in self.members[number])
             if (gap := next((gap for gap in gaps if gap is not None), None)) is not None:
                 found.drift[name] = gap
 
+    def near(self, upstream: float) -> float:
+        """How far apart two tensors may be and still be the same, given how far apart their inputs are."""
+        coarse = _FAR * self.before.program.quantises or 0.05 * self.before.program.has_halves
+        return min(max(_NEAR, 30 * upstream, coarse), _FAR)
+
+    def meets(self, name: str, near: float) -> bool:
+        """Whether an edited tensor's values are those of one of the original's."""
+        return any(gap <= near for gap, _ in self._candidates(name))
+
     def _partner(self, found: Pairing, name: str, upstream: float, banned: Collection[Pair]) -> str | None:
-        near = min(
-            max(_NEAR, 30 * upstream, 0.05 * (self.before.program.has_halves or self.before.program.quantises)), _FAR
-        )
+        near = self.near(upstream)
         hint = self.hints.get(name)
         close = [partner for gap, partner in self._candidates(name) if gap <= near and (partner, name) not in banned]
         if close:

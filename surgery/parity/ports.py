@@ -15,7 +15,7 @@ import onnx_ir as ir
 from surgery.parity.program import FLOATS, LAYOUT, SIZES, Op, Program
 
 Role = Literal["data", "ids", "positions", "mask", "length", "count", "switch"]
-Axis = Literal["batch", "height", "width", "time", "sequence", "past", "total", "other"]
+Axis = Literal["batch", "channels", "height", "width", "time", "sequence", "past", "total", "other"]
 
 _PASSING = LAYOUT | {"Cast", "CastLike", "Not"}
 _COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
@@ -192,6 +192,8 @@ def axes_of(program: Program, ports: list[Port]) -> dict[str, Axis]:
                 axes[dim] = "batch"  # a recurrent state: layers, batch, features
             elif port.role == "length":
                 axes[dim] = "batch"
+            elif convolves and len(dims) >= 3 and index == 1 and len(free) == len(dims) - 1:
+                axes[dim] = "channels"
             elif convolves and port.role == "data" and len(dims) >= 4:
                 axes[dim] = "width" if index == free[-1] else "height"
             elif convolves and port.role == "data" and index == len(dims) - 1:

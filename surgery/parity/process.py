@@ -38,6 +38,16 @@ def free_memory() -> int:
     return free
 
 
+def _widen_pipes(process: subprocess.Popen[bytes]) -> None:
+    """Tensors cross several times faster through a larger pipe, where the system allows one."""
+    if sys.platform == "linux":
+        import fcntl
+
+        for pipe in filter(None, (process.stdin, process.stdout)):
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
+
+
 class Worker:
     """One child process, and the thread that reads its answers."""
 
@@ -50,6 +60,7 @@ class Worker:
             stderr=None if self.debug else subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
         )
+        _widen_pipes(self.process)
         self._answers: queue.SimpleQueue[tuple[bool, Any] | None] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True, name="surgery-parity").start()
 

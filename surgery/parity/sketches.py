@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.parity.capture import Capture
-from surgery.parity.measure import Array, describe, is_float, leaves, thin
+from surgery.parity.measure import Array, describe, is_float, leaves, thin, type_name
 from surgery.parity.runner import Runner
 
 _SAMPLES = 96  # of a tensor on each feed
@@ -21,14 +21,14 @@ def digest(value: Any) -> Hashable:
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "OSU":
             return value.shape, tuple(x if isinstance(x, bytes) else str(x).encode() for x in value.flat)
-        return value.dtype.name, value.shape, hashlib.sha256(value.tobytes()).digest()
+        return type_name(value.dtype), value.shape, hashlib.sha256(value.tobytes()).digest()
     return describe(value), tuple(map(digest, leaves(value)))
 
 
 def weight_digest(tensor: ir.TensorProtocol) -> Hashable:
     if tensor.dtype == ir.DataType.STRING:
         return digest(tensor.numpy())
-    return tensor.dtype.numpy().name, tensor.shape.numpy(), hashlib.sha256(tensor.tobytes()).digest()
+    return type_name(tensor.dtype.numpy()), tensor.shape.numpy(), hashlib.sha256(tensor.tobytes()).digest()
 
 
 class Sketches:
@@ -43,15 +43,18 @@ class Sketches:
             for name in capture.program.inputs:
                 self._see(name, index, feed[name])
         capture.sweep(runner, self._see, keep=keep, only=only)
-        self.samples = {name: np.concatenate([parts[i] for i in sorted(parts)]) for name, parts in self._parts.items()}
+        self.samples: dict[str, Array] = {}
+        for name, parts in self._parts.items():
+            sample = np.concatenate([parts[index] for index in sorted(parts)])
+            self.samples[name] = np.where(np.abs(sample) < 1e30, sample, 0)  # masks, NaN and Inf have no distance
+        self._parts.clear()
 
     def _see(self, name: str, index: int, value: Any) -> None:
         self.forms.setdefault(name, {})[index] = describe(value)
         if name not in self._activations:
             self.digests.setdefault(name, {})[index] = digest(value)
         if isinstance(value, np.ndarray) and (value.dtype.kind in "biu" or is_float(value)):
-            sample = thin(value, _SAMPLES).astype(np.float32)
-            self._parts.setdefault(name, {})[index] = np.where(np.isfinite(sample) & (sample > -1e30), sample, 0)
+            self._parts.setdefault(name, {})[index] = thin(value, _SAMPLES).astype(np.float32)
 
     def form(self, name: str) -> Hashable:
         return tuple(sorted(self.forms.get(name, {}).items()))

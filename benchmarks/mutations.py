@@ -1,0 +1,216 @@
+"""How many wrong edits parity catches and locates with no inputs given, beside the peers' own checks.
+
+    python -m benchmarks.mutations [--scale 0.2] [--no-peers] [--json FILE] [MODEL ...]
+
+An edit counts if the reference feeds show any change of the outputs in plain ONNX Runtime. It is checked twice:
+as a step of an Editor, and as a second file whose inner names are all scrambled. It is located if the first
+failure is its step, or a region that names the edited node first or holds it among at most 10 ops a side.
+"""
+
+import argparse
+import contextlib
+import io
+import itertools
+import json
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import surgery
+from benchmarks.mutants import Mutant, mutants
+from surgery import graph
+from surgery.graph.runtime import session
+from surgery.parity.capture import Capture
+from surgery.parity.comparison import examine_pair
+from surgery.parity.program import Program
+from surgery.parity.reading import read
+from surgery.parity.runner import Runner
+from surgery.parity.subject import Subject
+from tests import corpus
+from tests.corpus.feeds import FEEDS
+
+# Mostly the small models, which keeps a run short.
+COUNTS = {
+    "ppocr_cls": 72,
+    "ppocr_v3_det": 64,
+    "silero_vad": 48,
+    "llama_small": 44,
+    "ppocr_v3_rec": 26,
+    "minilm": 20,
+    "minilm_int8": 16,
+    "regnet_y": 10,
+    "piper": 6,
+    "vit_dynamo": 1,
+    "vit_opset13": 1,
+}
+LARGEST_REGION = 10
+
+
+def onnxslim_check(original: onnx.ModelProto, edited: onnx.ModelProto) -> bool:
+    from onnxslim.utils import check_onnx, check_result, onnxruntime_inference
+
+    feed, wanted, _ = check_onnx(original)
+    return check_result(wanted, onnxruntime_inference(edited, feed)[0])
+
+
+def onnxsim_check(original: onnx.ModelProto, edited: onnx.ModelProto, shapes: dict) -> bool:
+    from onnxsim.model_checking import compare
+
+    return compare(edited, original, n_times=1, input_shapes=shapes, verbose=False)
+
+
+def polygraphy_check(original: onnx.ModelProto, edited: onnx.ModelProto) -> bool:
+    from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
+    from polygraphy.comparator import Comparator
+
+    models = {"original": original, "edited": edited}
+    runners = [OnnxrtRunner(SessionFromOnnx(model.SerializeToString()), name=name) for name, model in models.items()]
+    return bool(Comparator.compare_accuracy(Comparator.run(runners)))
+
+
+def agrees(check: Callable[..., bool], *arguments: object) -> bool:
+    np.random.seed(0)
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        try:
+            return bool(check(*arguments))
+        except Exception:  # each tool and the runtime raise their own kinds
+            return False
+
+
+def working_peers(original: onnx.ModelProto, feed: dict) -> dict[str, Callable[..., bool]]:
+    """The checks that accept the model against itself. onnxsim asks for shapes, and gets them."""
+    shapes = {name: list(value.shape) for name, value in feed.items()}
+    peers = {
+        "onnxslim": onnxslim_check,
+        "onnxsim": lambda a, b: onnxsim_check(a, b, shapes),
+        "Polygraphy": polygraphy_check,
+    }
+    return {name: check for name, check in peers.items() if agrees(check, original, original)}
+
+
+def outputs(model: onnx.ModelProto, feeds: list[dict]) -> Iterator[bytes | None]:
+    runtime = session(model.SerializeToString())
+    for feed in feeds:
+        try:
+            yield b"".join(array.tobytes() for array in runtime.run(None, feed))
+        except Exception:
+            yield None
+
+
+def scramble(model: onnx.ModelProto, rng: random.Random) -> dict[str, str]:
+    """Deal the inner tensors' and nodes' names out anew, so that they lie. Returns each node's former name."""
+
+    def bodies(body: onnx.GraphProto) -> list[onnx.GraphProto]:
+        inner = (a.g for node in body.node for a in node.attribute if a.HasField("g"))
+        return [body, *itertools.chain.from_iterable(map(bodies, inner))]
+
+    graphs = bodies(model.graph)
+    nodes = [node for body in graphs for node in body.node]
+    kept = {"", *(value.name for value in model.graph.output)}
+    names = sorted({name for node in nodes for name in node.output} - kept)
+    dealt = dict(zip(names, rng.sample(names, len(names)), strict=True))
+    former = {}
+    for index, node in enumerate(nodes):
+        former[f"n{index}"], node.name = node.output[0], f"n{index}"
+        node.input[:], node.output[:] = ([dealt.get(name, name) for name in side] for side in (node.input, node.output))
+    for body in graphs:
+        del body.value_info[:]
+        for value in body.output:
+            value.name = dealt.get(value.name, value.name)
+    return former
+
+
+def candidates(runner: Runner, program: Program, feed: dict, rng: random.Random) -> list[Mutant]:
+    """In a seeded order that takes the kinds in turn."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    Capture(program, [feed]).sweep(runner, lambda name, _, value: shapes.update({name: value.shape}), keep=False)
+    by_kind: dict[str, list[Mutant]] = {}
+    for mutant in mutants(program, shapes):
+        by_kind.setdefault(mutant.kind, []).append(mutant)
+    groups = [rng.sample(group, len(group)) for group in rng.sample(list(by_kind.values()), len(by_kind))]
+    return [mutant for turn in itertools.zip_longest(*groups) for mutant in turn if mutant]
+
+
+def run(name: str, count: int, with_peers: bool, seed: int) -> Iterator[dict]:
+    path, rng, feeds = corpus.path(name), random.Random(f"{name} {seed}"), FEEDS[name](np.random.default_rng(0))
+    program = read(graph.load(path))
+    subject = Subject(program, [], {}, 0)  # the original's half of `surgery.compare`, done once for all its edits
+    with Runner() as runner:
+        chosen = candidates(runner, program, feeds[0], rng)[: 3 * count + 10]
+    editor = surgery.open(path, rules=[mutant.rule(f"mutant-{n}") for n, mutant in enumerate(chosen)])
+    original = editor.to_proto()
+    wanted, peers = list(outputs(original, feeds[::-1])), working_peers(original, feeds[0]) if with_peers else {}
+    for number, mutant in enumerate(chosen):
+        if not count:
+            return
+        editor.undo()
+        try:
+            step = editor.approve(f"mutant-{number}@{mutant.node.outputs[0]}")
+        except surgery.SurgeryError:  # the engine refuses a result of another shape
+            continue
+        edited = editor.to_proto()
+        if all(want == got for want, got in zip(wanted, outputs(edited, feeds[::-1]), strict=True)):
+            continue
+        count -= 1
+        as_step = editor.parity().to_dict()
+        row = {"model": name, "kind": mutant.kind, "node": str(mutant.node), "step": as_step["verdict"]}
+        row["step located"] = (as_step["first_failure"] or {}).get("id") == step.id
+        row |= {peer: not agrees(check, original, edited) for peer, check in peers.items()}
+        made = {port.name for each in step.changes[0].after.ops for port in each.outputs}
+        former = scramble(edited, rng)
+        with Runner() as runner:
+            found = examine_pair(runner, subject, read(graph.load(edited)), None)
+        row["compare"], row["reason"], _ = found.verdict()
+        region = found.culprit.evidence if found.culprit else None
+        row["compare located"] = False
+        if region:
+            named = None if max(len(region.nodes), len(region.edited_nodes)) <= LARGEST_REGION else 1
+            new = any(former.get(node) in made for node in region.edited_nodes[:named])
+            row["compare located"] = new or mutant.node.name in region.nodes[:named]
+        yield row
+
+
+def table(rows: list[dict], key: str, peers: list[str]) -> str:
+    columns = ["Edits", "Step: fails", "located", "`compare`: fails", "located", *peers]
+    lines = [f"| {key.capitalize()} | {' | '.join(columns)} |", "|---" * (len(columns) + 1) + "|"]
+    for label in [*Counter(row[key] for row in rows), None]:
+        group = [row for row in rows if label in (None, row[key])]
+        cells = [str(len(group))]
+        for mode in ("step", "compare"):
+            cells += [str(sum(row[mode] == "fail" for row in group)), str(sum(row[f"{mode} located"] for row in group))]
+        for peer in peers:
+            ran = [row[peer] for row in group if peer in row]
+            cells.append(f"{sum(ran)} of {len(ran)}" if ran else "does not run")
+        lines.append(f"| {label or '**All**'} | {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", default=list(COUNTS))
+    parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of edits")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the edits")
+    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--json", type=Path, help="write every edit's result here")
+    arguments = parser.parse_args()
+    rows = []
+    for name in arguments.models:
+        start = time.monotonic()
+        for row in run(name, max(1, round(COUNTS[name] * arguments.scale)), not arguments.no_peers, arguments.seed):
+            rows.append(row)
+            if not (row["step located"] and row["compare located"]):
+                print(f"missed: {row}", flush=True)
+        print(f"{name}: {len(rows)} edits so far, {time.monotonic() - start:.0f} s", flush=True)
+        if arguments.json:
+            arguments.json.write_text(json.dumps(rows, indent=1))
+    peers = [] if arguments.no_peers else ["onnxslim", "onnxsim", "Polygraphy"]
+    print(table(rows, "kind", peers), table(rows, "model", peers), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
