@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from surgery.editor import Editor, Proposal, Step
+import numpy as np
+
+from surgery.editor import Autosave, Editor, Proposal, Step
 from surgery.errors import SurgeryError
 from surgery.graph import clone, count_ops, highest_opset
 from surgery.ui import costs
@@ -17,6 +19,7 @@ from surgery.ui.viewer import Viewer
 
 if TYPE_CHECKING:
     from surgery.parity import Report
+    from surgery.parity.node_times import NodeTimes
 
 T = TypeVar("T")
 
@@ -51,6 +54,9 @@ class Desk:
         self.viewer.shows_diff = against is not None
         self.export_path = f"{Path(editor.name).stem}.fused.onnx"
         self.check: Measured[Report] | None = None
+        self.timing: Measured[NodeTimes] | None = None
+        self.autosave = Autosave(editor) if against is None else None
+        self.first_proposals: list[Proposal] | None = None  # stands for all of them in a large model's first drawing
         self.evidence_turn = threading.Lock()
         self.newest_evidence: Job | None = None
         self._drawn_revision = -1
@@ -63,9 +69,11 @@ class Desk:
         return self._drawn_revision == self.editor.revision
 
     def draw(self) -> list[Placed]:
-        steps = self.editor.steps
-        # Only a rule's step says what it changed. A hand edit may alter any node, and an undo replaces the model.
-        self.viewer.update(self.editor.model, only_rewired=all(step.changes for step in steps[self._drawn_steps :]))
+        steps, rules = self.editor.steps, self.editor.rules
+        # A rule only adds, removes and rewires nodes. A hand edit may alter any node, and an undo replaces the model.
+        self.viewer.update(
+            self.editor.model, only_rewired=all(step.rule in rules for step in steps[self._drawn_steps :])
+        )
         self._drawn_revision, self._drawn_steps = self.editor.revision, len(steps)
         return self.viewer.draw()
 
@@ -76,10 +84,15 @@ class Desk:
     def subject(self, name: str, is_step: bool) -> Proposal | Step:
         """A proposal or a step. The two can share an id, when a place can be rewritten again."""
         editor = self.editor
-        subjects: list[Proposal | Step] = [*editor.steps] if is_step else [*editor.proposals, *editor.rejected]
+        subjects = editor.steps if is_step else self.first_proposals or [*editor.proposals, *editor.rejected]
         if (found := next((subject for subject in subjects if subject.id == name), None)) is None:
             raise SurgeryError(f"{name} is no longer a proposal or a step.")
         return found
+
+    def shape_points(self) -> dict[str, list[list[int]]]:
+        """The min, opt and max shape of each input that has a profile."""
+        given = {name: list(points) for name, points in (self.editor.shapes or {}).items()}
+        return {name: p if p and np.ndim(p[0]) else [p] * 3 for name, p in given.items()}
 
     def flops(self) -> costs.Flops:
         """Call this without the lock: it counts on a copy, so that a large model holds up no click."""
@@ -88,7 +101,8 @@ class Desk:
             if self._flops is not None and self._flops.revision == revision:
                 return self._flops.result
             model = clone(self.editor.model)
-        counted = costs.count_flops(model, {})
+            shapes = {name: points[1] for name, points in self.shape_points().items()}
+        counted = costs.count_flops(model, shapes)
         self._flops = Measured(counted, revision)
         return counted
 
@@ -103,6 +117,11 @@ class Desk:
                 del self._jobs[job]
 
         return run
+
+    def close(self) -> None:
+        self.cancel()
+        if self.autosave is not None:
+            self.autosave.close()
 
     def cancel(self, name: str | None = None) -> None:
         """Stop the jobs of one action, or all. Needs no lock."""

@@ -23,6 +23,7 @@ BINS = 48
 MOST_VALUES = 64
 LONGEST_TEXT = 4000
 _TYPEABLE = {ir.AttributeType[name] for name in ("INT", "INTS", "FLOAT", "FLOATS", "STRING", "STRINGS")}
+_COMPOSITE_FLAGS = ("has_function", "has_context_dependent_function")
 _CHUNK = 1 << 22
 
 
@@ -45,8 +46,7 @@ def node_details(node: ir.Node, model: ir.Model) -> dict[str, Any]:
         "documented": f"{name}, since opset {schema.since_version}" if schema else name,
         "documentation": _reflow(documentation or ""),
         "settable": _settable(node, schema),
-        "expandable": function is not None
-        or bool(schema and (schema.has_function or schema.has_context_dependent_function)),
+        "expandable": function is not None or any(getattr(schema, flag, False) for flag in _COMPOSITE_FLAGS),
     }
 
 

@@ -43,7 +43,7 @@ def launch(model: Path | None, jupyter_args: Sequence[str] = ()) -> int:
             ensure_event_loop().run_until_complete(_prepare(self, model, workspaces))
             super().init_httpserver()
 
-    class Lab(LabApp):  # type: ignore[misc]
+    class Lab(LabApp):
         serverapp_class = Server
 
         @classmethod
@@ -55,8 +55,9 @@ def launch(model: Path | None, jupyter_args: Sequence[str] = ()) -> int:
     with tempfile.TemporaryDirectory(prefix="surgery-workspaces-") as workspaces:
         ours = [f"--LabApp.workspaces_dir={workspaces}", *(["--allow-root"] if is_root else [])]
         theirs = {argument.split("=")[0] for argument in jupyter_args}
+        added = [option for option in ours if option.split("=")[0] not in theirs]
         try:
-            Lab.launch_instance([*(option for option in ours if option.split("=")[0] not in theirs), *jupyter_args])
+            Lab.launch_instance([*added, *jupyter_args])  # type: ignore[no-untyped-call]
         except SystemExit as stop:
             return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     return 0
@@ -114,7 +115,7 @@ async def _prepare(server: ServerApp, model: Path | None, workspaces: str) -> No
         server.log.warning("The first cell could not be run for you (%s). Run it with Shift+Enter.", error)
     for cell in notebook.cells:
         cell.metadata["trusted"] = True
-    await ensure_async(server.contents_manager.save({"type": "notebook", "content": notebook}, name))
+    await ensure_async(server.contents_manager.save({"type": "notebook", "content": notebook}, name))  # type: ignore[no-untyped-call]
     WorkspacesManager(workspaces).save("default", json.dumps(_workspace(name)))
     server.default_url = f"/lab/tree/{quote(name)}"
 
@@ -123,7 +124,8 @@ async def _run_cell(server: ServerApp, name: str, source: str) -> list[Any]:
     session = await server.session_manager.create_session(name, name, "notebook", kernel_name="python3")
     kernel = server.kernel_manager.get_kernel(session["kernel"]["id"])
     await (kernel.ready if asyncio.isfuture(kernel.ready) else asyncio.wrap_future(kernel.ready))
-    client, outputs = kernel.client(), []
+    client: Any = kernel.client()
+    outputs = []
 
     def collect(message: dict[str, Any]) -> None:
         if message["msg_type"] in ("execute_result", "display_data", "stream", "error"):

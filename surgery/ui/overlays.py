@@ -105,6 +105,18 @@ def parity_error(desk: Desk) -> Overlay:
     return scale("Parity error", items, with_groups(items, values, max), figure, note + _age(desk, desk.check.revision))
 
 
+def latency(desk: Desk) -> Overlay:
+    if desk.timing is None:
+        raise SurgeryError("Time the nodes first, to have latencies to show.")
+    times, items = desk.timing.result, desk.viewer.items
+    note = f"{_duration(times.total)} in all. {times.note}{_age(desk, desk.timing.revision)}"
+    return scale("Latency", items, with_groups(items, times.milliseconds), _duration, note)
+
+
+def _duration(milliseconds: float) -> str:
+    return f"{milliseconds * 1000:.3g} µs" if milliseconds < 0.9995 else f"{float(f'{milliseconds:.3g}'):g} ms"
+
+
 def _age(desk: Desk, revision: int) -> str:
     return "" if revision == desk.editor.revision else " The model has changed since."
 
@@ -114,4 +126,5 @@ BY_NAME: dict[str, Callable[[Desk], Overlay]] = {
     "bytes": parameter_bytes,
     "dtype": element_types,
     "error": parity_error,
+    "latency": latency,
 }

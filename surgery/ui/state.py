@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from surgery.editor import Proposal
+from surgery import targets
+from surgery.editor import Editor, Proposal
 from surgery.graph import count_ops, opset_of
 from surgery.rules import RULES
 from surgery.ui.desk import Desk
@@ -20,21 +21,22 @@ def describe(desk: Desk) -> dict[str, Any]:
         "revision": editor.revision,
         "name": title(desk),
         "comparing": against is not None,
-        "ops": [desk.baseline_ops, count_ops(editor.model)],
+        "ops": [desk.baseline_ops, desk.viewer.count_ops()],
         "opset": editor.opset,
         "opsets": sorted({editor.opset, *range(opset_of(editor.original), desk.highest_opset + 1)}),
         "target": editor.target,
-        "targets": ["onnx"],
+        "targets": targets.NAMES,
         "strategy": editor.strategy,
         "exportPath": desk.export_path,
         "canUndo": editor.can_undo and against is None,
         "canRedo": editor.can_redo and against is None,
         "restorable": None,
+        "scanning": False,
         "parity": parity_result(desk) if desk.check else None,
         "view": desk.viewer.describe(),
     }
-    lists = ("proposals", "nearMisses", "problems", "steps", "marks")
-    return state | (dict.fromkeys(lists, ()) if against is not None else _review(desk))
+    state |= dict.fromkeys(("proposals", "nearMisses", "problems", "steps", "marks"), ())
+    return state if against is not None else state | _review(desk)
 
 
 def title(desk: Desk) -> str:
@@ -42,8 +44,14 @@ def title(desk: Desk) -> str:
 
 
 def _review(desk: Desk) -> dict[str, Any]:
-    editor, titles = desk.editor, {rule.name: rule.title for rule in RULES}
-    return {
+    editor, autosave = desk.editor, desk.autosave
+    problems = [*editor.rule_errors.values(), *filter(None, [autosave and autosave.problem])]
+    steps = [{"id": s.id, "title": s.title, "detail": s.detail, "exact": s.exact} for s in editor.steps]
+    review = {"problems": problems, "steps": steps, "restorable": autosave and autosave.offer}
+    if desk.first_proposals is not None:
+        return review | {"proposals": [_proposal(p, False) for p in desk.first_proposals], "scanning": True}
+    titles = {rule.name: rule.title for rule in RULES}
+    return review | {
         "proposals": [*(_proposal(p, False) for p in editor.proposals), *(_proposal(p, True) for p in editor.rejected)],
         "nearMisses": [
             {
@@ -56,10 +64,22 @@ def _review(desk: Desk) -> dict[str, Any]:
             }
             for miss in editor.near_misses
         ],
-        "problems": list(editor.rule_errors.values()),
-        "steps": [{"id": s.id, "title": s.title, "detail": s.detail, "exact": s.exact} for s in editor.steps],
-        "marks": [],
+        "marks": _marks(editor),
     }
+
+
+def _marks(editor: Editor) -> list[dict[str, str]]:
+    """What the target cannot run, and what a conversion to float16 has kept wide."""
+    marks = [
+        {"node": node, "op": node, "kind": "wide", "label": "float32", "text": why}
+        for step in editor.steps
+        for node, why in step.notes.items()
+    ]
+    for obstacle in editor.obstacles:
+        kind = "unsupported" if obstacle.blocking else "approximate"
+        why = f"{obstacle.reason}. {obstacle.remedy}."
+        marks.append({"node": obstacle.node, "op": obstacle.op, "kind": kind, "label": kind, "text": why})
+    return marks
 
 
 def _proposal(proposal: Proposal, rejected: bool) -> dict[str, Any]:
@@ -110,10 +130,14 @@ def summary(desk: Desk, with_advice: bool = True) -> list[str]:
     if desk.against is not None:
         statuses = Counter(item.facts.get("status") for item in desk.viewer.items.values())
         return [*lines, ", ".join(f"{statuses[status]} {status}" for status in ("added", "removed", "changed"))]
-    kinds = Counter((proposal.title, proposal.exact) for proposal in editor.proposals)
-    lines += ["", text.count(len(editor.proposals), "proposal")]
+    proposals = desk.first_proposals or editor.proposals
+    kinds = Counter((proposal.title, proposal.exact) for proposal in proposals)
+    lines += ["", "The first proposals" if desk.first_proposals else text.count(len(proposals), "proposal")]
     lines += [f"{number:5}  {name}{'' if exact else ' (changes results)'}" for (name, exact), number in kinds.items()]
-    lines.append(f"{len(editor.steps)} done, {len(editor.rejected)} rejected, {len(editor.near_misses)} near misses")
+    if not desk.first_proposals:
+        lines.append(
+            f"{len(editor.steps)} done, {len(editor.rejected)} rejected, {len(editor.near_misses)} near misses"
+        )
     if with_advice:
         lines += [
             "",

@@ -11,7 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from surgery.errors import SurgeryError
-from surgery.graph import all_nodes
+from surgery.graph import all_nodes, count_ops, subgraphs
 from surgery.ui.drawing import diff, folding, ops, text
 from surgery.ui.drawing.items import Item, ItemMaker, bodies, captured, is_constant_node
 from surgery.ui.drawing.scene import Placed, Stage
@@ -80,6 +80,15 @@ class Viewer:
         folded = self._place.folded and not self.shows_diff
         view = {"id": repr(self.trail), "trail": self._labels, "diff": self.shows_diff}
         return view | {"folded": folded, "opened": len(self._place.opened), "inFunction": self.is_in_function}
+
+    def count_ops(self) -> int:
+        """The model's ops. The drawn main graph gives them without another walk through a large model."""
+        if self.trail or self.shows_diff:
+            return count_ops(self.model)
+        drawn = [item for item in self.items.values() if item.node is not None and not is_constant_node(item.node)]
+        controls = [item.node for item in drawn if "opens" in item.facts and item.node]
+        inner = (node for control in controls for body in subgraphs(control) for node in all_nodes(body))
+        return len(drawn) + sum(not is_constant_node(node) for node in inner)
 
     @property
     def is_in_function(self) -> bool:

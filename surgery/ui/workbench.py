@@ -10,6 +10,7 @@ from typing import Any
 
 import anywidget
 import traitlets
+from IPython.core.getipython import get_ipython
 
 from surgery.editor import Editor
 from surgery.errors import SurgeryError
@@ -24,6 +25,7 @@ _log = logging.getLogger(__name__)
 SETTLE_SECONDS = 0.15  # A loop in a cell may make hundreds of edits, and need not be drawn after each.
 PROGRESS_SECONDS = 0.1  # Jupyter drops messages that come too fast.
 MOST_LOOSE_TILES = 8
+SCANNED_AT_ONCE = 200  # ops. A larger model is drawn after the first rule that matches, and the page asks for the rest.
 
 
 class Workbench(anywidget.AnyWidget):
@@ -42,6 +44,8 @@ class Workbench(anywidget.AnyWidget):
         self._sent_tiles: set[str] = set()
         self._timer: threading.Timer | None = None
         self._unsubscribe = editor.observe(lambda *_: self._publish_soon())
+        if against is None and self._desk.baseline_ops > SCANNED_AT_ONCE and _someone_is_watching():
+            self._desk.first_proposals = editor._first_proposals()
         super().__init__(**self._drawing())
         self.on_msg(lambda _widget, message, _buffers: self._receive(message))
 
@@ -53,11 +57,12 @@ class Workbench(anywidget.AnyWidget):
         """Stop following the editor, and remove the widget from the page."""
         if getattr(self, "comm", None) is not None:
             self._unsubscribe()
-            self._desk.cancel()
+            self._desk.close()
         super().close()
 
     def __repr__(self) -> str:
         with self.editor.lock:
+            self._catch_up()
             return "\n".join(summary(self._desk))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
@@ -65,7 +70,7 @@ class Workbench(anywidget.AnyWidget):
             self._catch_up()
             shown = super()._repr_mimebundle_(**kwargs)
             if shown is not None:
-                first = () if self._desk.against else self.editor.proposals[:1]
+                first = () if self._desk.against else (self._desk.first_proposals or self.editor.proposals)[:1]
                 focus = {name for proposal in first for name in proposal.nodes}
                 shown[0]["image/svg+xml"] = picture(self._placed, focus, summary(self._desk, with_advice=False))
             return shown
@@ -85,6 +90,7 @@ class Workbench(anywidget.AnyWidget):
 
     def _publish(self) -> None:
         with self.editor.lock, self.hold_sync():
+            self._desk.first_proposals = None
             for name, value in self._drawing().items():
                 setattr(self, name, value)
 
@@ -134,6 +140,12 @@ class Workbench(anywidget.AnyWidget):
                 if action.redraws:
                     send(started=True)
                 answer(lambda: action.run(self._desk, **arguments))
+
+
+def _someone_is_watching() -> bool:
+    """Whether a person ran this cell in a notebook. Batch runners and terminals keep only the first output."""
+    request = getattr(get_ipython(), "parent_header", None) or {}  # type: ignore[no-untyped-call]
+    return bool(request.get("content", {}).get("allow_stdin"))
 
 
 def _json_object(encoded: dict[str, str]) -> str:

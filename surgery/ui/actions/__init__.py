@@ -1,6 +1,6 @@
 """What the browser can ask for. Each change to the model is one call on the `Editor`."""
 
-from surgery.ui.actions import checking, looking, reviewing
+from surgery.ui.actions import checking, deploying, editing, looking, reviewing
 from surgery.ui.actions.registry import ACTIONS
 
-__all__ = ["ACTIONS", "checking", "looking", "reviewing"]
+__all__ = ["ACTIONS", "checking", "deploying", "editing", "looking", "reviewing"]

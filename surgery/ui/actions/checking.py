@@ -56,7 +56,7 @@ def report(desk: Desk) -> str:
 
 @action(in_background=True, redraws=True)
 def export(
-    desk: Desk, job: Job, path: str, opset: int, target: str, inline: bool, overwrite: bool = False, force: bool = False
+    desk: Desk, job: Job, path: str, opset: int, target: str, overwrite: bool = False, **options: Any
 ) -> dict[str, Any]:
     """The verdict and the files written, or else the files that `overwrite` would replace."""
     editor, path = desk.editor, path.strip()
@@ -74,7 +74,7 @@ def export(
             f"({names}) and were taken back. Export again to go on without them."
         )
     revision = editor.revision
-    found = editor.export(path, inline, force, overwrite, progress=job.progress, cancel=job.cancel)
+    found = editor.export(path, overwrite=overwrite, **options, progress=job.progress, cancel=job.cancel)
     desk.check, desk.export_path = Measured(found, revision), path
     return parity_result(desk) | {"written": found.written}
 

@@ -74,6 +74,11 @@ def tensor(desk: Desk, job: Job, name: str) -> dict[str, Any]:
         value = desk.viewer.value(name)
         weight = stored(value)
         answer = details.tensor_details(value, desk.editor.model) | {"editable": desk.can_edit}
+        if (ranges := desk.editor.ranges) is not None and name in ranges and not desk.viewer.is_in_function:
+            answer["range"] = [
+                ("Sizes", str(ranges[name])),
+                *[("Note", "collected before the last change")] * ranges.stale,
+            ]
     return answer | ({} if weight is None else details.weight_details(weight))
 
 

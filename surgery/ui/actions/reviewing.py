@@ -13,6 +13,11 @@ from surgery.ui.drawing.scene import thumbnail
 
 
 @action(redraws=True)
+def scan(desk: Desk) -> None:
+    """Nothing but the redraw, which runs the rules that the first drawing did not wait for."""
+
+
+@action(redraws=True)
 def approve(desk: Desk, id: str) -> None:
     desk.editor.approve(id)
 

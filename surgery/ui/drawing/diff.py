@@ -54,6 +54,10 @@ def _op(item: Item) -> str:
     return item.kind if item.node is None else f"{item.node.domain}.{item.node.op_type}"
 
 
+def _op_and_weights(item: Item) -> Hashable:
+    return _op(item), *(port[2] for port in item.facts.get("ins", ()) if len(port) > 3)
+
+
 def _match(old: Sequence[Item], new: Sequence[Item]) -> dict[Item, Item]:
     """Pair nodes of one op: by name where the two graphs share their names, and the rest by their place."""
     twins: dict[Item, Item] = {}
@@ -69,7 +73,7 @@ def _match(old: Sequence[Item], new: Sequence[Item]) -> dict[Item, Item]:
     # Exporters number their names, so a few equal names in two unrelated exports are chance.
     if 2 * len(twins) < min(len(old), len(new)):
         twins = {item: twin for item, twin in twins.items() if item.node is None}
-    for key in (lambda item: (_op(item), *(row[0] for row in item.rows), *item.writes.values()), _op):
+    for key in (_op_and_weights, _op):
         number = {item: index for index, pair in enumerate(twins.items()) for item in pair}
         if len(old) + len(new) - len(number) > MOST_ALIGNED and list(map(key, old)) != list(map(key, new)):
             break

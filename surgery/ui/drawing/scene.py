@@ -49,7 +49,7 @@ class Stage:
         self._tiles: dict[object, Tile] = {}
 
     def draw(self, items: Sequence[Item]) -> list[Placed]:
-        tiles = {}
+        tiles: dict[object, Tile] = {}
         for section in self._partition.sections(items):
             key = section.key()
             tiles[key] = self._tiles.get(key) or _tile(section)

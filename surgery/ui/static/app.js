@@ -11,6 +11,8 @@ import { Notices } from "./notices.js";
  * @typedef {"state" | "selection" | "overlay" | "tab"} Topic
  */
 
+const SCAN_DELAY_MILLISECONDS = 200;
+
 /** @param {Proposal | NearMiss} finding */
 export function nodesOf(finding) {
   return "parts" in finding ? finding.parts.flat() : finding.nodes;
@@ -64,6 +66,8 @@ export class App {
     this.canvas.revealStart();
     if (this.current) this.canvas.reveal(this.#boxesOf(this.current), { jump: true });
     this.emit("selection");
+    // After the card's preview has been asked for, since the kernel answers in turn.
+    if (this.state.scanning) setTimeout(() => this.act("scan", {}, ""), SCAN_DELAY_MILLISECONDS);
   }
 
   get scene() {
@@ -134,7 +138,7 @@ export class App {
       this.currentId = following.find((id) => open.has(id)) ?? [...open][0] ?? null;
     }
     if (!this.#isStillThere(this.inspected)) this.inspected = null;
-    this.root.dataset.revision = String(state.revision);
+    this.root.dataset.decisions = `${state.steps.length} steps, ${state.proposals.length - open.size} rejected`;
     this.emit("state");
     this.emit("selection");
     if (this.overlay.name) this.#showOverlay(this.overlay.name);

@@ -128,6 +128,8 @@ interface State {
   revision: number;
   name: string;
   comparing: boolean;
+  /** Only the first rule with a match has run so far. */
+  scanning: boolean;
   ops: [number, number];
   opset: number;
   opsets: number[];

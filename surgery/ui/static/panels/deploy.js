@@ -33,7 +33,7 @@ function markList(app, kinds) {
     return h(
       "div",
       { class: "marked" },
-      link(name, () => app.chooseNode(marks[visits++ % marks.length].node)),
+      marks[0].node ? link(name, () => app.chooseNode(marks[visits++ % marks.length].node)) : h("b", {}, "The model"),
       h("small", {}, marks[0].text),
     );
   });
@@ -51,7 +51,7 @@ function targetSection(app, { title, summary, missing }) {
     h("p", { class: "muted" }, summary),
     missing && callout("warning", "Not installed", h("div", { class: "code" }, missing)),
     blocked
-      ? callout("fail", `It cannot run ${count(blocked, "node")}`)
+      ? callout("fail", `${count(blocked, "obstacle")} to running it`)
       : callout("pass", null, "No node is known to be in its way."),
     markList(app, ["unsupported", "approximate"]),
   );
@@ -66,8 +66,9 @@ function precisionSection(app) {
       fields: [
         {
           name: "budget",
+          value: "0.01",
           label: "Error budget",
-          hint: "The largest relative error of an output. Leave it empty for the default.",
+          hint: "The largest relative error of an output. Leave it empty to go by the ranges alone.",
         },
         { name: "keep_io_types", label: "Keep the types of the inputs and outputs", value: true },
         { name: "weights_only", label: "Halve only the stored weights", value: false },

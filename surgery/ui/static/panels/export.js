@@ -28,7 +28,12 @@ export function openExport(app) {
       value: false,
       hint: "For runtimes that do not load local functions.",
     },
+    { name: "ncnn_files", label: "Also write ncnn's .param and .bin", value: false },
   ]);
+  const [targetMenu, ncnnRow] = [form.controls[2], /** @type {HTMLElement} */ (form.element.lastElementChild)];
+  const followTarget = () => (ncnnRow.hidden = targetMenu.value !== "ncnn");
+  targetMenu.addEventListener("change", followTarget);
+  followTarget();
 
   /** @param {unknown} [error] */
   const ask = (error) =>
@@ -59,6 +64,7 @@ export function openExport(app) {
   /** @param {{overwrite?: boolean, force?: boolean}} consent */
   const run = async (consent) => {
     const values = form.values();
+    values.ncnn_files &&= values.target === "ncnn";
     const job = startJob(app, "export", { ...values, opset: Number(values.opset), ...consent }, "Checking and writing");
     dialog.show(job.element, job.stop);
     try {

@@ -1,8 +1,9 @@
 // The steps taken so far, and the recipe that they make.
-import { button, iconButton, link } from "../controls.js";
-import { download, fill, h } from "../dom.js";
+import { button, callout, iconButton, link } from "../controls.js";
+import { count, download, fill, h } from "../dom.js";
 import { undoStep } from "../review.js";
-import { openDialog, openForm } from "./dialog.js";
+import { openDialog } from "./dialog.js";
+import { runInDialog } from "./job.js";
 import { place, tail } from "./proposals.js";
 
 /** @import { App } from "../app.js" */
@@ -28,7 +29,7 @@ async function showScript(app) {
 
 /** @param {App} app */
 function askForRecipe(app) {
-  openForm(app, {
+  runInDialog(app, {
     title: "Replay a recipe",
     note: "Each step is found by structure, so a recipe also fits a retrained export of the same network.",
     fields: [
@@ -36,8 +37,15 @@ function askForRecipe(app) {
       { name: "partial", label: "Go on without the steps that cannot be found", value: false },
     ],
     submit: "Replay",
-    run: async (values) => app.notices.say(await app.kernel.request("replay", values, { label: "Replaying" })),
+    action: "replay",
+    draw: replayed,
   });
+}
+
+/** @param {{steps: number, problems: string[]}} outcome */
+export function replayed({ steps, problems }) {
+  const leftOut = problems.map((problem) => callout("warning", "Left out", h("small", {}, problem)));
+  return [callout("pass", `Replayed ${count(steps, "step")}`), ...leftOut];
 }
 
 /** @param {App} app */

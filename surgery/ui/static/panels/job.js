@@ -54,7 +54,7 @@ export function runInDialog(app, { title, action, draw, fields = [], note, submi
       [button("Cancel", dialog.close), button(submit, run, { style: "primary", once: true })],
     );
   const run = async () => {
-    const job = startJob(app, action, form.values(), "Running the model");
+    const job = startJob(app, action, form.values(), "Working");
     dialog.show(job.element, job.stop);
     try {
       dialog.show(draw(await job.result), button("Done", dialog.close, { style: "primary" }));

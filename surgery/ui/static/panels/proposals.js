@@ -1,5 +1,5 @@
 // The list of proposals by rule, then the near misses and the rejections.
-import { button, callout, icon, link } from "../controls.js";
+import { button, callout, icon, link, waiting } from "../controls.js";
 import { count, fill, h, scrollWithin } from "../dom.js";
 import { approveAll } from "../review.js";
 
@@ -140,6 +140,7 @@ export function proposalsTab(app) {
       problems.map((problem) => callout("warning", null, problem)),
       !open.length && h("p", { class: "empty" }, done),
       groupsOf(app).map(drawGroup),
+      app.state.scanning && waiting("Trying the other rules…"),
     );
     for (const rows of scrollers()) rows.scrollTop = offsets.get(rows.dataset.group) ?? 0;
     const exact = open.filter((proposal) => proposal.exact).length;

@@ -1,10 +1,12 @@
 // The bar across the top, and the offer to restore an earlier review.
 import { button, choice, icon, iconButton } from "../controls.js";
-import { enable, fill, h } from "../dom.js";
+import { count, enable, fill, h } from "../dom.js";
 import { openHelp } from "../keys.js";
 import { toggleFullScreen } from "../navigation.js";
 import { setOpset, setOption, travel } from "../review.js";
+import { openDialog } from "./dialog.js";
 import { openExport } from "./export.js";
+import { replayed } from "./history.js";
 
 /** @import { App } from "../app.js" */
 
@@ -56,7 +58,11 @@ export function toolbar(app) {
 /** @param {App} app */
 export function restoreOffer(app) {
   const element = h("div", { class: "offer", role: "status" });
-  const answer = (/** @type {boolean} */ accept) => app.decide("resume", "resume", { accept }, "Restoring");
+  const answer = async (/** @type {boolean} */ accept) => {
+    const outcome = (await app.decide("resume", "resume", { accept }, "Restoring"))?.result;
+    if (outcome?.problems.length) openDialog(app, "Restored in part").show(replayed(outcome));
+    else if (outcome) app.notices.say(`Restored ${count(outcome.steps, "step")}`);
+  };
   app.on(["state"], () =>
     fill(
       element,

@@ -1,0 +1,102 @@
+"""Actions about where the model will run: the target, the strategy, shape profiles and latency."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from surgery import targets
+from surgery.errors import SurgeryError
+from surgery.ui.actions.registry import action
+from surgery.ui.desk import Desk, Job, Measured
+from surgery.ui.drawing import text
+
+
+@action(redraws=True)
+def set_target(desk: Desk, target: str) -> int:
+    return len(desk.editor.set_target(target))
+
+
+@action(redraws=True)
+def set_strategy(desk: Desk, strategy: str) -> int:
+    return len(desk.editor.set_strategy(strategy))
+
+
+@action()
+def deployment(desk: Desk) -> dict[str, Any]:
+    editor, target = desk.editor, targets.load(desk.editor.target)
+    points = desk.shape_points()
+    inputs = [
+        {
+            "name": value.name,
+            "type": text.type_texts(value)[0],
+            "points": ["x".join(map(str, shape)) for shape in points.get(value.name or "", ())],
+        }
+        for value in editor.model.graph.inputs
+        if value.const_value is None and (value.name in points or value.shape is None or not value.shape.is_static())
+    ]
+    ranges = None if editor.ranges is None else "stale" if editor.ranges.stale else "fresh"
+    return {
+        "title": target.title,
+        "summary": target.summary,
+        "missing": target.missing,
+        "inputs": inputs,
+        "ranges": ranges,
+    }
+
+
+@action(in_background=True)
+def compare_strategies(desk: Desk, job: Job) -> dict[str, Any]:
+    found = desk.editor.compare_strategies()
+    rows = [[name.capitalize(), *(f"{counts[name]:,}" for counts in found.values())] for name in found["patterns"]]
+    return {"head": ["With everything approved", *found], "rows": rows}
+
+
+@action(in_background=True, redraws=True)
+def set_profile(desk: Desk, job: Job, shapes: dict[str, list[str]]) -> None:
+    """Each input has three texts. Those left empty take the value of a neighbour."""
+    profile = {}
+    for name, texts in shapes.items():
+        low, usual, high = (_shape(name, entry) for entry in texts)
+        if (usual := usual or high or low) is not None:
+            profile[name] = [low or usual, usual, high or usual]
+    desk.editor.set_profile(profile or None)
+
+
+def _shape(name: str, entry: str) -> list[int] | None:
+    sizes = re.split(rf"\s*[x,{text.TIMES}]\s*|\s+", entry.strip(" []()"))
+    if sizes == [""]:
+        return None
+    if not all(size.isdecimal() for size in sizes):
+        raise SurgeryError(f"{entry!r} is not a shape for {name}. Write whole numbers, as in 1x3x640x640.")
+    return [int(size) for size in sizes]
+
+
+@action(in_background=True, redraws=True)
+def profile_from(desk: Desk, job: Job, path: str) -> None:
+    desk.editor.profile_from(path.strip())
+
+
+@action(in_background=True, redraws=True)
+def collect_ranges(desk: Desk, job: Job) -> int:
+    return len(desk.editor.collect_ranges(progress=job.progress, cancel=job.cancel))
+
+
+@action(in_background=True)
+def time_nodes(desk: Desk, job: Job) -> None:
+    revision = desk.editor.revision
+    desk.timing = Measured(desk.editor.time_nodes(progress=job.progress, cancel=job.cancel), revision)
+
+
+@action(in_background=True)
+def bench(desk: Desk, job: Job) -> str:
+    return str(desk.editor.bench(progress=job.progress, cancel=job.cancel))
+
+
+@action(in_background=True, redraws=True)
+def tune(desk: Desk, job: Job, budget: str) -> str:
+    try:
+        seconds = float(budget)
+    except ValueError:
+        raise SurgeryError(f"The time budget is a number of seconds, not {budget!r}.") from None
+    return str(desk.editor.tune(budget=seconds, progress=job.progress, cancel=job.cancel))

@@ -1,0 +1,62 @@
+"""Actions that edit by hand, and that carry a review over to another day or another export."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from surgery.errors import SurgeryError
+from surgery.ui.actions.registry import action
+from surgery.ui.desk import Desk, Job
+
+if TYPE_CHECKING:
+    from surgery.editor.recipe.replay import Replay
+
+HAND_EDITS = {
+    *("cut", "expose", "set_inputs", "set_outputs", "rename", "set_shape", "freeze", "set_metadata"),
+    *("set_attribute", "set_weight", "bypass", "delete", "insert", "replace", "fuse", "expand"),
+}
+
+
+@action(in_background=True, redraws=True)
+def edit(desk: Desk, job: Job, call: str, arguments: list[Any]) -> dict[str, Any]:
+    """In the background, because some edits run the model to prove themselves."""
+    if call not in HAND_EDITS:
+        raise SurgeryError(f"{call} is not a hand edit.")
+    step = getattr(desk.editor, call)(*arguments)
+    return {"title": step.title, "detail": step.detail, "exact": step.exact, "nodes": list(step.nodes)}
+
+
+@action(in_background=True, redraws=True)
+def to_fp16(desk: Desk, job: Job, budget: str, weights_only: bool, keep_io_types: bool) -> dict[str, Any]:
+    try:
+        limit = float(budget) if budget.strip() else None
+    except ValueError:
+        raise SurgeryError(f"The error budget is a number such as 0.01, not {budget!r}.") from None
+    step = desk.editor.to_fp16(
+        limit, weights_only=weights_only, keep_io_types=keep_io_types, progress=job.progress, cancel=job.cancel
+    )
+    return {"detail": step.detail, "wide": len(step.notes)}
+
+
+@action()
+def script(desk: Desk) -> str:
+    return desk.editor.to_python()
+
+
+@action(in_background=True, redraws=True)
+def replay(desk: Desk, job: Job, path: str, partial: bool) -> dict[str, Any]:
+    return _outcome(desk.editor.replay(path.strip(), partial=partial, progress=job.progress, cancel=job.cancel))
+
+
+@action(in_background=True, redraws=True)
+def resume(desk: Desk, job: Job, accept: bool) -> dict[str, Any] | None:
+    """Answer the offer to restore the decisions of an earlier kernel."""
+    assert desk.autosave is not None
+    if accept:
+        return _outcome(desk.autosave.restore())
+    desk.autosave.discard()
+    return None
+
+
+def _outcome(replayed: Replay) -> dict[str, Any]:
+    return {"steps": len(replayed.steps), "problems": [str(problem) for problem in replayed.problems]}
