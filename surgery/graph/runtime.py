@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 NEWEST_OPSET = 28  # that the oldest ONNX Runtime which we support can run
+LAST_OPSET = {"Swish": 24}  # operators that it fails to load at later opsets
 
 
 def debugging() -> bool:

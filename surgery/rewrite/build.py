@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -49,7 +50,7 @@ class Builder:
 
     def has(self, op_type: str) -> bool:
         """Whether the opset and the target have this standard op. If a higher opset would, the user is offered it."""
-        if op_type in self._workspace.withheld_ops:
+        if op_type in self._workspace.withheld_ops or self._workspace.opset > runtime.LAST_OPSET.get(op_type, math.inf):
             return False
         if signature(op_type, self._workspace.opset) is not None:
             return True

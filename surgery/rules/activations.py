@@ -58,8 +58,8 @@ def hard_sigmoid(match: Match, build: Builder) -> Tensor | None:
 def silu(match: Match, build: Builder) -> Tensor:
     """Fuse SiLU, also called swish, into one node.
 
-    `y = x * sigmoid(alpha * x)`, where both `x` are the same tensor. It becomes Swish from opset 24, and a function
-    below that.
+    `y = x * sigmoid(alpha * x)`, where both `x` are the same tensor. It becomes Swish at opset 24, the only one at
+    which ONNX Runtime loads it, and otherwise a function.
     """
     return _fuse(match, build, "Sigmoid", "silu")
 
@@ -80,6 +80,6 @@ def gelu(match: Match, build: Builder) -> Tensor:
 
     `y = 0.5 x (1 + erf(x / √2))`, `y = 0.5 x (1 + tanh(√(2/π) (x + 0.044715 x³)))` or `y = x * sigmoid(1.702 x)`, in
     any order and association, with constants right to the model's precision. The first two become Gelu from opset 20
-    and the last Swish from opset 24; below that, and in float64, each is a function.
+    and the last Swish at opset 24; otherwise, and in float64, each is a function.
     """
     return _fuse(match, build, "Erf Tanh Sigmoid", "gelu")

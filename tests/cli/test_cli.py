@@ -59,8 +59,9 @@ def test_statuses_of_a_failed_and_a_blind_check(run):
     for name, body in {"relu": "y = Relu (x)", "tanh": "y = Tanh (x)"}.items():
         onnx.save(model(f"g (float[N,4] x) => (float[N,4] y) {{ {body} }}"), f"{name}.onnx")
     assert run("compare relu.onnx tanh.onnx")[0] == 1
+    header = '<ir_version: 8, opset_import: ["" : 17, "own" : 1]>'
     for name in ("A", "B"):
-        text = f'<ir_version: 8, opset_import: ["" : 17, "own" : 1]> g (float[4] x) => (float[4] y) {{ y = own.{name} (x) }}'
+        text = f"{header} g (float[4] x) => (float[4] y) {{ y = own.{name} (x) }}"
         onnx.save(model(text), f"{name}.onnx")
     assert run("compare A.onnx B.onnx")[0] == 3
 
@@ -120,7 +121,8 @@ def test_any_shape_flag_is_read_or_refused(text):
 
 
 def test_import_and_help_load_nothing_heavy():
-    code = "import sys, surgery.cli\ntry: surgery.cli.main(['fuse', '--help'])\nfinally: print(*sys.modules, file=sys.stderr)"
+    code = "import sys, surgery.cli\ntry: surgery.cli.main(['fuse', '--help'])\n"
+    code += "finally: print(*sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "--no-parity" in done.stdout
     assert {"numpy", "onnx", "onnx_ir", "onnxruntime", "ipywidgets", "rich"}.isdisjoint(done.stderr.split())
