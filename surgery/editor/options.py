@@ -37,8 +37,10 @@ class Options:
 
     def rules(self) -> list[Rule]:
         """The user's rules go first, and take the place of any other with the same name."""
+        target = targets.load(self.target)
+        built_in = [rule for rule in RULES if rule.name not in target.withheld_rules]
         chosen: dict[str, Rule] = {}
-        for rule in (*self.own_rules, *_installed_rules(), *RULES, *targets.load(self.target).rules, *self._grouping()):
+        for rule in (*self.own_rules, *_installed_rules(), *built_in, *target.rules, *self._grouping()):
             chosen.setdefault(rule.name, rule)
         return list(chosen.values())
 

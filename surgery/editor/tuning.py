@@ -81,7 +81,7 @@ class _Tuner:
             wanted = {choose("rule", name, editor.rules) for name in (editor.rules if names is None else names)}
             self.batch = next(editor._batches)
         self.rules = {name: rule for name, rule in self.now.scanner.rules.items() if name in wanted and rule.exact}
-        self.seconds = min(max(budget / 40, 0.05), 3)
+        self.seconds = min(budget / 30, 4)  # of timing in one trial, at least
 
     def choice(self, off: Mapping[str, str]) -> _Choice | None:
         """Everything but these rules, or None if the user's own steps cannot do without them."""
@@ -132,13 +132,14 @@ class _Tuner:
             started = time.monotonic()
             if started + cost > self.start + _SEARCH_SHARE * self.budget:
                 break
+            seconds = min(max((self.start + _SEARCH_SHARE * self.budget - started) / len(families), self.seconds), 4)
             tried.update(family := families[0])
             self.tell(f"Trying without {', '.join(family)}")
             other = self.choice({**best.off, **dict.fromkeys(family, "")})
             if other is None or other.census == best.census:
                 continue
             try:
-                ratio = self.time({"with": best, "without": self.load(other)}, self.seconds).ratios[0]
+                ratio = self.time({"with": best, "without": self.load(other)}, seconds).ratios[0]
             except NOT_RUN:
                 self.drop(other)
                 continue
@@ -146,7 +147,7 @@ class _Tuner:
                 other.off = {**best.off, **dict.fromkeys(family, _gain(ratio, len(family)))}
                 best, other = other, best
             self.drop(other)
-            cost = time.monotonic() - started
+            cost = max(time.monotonic() - started - seconds, 0) + self.seconds
         return best, [name for family in families for name in family]
 
     def finalists(self) -> tuple[dict[str, _Choice], list[str]]:
@@ -191,7 +192,7 @@ def tune(editor: Editor, budget: float, rules: Iterable[str] | None, threads: in
         tuner = _Tuner(editor, [rules] if isinstance(rules, str) else rules, on, feed, budget)
         choices, untried = tuner.finalists()
         tuner.tell("Timing the best choices side by side")
-        latency = tuner.time(choices, 3 * tuner.seconds)
+        latency = tuner.time(choices, min(budget / 5, 12))
         on.stage.unload(*(choice.slot for choice in choices.values()))
         ratios = dict(zip(choices, [1.0, *(ratio.median for ratio in latency.ratios)], strict=True))
         # More rewrites win a tie.

@@ -16,7 +16,7 @@ from surgery.parity.measure import describe
 from surgery.parity.runner import Failure, Feed, Runner
 
 _slots = itertools.count()
-_MOST_ROUNDS = 1000
+_MOST_ROUNDS = 300
 
 
 class RuntimeFailedError(SurgeryError):

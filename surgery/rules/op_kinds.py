@@ -51,6 +51,10 @@ def is_group(name: str) -> bool:
     return name.partition("_")[0].endswith(GROUP)
 
 
+def is_elementwise(node: ir.Node) -> bool:
+    return not node.domain and _KINDS.get(node.op_type) == Kind.ELEMENTWISE
+
+
 def kind_of(node: ir.Node, functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> Kind:
     """Arithmetic on sizes and constants is opaque: a compiler does it before any kernel runs."""
     if any(dims(v) is None or constant(v) is not None or content(v) is not None for v in node.outputs):

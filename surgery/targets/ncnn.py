@@ -91,6 +91,7 @@ TARGET = Target(
     "A form that pnnx converts. Parity also runs it in ncnn, and export can write the .param and .bin files.",
     _judge,
     withheld_ops=words("Attention RotaryEmbedding Swish LpNormalization"),
+    withheld_rules=words("sibling-linears"),  # pnnx finds MultiHeadAttention by its three projections
     opsets=range(7, 24),
     finish=_finish,
     deploy=pnnx.convert,

@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from surgery.graph import dims
+from surgery.rules.early_select import early_select
 from surgery.targets.runtimes import OpenVino
-from surgery.targets.target import Job, Objection, Target, inlined, lacking, words
+from surgery.targets.target import Job, Objection, Target, inlined, lacking, late, words
 
 VERSION = "2026.5"
 # The ops for which that version has a conversion rule. The tests hold these lists against the installed one.
@@ -59,6 +60,7 @@ TARGET = Target(
     "OpenVINO",
     "Every function is inlined on export, and parity also runs the export in OpenVINO.",
     _judge,
+    rules=late(early_select),
     finish=inlined,
     deploy=_deploy,
     packages=("openvino",),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -69,6 +69,7 @@ class Target:
     judge: Callable[[ir.Node], Objection | None]
     rules: tuple[Rule, ...] = ()  # tried after the built-in ones
     withheld_ops: frozenset[str] = frozenset()  # standard ops that rules must not introduce
+    withheld_rules: frozenset[str] = frozenset()  # built-in rules whose result the target handles worse
     opsets: range | None = None
     finish: Callable[[ir.Model], ir.Model] = lambda model: model  # on a private copy, just before it is saved
     deploy: Callable[[Job], Runtime] | None = None  # None where we cannot run it
@@ -102,6 +103,11 @@ def _ops_in(node: ir.Node, model: ir.Model, inference: Inference, depth: int) ->
     elif depth < _DEEPEST_CALL:
         for inner in graph.all_nodes(inference.body_of_call(node, function)):
             yield from _ops_in(inner, model, inference, depth + 1)
+
+
+def late(*rules: Rule) -> tuple[Rule, ...]:
+    """These rules, to be approved only when the built-in ones have nothing left."""
+    return tuple(replace(rule, phase=1) for rule in rules)
 
 
 def words(text: str) -> frozenset[str]:

@@ -11,7 +11,8 @@ from surgery.errors import SurgeryError
 from surgery.graph import UNKNOWN, all_nodes, constant, dims, param
 from surgery.graph.names import unused
 from surgery.graph.schema import named_input
-from surgery.targets.target import Objection, Target, lacking, words
+from surgery.rules.early_select import early_select
+from surgery.targets.target import Objection, Target, lacking, late, words
 
 VERSION = "10.15"
 _TITLE = f"TensorRT {VERSION}"
@@ -195,7 +196,8 @@ TARGET = Target(
     _TITLE,
     f"Ops and opset are held against the operator list of {_TITLE}. Nothing is run in TensorRT.",
     _judge,
-    withheld_ops=_STANDARD - OPS,
+    rules=late(early_select),
+    withheld_ops=_STANDARD - OPS | {"Attention"},  # it takes that op only in forms that we cannot try out
     opsets=range(9, 25),
     finish=_finish,
 )

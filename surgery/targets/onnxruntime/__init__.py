@@ -4,8 +4,11 @@ import onnx_ir as ir
 
 from surgery.graph import runtime
 from surgery.graph.schema import signature_of
+from surgery.rules.early_select import early_select
+from surgery.rules.upsampled_conv import upsampled_conv
+from surgery.targets.onnxruntime import activations, attention, norms
 from surgery.targets.runtimes import OnnxRuntime
-from surgery.targets.target import Objection, Target, spelled
+from surgery.targets.target import Objection, Target, late, spelled
 
 
 def _judge(node: ir.Node) -> Objection | None:
@@ -43,6 +46,17 @@ TARGET = Target(
     "ONNX Runtime",
     "Blocks become ONNX Runtime's own fused operators, which other runtimes may lack.",
     _judge,
+    rules=late(
+        early_select,
+        upsampled_conv,
+        attention.rotary_embedding,
+        attention.packed_attention,
+        attention.multi_head_attention,
+        norms.embed_layer_norm,
+        norms.skip_layer_norm,
+        activations.gelu,
+        activations.fused_conv,
+    ),
     opsets=range(7, runtime.NEWEST_OPSET + 1),
     deploy=lambda job: OnnxRuntime(job.file, job.threads),
 )

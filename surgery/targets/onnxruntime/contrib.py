@@ -1,0 +1,27 @@
+"""Write one of ONNX Runtime's own operators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from surgery.rewrite import Builder, Match, Tensor
+from surgery.rewrite.build import Operand
+
+
+def expect_float32(match: Match, tensor: Tensor) -> None:
+    """The only type for which all of them have a CPU kernel."""
+    match.expect(tensor.dtype == ir.DataType.FLOAT)
+
+
+def contrib(
+    build: Builder, op_type: str, *inputs: Operand, like: Sequence[Tensor | None] = (), **params: Any
+) -> tuple[Tensor, ...]:
+    """`like` gives each output the type and shape of a tensor that it stands for; None omits the output."""
+    results = build.node(op_type, *inputs, domain="com.microsoft", outputs=len(like) or 1, **params)
+    for result, model in zip(results, like, strict=False):
+        if model is None:
+            result.value.name, result.value.type, result.value.shape = "", None, None
+        else:
+            result.value.type, result.value.shape = model.value.type, model.value.shape
+    return results
