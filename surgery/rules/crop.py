@@ -108,10 +108,18 @@ def _composed(size: Dim, first: _Window, second: _Window) -> _Window | None:
     return None
 
 
+def _can_go(tensor: Tensor) -> bool:
+    """Whether an op is left unread once its readers are fused: it has one, or they are all Slices of a Slice."""
+    if tensor.use_count == 1:
+        return True
+    few = tensor.op == "Slice" and tensor.use_count <= _LONGEST
+    return few and tensor.use_count == sum(plain_op(reader) == "Slice" for reader in tensor.readers)
+
+
 def _longest_crop(result: Tensor) -> _Crop | None:
     """The longest crop that ends at `result`, if it saves an op."""
     chain, source = list[Tensor](), result
-    while plain_op(source) in _OPS and len(chain) < _LONGEST and (not chain or source.use_count == 1):
+    while plain_op(source) in _OPS and len(chain) < _LONGEST and (not chain or _can_go(source)):
         chain.insert(0, source)
         source = source.inputs[0]
     for first in range(len(chain) - 1):
@@ -127,8 +135,8 @@ def crop(match: Match, build: Builder) -> Replacement | None:
     """Fuse a run of Slices and single-index Gathers into one Slice.
 
     `y = x[a:b, i, c:d]`, with one Squeeze after it for the axes that Gathers drop. Bounds and indices are constants,
-    and each op is the only reader of the one before. Two windows on one dynamic axis merge only where that is right
-    for every size.
+    and what lies between the ops is read only by the next one, or by Slices alone. Two windows on one dynamic axis
+    merge only where that is right for every size.
     """
     y = match.root
     if y.is_constant or y.content is not None or (found := _longest_crop(y)) is None:
@@ -136,7 +144,7 @@ def crop(match: Match, build: Builder) -> Replacement | None:
     reader = only_reader(y)
     if reader is not None and (longer := _longest_crop(reader)) is not None and found.chain[0] in longer.chain:
         return None
-    match.take(*found.chain)
+    match.take(*found.chain, shared=True)
     axes = sorted(found.windows)
     starts, ends, steps = (list(column) for column in zip(*(found.windows[axis] for axis in axes), strict=True))
     match.detail = f"[{', '.join(_spelled(found, axis) for axis in range(max(axes + found.dropped) + 1))}]"

@@ -22,9 +22,10 @@ class Walk:
     def run(self, x, shape, steps):
         """Returns every tensor on the way. Most steps stay in one family, so that they have a chance to combine."""
         layout = [self.transpose, self.reshape, self.reshape, self.units, self.flatten, self.shuffle]
-        indexing = [self.slice, self.slice, self.index, self.units, self.by_size]
+        indexing = [self.slice, self.slice, self.index, self.units, self.by_size, self.parts]
         folding = [self.layer, self.layer, self.affine, self.affine, self.batch_norm, self.pad]
         tidying = [self.neutral, self.repeat, self.by_size, self.computed_weight, self.casts, self.branch]
+        tidying += [self.clamp, self.reduce]
         family = self.rng.choice([layout, indexing, folding, tidying])
         trail = [(x, shape)]
         for _ in range(steps):
@@ -153,6 +154,31 @@ class Walk:
         result = self.node("Gather", x, [index] if kept else index, axis=spelled)
         return result, shape[:axis] + [1] * kept + shape[axis + 1 :]
 
+    def parts(self, x, shape):
+        """Cut an axis in two, nearly or exactly, and join the parts again."""
+        axis, spelled = self.axis(shape)
+        cut = self.rng.choice([1, 2, -1])
+        bounds = [(0, cut), (cut + self.chance(0.2), OPEN_END)][:: self.rng.choice([1, -1])]
+        parts = [self.node("Slice", x, [start], [end], [spelled]) for start, end in bounds]
+        size = shape[axis] and sum(len(range(shape[axis])[start:end]) for start, end in bounds)
+        return self.node("Concat", *parts, axis=axis), [*shape[:axis], size, *shape[axis + 1 :]]
+
+    def clamp(self, x, shape):
+        for op_type in self.rng.choices(["Relu", "Clip", "Min", "Max", "Mul", "Div"], k=2):
+            bounds = self.rng.choices([-1, 0.25, 0.5, 6], k={"Relu": 0, "Clip": self.rng.randint(1, 2)}.get(op_type, 1))
+            x = self.node(op_type, x, *(np.array(bound, self.dtype) for bound in bounds))
+        return x, shape
+
+    def reduce(self, x, shape):
+        axis, spelled = self.axis(shape)
+        place = axis if self.chance(0.7) else self.axis(shape)[0]
+        inputs, axes = ([[spelled]], {}) if self.opset >= 18 else ([], {"axes": [spelled]})
+        reduced = self.node(self.rng.choice(["ReduceMax", "ReduceMean"]), x, *inputs, keepdims=0, **axes)
+        result, rest = self.with_axes("Unsqueeze", reduced, [place]), shape[:axis] + shape[axis + 1 :]
+        if place == axis and self.chance(0.5):
+            return self.node("Sub", x, self.node("Expand", result, self.node("Shape", x))), shape
+        return result, [*rest[:place], 1, *rest[place:]]
+
     def by_size(self, x, shape):
         """A Slice, Pad, Expand or factor that comes from arithmetic on a size."""
         axis, _ = self.axis(shape)
@@ -218,6 +244,8 @@ class Walk:
             return None
         count, x = len(shape) - 2, self.node("Relu", x) if self.chance(0.3) else x
         pads = [size for _ in range(2) for size in (0, 0, *self.rng.choices([0, 1, 1, 1, 2, -1], k=count))]
+        if any(size and size + pads[axis] + pads[axis + len(shape)] < 3 for axis, size in enumerate(shape) if axis > 1):
+            return None  # a window that does not fit has no agreed result
         fill = [np.array(self.rng.choice([0, 0, 1, -1, -np.inf]), self.dtype)] * self.chance(0.4)
         x = self.node("Pad", x, pads, *fill, mode=self.rng.choice(["constant"] * 5 + ["edge"]))
         shape = [*shape[:2], *[None] * count]
