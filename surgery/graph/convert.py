@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 
+import numpy as np
 import onnx
 import onnx.inliner
 import onnx.version_converter
@@ -15,11 +16,12 @@ from surgery.graph.expand import OLDEST_PORT, CannotWriteError, port
 from surgery.graph.facts import DECLARED, STORED_NAME, declared, undeclare
 from surgery.graph.inference import infer
 from surgery.graph.load import clone
-from surgery.graph.schema import DOMAIN, is_random, opset_of, signature
+from surgery.graph.schema import DOMAIN, is_random, opset_of, param, signature
 from surgery.graph.walk import all_graphs, all_nodes, all_values
-from surgery.graph.write import names_in
+from surgery.graph.write import NodeWriter, names_in, set_inputs
 
 OLDEST_OPSET = 7
+_CONVERTED = "surgery.converted"  # the domain of nodes that ONNX's converter is to pass over
 _LAST_RANDOM_OPSET = 21  # ONNX Runtime has no kernels for later versions of the Random ops
 
 
@@ -46,6 +48,9 @@ def convert_opset(model: ir.Model, opset: int) -> ir.Model:
     if opset < current and current > OLDEST_PORT:
         return convert_opset(_lowered(flat, max(opset, OLDEST_PORT)), opset)
 
+    if current < 11 <= opset:
+        flat = _with_typed_inputs(flat)
+
     def convert(proto: onnx.ModelProto) -> onnx.ModelProto:
         functions = list(proto.functions)
         if all(entry.domain for entry in proto.opset_import):
@@ -64,10 +69,33 @@ def convert_opset(model: ir.Model, opset: int) -> ir.Model:
         return result
 
     converted = _through_proto(flat, convert)
+    if converted.opset_imports.pop(_CONVERTED, None):
+        for node in (node for node in all_nodes(converted.graph) if node.domain == _CONVERTED):
+            node.domain = ""
+        infer(converted)
     converted.ir_version = max(
         model.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     )
     return converted
+
+
+def _with_typed_inputs(model: ir.Model) -> ir.Model:
+    """Give Pad and Clip the inputs that they have from opset 11, which ONNX's converter always makes float32."""
+    result = clone(model)
+    taken = names_in(result.graph)
+    for node in list(all_nodes(result.graph)):
+        names = None if node.domain else {"Pad": ("pads", "value"), "Clip": ("min", "max")}.get(node.op_type)
+        dtype = node.inputs[0].dtype if names and node.inputs and node.inputs[0] is not None else None
+        if names is None or node.graph is None or dtype not in (ir.DataType.FLOAT16, ir.DataType.DOUBLE):
+            continue
+        write = NodeWriter(result, node, node.outputs[0].name or node.op_type, taken)
+        with np.errstate(over="ignore"):
+            given = [write.constant(param(node, key), ir.DataType.INT64 if key == "pads" else dtype) for key in names]
+        set_inputs(node, [node.inputs[0], *given])
+        for name in names:
+            node.attributes.pop(name, None)
+        node.domain, result.opset_imports[_CONVERTED] = _CONVERTED, 1
+    return result
 
 
 def _lowered(model: ir.Model, opset: int) -> ir.Model:

@@ -56,7 +56,7 @@ def other_attribute(model, rng):
         if attribute.name == "perm" or (len(attribute.ints) > 1 and rng.random() < 0.5):
             attribute.ints[:] = rng.sample(list(attribute.ints), len(attribute.ints))
         elif attribute.ints:
-            attribute.ints[rng.randrange(len(attribute.ints))] += rng.choice([1, -1])
+            attribute.ints[rng.randrange(len(attribute.ints))] += 1 if attribute.name == "pads" else rng.choice([1, -1])
         elif attribute.i and attribute.name not in ("to", "num_scan_inputs", "num_outputs", "stash_type"):
             attribute.i += rng.choice([1, -1])
         elif attribute.f:

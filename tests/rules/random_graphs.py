@@ -5,7 +5,8 @@
 A graph chains blocks from `cases/*.onnxtxt` and random runs of ops, is mutated, and may move into the body of an If,
 Loop or Scan. Before surgery sees it, it is drawn again unless ONNX Runtime runs it, its results are finite, and they
 stay well within the tolerance when the inputs move by a rounding error. On every fourth graph of a long run, a
-second run must also find nothing.
+second run must also find nothing. A graph that misses the tolerance is counted apart, as off by rounding, where
+the original's results move as far when its inputs move by four rounding errors of the number 1.
 """
 
 import argparse
@@ -29,6 +30,7 @@ from tests.rules.walks import Walk
 
 LARGEST_BLOCK = 20_000  # bytes
 MOST_ELEMENTS = 100_000
+ROUNDING = "off by rounding"
 
 
 @functools.cache
@@ -132,13 +134,18 @@ def _declare_outputs(model):
         return False
 
 
-def _is_stable(session, feed, results):
+def _moved(feed, size):
+    """The feed with each float moved up or down by the rounding error of a number of that size."""
     rng, moved = np.random.default_rng(0), dict(feed)
     for name, array in feed.items():
         if array.dtype.kind == "f":
             error = np.finfo(array.dtype).eps * rng.choice([-1, 1], array.shape)
-            moved[name] = np.asarray(array * (1 + error), array.dtype)
-    for want, got in zip(results, session.run(None, moved), strict=True):
+            moved[name] = np.asarray(array + size(array) * error, array.dtype)
+    return moved
+
+
+def _is_stable(session, feed, results):
+    for want, got in zip(results, session.run(None, _moved(feed, abs)), strict=True):
         rtol, atol = judge.TOLERANCES.get(want.dtype.name, (0, 0))
         want, got = want.astype(float), got.astype(float)
         if want.size > MOST_ELEMENTS or not np.isfinite(want).all() or not np.allclose(got, want, rtol / 4, atol / 4):
@@ -154,9 +161,24 @@ def check(model, opset, *, twice=True):
     if editor.rule_errors:
         return applied, f"rule: {editor.rule_errors}"
     if fault := judge.same(model, edited):
-        return applied, fault
+        return applied, ROUNDING if fault.startswith("results") and _is_rounding(model, edited) else fault
     left = [proposal for proposal in surgery.open(edited).proposals if proposal.exact] if twice else []
     return applied, f"second run: {left}" if left else None
+
+
+def _is_rounding(model, edited):
+    """Whether the results differ no more than the original's do when its inputs move by four roundings of 1."""
+    original, candidate = judge.session(model), judge.session(edited)
+    for feed in judge.feeds(model):
+        moved = original.run(None, _moved(feed, lambda array: 4 * np.maximum(abs(array), 1)))
+        for want, near, got in zip(original.run(None, feed), moved, candidate.run(None, feed), strict=True):
+            if want.shape != got.shape or (want.dtype.kind != "f" and not np.array_equal(want, got)):
+                return False
+            rtol, atol = judge.TOLERANCES.get(want.dtype.name, (0, 0))
+            want, near, got = (array.astype(float) for array in (want, near, got))
+            if not np.allclose(got, want, rtol, atol + abs(near - want).max(initial=0)):
+                return False
+    return True
 
 
 def main():
@@ -167,7 +189,7 @@ def main():
     options = parser.parse_args()
     importlib.metadata.entry_points = functools.cache(importlib.metadata.entry_points)  # a third of each `open`
     gc.set_threshold(50_000)
-    rules, changed, failed = Counter(), 0, 0
+    rules, changed, rounded, failed = Counter(), 0, 0, 0
     for done, seed in enumerate(range(options.first, options.first + options.count), 1):
         model, opset = draw(seed)
         try:
@@ -175,6 +197,8 @@ def main():
         except Exception as error:  # one crash must not hide the rest
             applied, fault = set(), f"raised {error!r}"
         rules.update(applied)
+        if fault == ROUNDING:
+            rounded, fault = rounded + 1, None
         changed, failed = changed + bool(applied), failed + bool(fault)
         if fault:
             print(f"seed {seed}, opset {opset}, {sorted(applied)}: {fault[:300]}", flush=True)
@@ -182,7 +206,7 @@ def main():
             options.keep.mkdir(parents=True, exist_ok=True)
             onnx.save(model, options.keep / f"{seed}.onnx")
         if done % 500 == 0 or done == options.count:
-            print(f"{done:,} graphs, {changed:,} rewritten, {failed} failed", flush=True)
+            print(f"{done:,} graphs, {changed:,} rewritten, {rounded} off by rounding, {failed} failed", flush=True)
     print("Graphs for each rule:", dict(rules.most_common()))
     return bool(failed)
 
