@@ -120,7 +120,7 @@ class HandEdits(ABC):
 
     def to_fp16(
         self,
-        budget: float | None = 0.01,
+        budget: float | None = 0.02,
         *,
         keep: Names = (),
         weights_only: bool = False,

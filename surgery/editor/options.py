@@ -1,7 +1,9 @@
 """What an Editor is opened with, checked once."""
 
 import difflib
+import functools
 import importlib.metadata
+import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -61,8 +63,14 @@ def choose(kind: str, name: object, known: Sequence[str]) -> str:
     raise SurgeryError(f"There is no {kind} {name!r}. {hint}The choices are: {', '.join(known)}.")
 
 
+@functools.lru_cache(maxsize=1)
+def _entry_points(search_path: tuple[str, ...]) -> list[importlib.metadata.EntryPoint]:
+    """Reading every installed package's metadata would be most of the time of an undo."""
+    return sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name)
+
+
 def _installed_rules() -> Iterable[Rule]:
-    for entry in sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+    for entry in _entry_points(tuple(sys.path)):
         try:
             loaded = entry.load()
             rules = [loaded] if isinstance(loaded, Rule) else list(loaded)

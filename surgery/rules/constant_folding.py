@@ -22,7 +22,7 @@ _KEPT_BYTES = 2**18  # a larger result is computed only when its numbers are nee
 _MOST_RUNS = 16  # that reading one such result may take; past that, it is kept too
 _RUNS = "surgery.runs"
 _FEW_READERS = 16
-_NARROW_WEIGHT = 4096  # elements, from which a weight is taken to be stored in a narrow type on purpose
+_NARROW_WEIGHT = 1024  # elements, from which a weight is taken to be stored in a narrow type on purpose
 
 
 @rule(var("y"), grouped=True)

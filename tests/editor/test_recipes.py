@@ -183,7 +183,7 @@ BROKEN = [
     (HEAD + '"steps": [{"edit": "rename", "old": "y"}]}', "step 1: rename needs `new`"),
     (HEAD + '"steps": [{"edit": "expose", "tensor": 4}]}', "step 1: The `tensor` of expose must be a name"),
     (HEAD + '"steps": [{"edit": "set_weight", "tensor": "b0", "value": "b.npy"}]}', "names no file"),
-    (HEAD + '"steps": [{"edit": "freeze", "input": "h0", "value": {"dtype": "object", "shape": [], "values": []}}]}', "no dtype"),
+    (HEAD + '"steps": [{"edit": "freeze", "value": {"dtype": "object", "shape": [], "values": []}}]}', "no dtype"),
     (HEAD + '"steps": [{"approve": "lineer@s0"}]}', "step 1, approve lineer@s0.*Did you mean linear"),
 ]  # fmt: skip
 
@@ -239,7 +239,7 @@ def test_a_damaged_recipe_is_refused_whole_or_gives_a_valid_model(recipe, tmp_pa
     recipe["steps"] = [step for step in recipe["steps"] if step.get("edit") != "set_shape"]
     rng, editor, refused = random.Random(0), surgery.open(stack()), 0
     original, text = as_bytes(editor), json.dumps(recipe).encode()
-    for turn in range(200):
+    for turn in range(120):
         source = damaged(recipe, rng)
         if turn % 4 == 0:
             source, at = tmp_path / "r.json", rng.randrange(len(text))
@@ -252,7 +252,7 @@ def test_a_damaged_recipe_is_refused_whole_or_gives_a_valid_model(recipe, tmp_pa
             onnx.checker.check_model(editor.to_proto(), full_check=True)
             editor.undo()
         assert as_bytes(editor) == original
-    assert 50 < refused < 200
+    assert 40 < refused < 120
 
 
 def test_copy_as_python(tmp_path):

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -149,12 +149,20 @@ class Search:
             added += group
             if trial.within(target):
                 break
-        for node in reversed(added[:_MOST_TRIALS]):  # a later choice may have made an earlier one needless
+        self._prune(trial, target, added, known)
+
+    def _prune(self, trial: "_Trial", target: float, added: list[ir.Node], known: Mapping[ir.Node, str]) -> None:
+        """A later choice may have made an earlier one needless. Those that cost the most bytes are tried first."""
+        sizes = {node: sum(weight.size for weight in weights_of(node) if weight.size > LARGE) for node in added}
+        for node in sorted(reversed(added), key=lambda node: -sizes[node])[:_MOST_TRIALS]:
             reason = self.wide.pop(node)
             self.wide |= {node: known[node]} if node in known else {}
             self.full.remove(node)
-            if not trial.within(target):
-                self.keep(node, reason)
+            if trial.within(target):
+                continue
+            self.wide.setdefault(node, reason)
+            if node in known or self.weights_only or not sizes[node] or not trial.within(target):
+                self.full.add(node)
 
 
 class _Trial:

@@ -33,7 +33,7 @@ def check(before: ir.Model, after: ir.Model, touched: Collection[ir.Node]) -> No
 
 def _given(node: ir.Node) -> list[object]:
     values = [*node.inputs, *(value for body in graph.subgraphs(node) for value in body.outputs)]
-    return [(facts(value), None if (small := graph.content(value)) is None else str(small)) for value in values]
+    return [(facts(value), None if (small := graph.content(value)) is None else small.tolist()) for value in values]
 
 
 def _described(value: ir.Value) -> str:

@@ -16,7 +16,7 @@ from surgery.editor.history import DoesNotApplyError
 from surgery.errors import SurgeryError
 from surgery.graph.encode import stored_tensors
 
-DEFAULT_BUDGET = 0.01
+DEFAULT_BUDGET = 0.02
 
 
 def _measured(value: Any) -> dict[str, Any]:

@@ -70,7 +70,7 @@ def prove(runner: Runner, subject: Subject, model: ir.Model, changes: Changes) -
     if program.random_ops or any(isinstance(single, Failure) for single in singles):
         return "; ".join([*shown, f"runs at {where}, where its results could not be compared"])
     wanted = [single for single in singles if not isinstance(single, Failure)]
-    errors = {name: _error(program, [each[name] for each in wanted], got[name]) for name in got}
+    errors = {name: _error([each[name] for each in wanted], got[name]) for name in got}
     if wrong := [name for name, error in errors.items() if error > _limit(program, got[name])]:
         if selects:
             return "; ".join([*shown, f"runs at {where}; {wrong[0]!r} is a selection, which was not compared"])
@@ -80,7 +80,8 @@ def prove(runner: Runner, subject: Subject, model: ir.Model, changes: Changes) -
             "Replace that node, or export the model with this shape."
         )
     how = f" with {len(samples)} single runs" if changes.batch else ""
-    return "; ".join([*shown, f"agrees at {where}{how}, to {max(errors.values()):.1e}"])
+    error = max(errors.values())
+    return "; ".join([*shown, f"agrees at {where}{how}, {f'to {error:.1e}' if error else 'bit for bit'}"])
 
 
 def _sizes(sizes: Sizes) -> str:
@@ -131,12 +132,12 @@ def _limit(program: Program, result: Any) -> float:
     return 5 * measure.QUANTISED_LIMIT if program.quantises else measure.precision(program, result).ceiling
 
 
-def _error(program: Program, singles: Sequence[Any], together: Any) -> float:
+def _error(singles: Sequence[Any], together: Any) -> float:
     """How far a batch's result is from its samples' results, stacked along the axis that has grown."""
     if isinstance(together, list) and all(isinstance(each, list) for each in singles):
         if len(together) != len(singles[0]):
             return measure.difference([item for each in singles for item in each][: len(together)], together).error
-        return max((_error(program, parts, item) for *parts, item in zip(*singles, together, strict=False)), default=0)
+        return max((_error(parts, item) for *parts, item in zip(*singles, together, strict=False)), default=0)
     if np.shape(singles[0]) == np.shape(together):
         return max(measure.difference(each, together).error for each in singles)
     grown = [axis for axis, (a, b) in enumerate(zip(singles[0].shape, together.shape, strict=False)) if a != b]
@@ -157,6 +158,6 @@ def _culprit(runner: Runner, before: Program, after: Program, samples: Sequence[
     stacked.fetch(runner, names)
     for name in names:
         singles, got = list(alone.get(name).values()), stacked.get(name).get(0)
-        if singles and got is not None and _error(after, singles, got) > _limit(after, got):
+        if singles and got is not None and _error(singles, got) > _limit(after, got):
             return str(after.producers[name])
     return ""
