@@ -1,11 +1,13 @@
 """Print the ops that surgery and its peers leave in each model: `python -m benchmarks.op_counts [NAME ...]`.
 
-Counts leave out Constant nodes and are taken with functions inlined. A result counts only if `tests.corpus.score`
-finds it valid and equal to the original. The peers' counts are kept beside the models, by their versions.
+Counts leave out Constant nodes and are taken with functions inlined. Surgery's result counts only if
+`tests.corpus.score` finds it valid and equal to the original; a peer's need only load in ONNX Runtime. The peers'
+counts are kept beside the models, by their versions.
 """
 
 import argparse
 import json
+import sys
 import tempfile
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from importlib.metadata import version
@@ -13,11 +15,12 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import onnx
+import onnx.inliner
 
 from benchmarks import hub_models
 from tests.corpus.build import FOLDER
 from tests.corpus.feeds import FEEDS
-from tests.corpus.score import census, score
+from tests.corpus.score import census, score, session
 
 PEERS = ("onnxslim", "onnxsim", "onnxscript")
 ALL_FEEDS = FEEDS | hub_models.FEEDS
@@ -52,8 +55,11 @@ def _measure(tool: str, name: str, opset: int | None) -> int | None:
         out = Path(folder, "out.onnx")
         try:
             optimise(tool, FOLDER / f"{name}.onnx", out, opset)
+            if tool != "surgery":
+                session(out, "off")
+                return census(onnx.inliner.inline_local_functions(onnx.load(out))).total()
         except Exception as error:  # each tool raises errors of its own
-            print(f"{tool} failed on {name}: {error!r:.200}")
+            print(f"{tool} failed on {name}: {error!r:.200}", file=sys.stderr)
             return None
         result = score(name, out, ALL_FEEDS[name])
     return result["flat_ops"] if result["ok"] else None
@@ -68,14 +74,17 @@ def count(tool: str, name: str, opset: int | None) -> int | None:
             return None
 
 
+def _cached() -> dict:
+    return json.loads(CACHE.read_text("utf-8"))["counts"] if CACHE.exists() else {}
+
+
 def peer_count(tool: str, name: str, opset: int | None) -> int | None:
-    stored = json.loads(CACHE.read_text("utf-8")) if CACHE.exists() else {"version": 1, "counts": {}}
     file = (FOLDER / f"{name}.onnx").stat()
     key = f"{name} {file.st_size} {file.st_mtime_ns} {tool} {version(tool)} {opset}"
-    if key not in stored["counts"]:
-        stored["counts"][key] = count(tool, name, opset)
-        CACHE.write_text(json.dumps(stored, indent=1), "utf-8")
-    return stored["counts"][key]
+    if key not in _cached():
+        found = count(tool, name, opset)
+        CACHE.write_text(json.dumps({"version": 1, "counts": _cached() | {key: found}}, indent=1), "utf-8")
+    return _cached()[key]
 
 
 def row(name: str, *, peers_only: bool) -> list[object]:
@@ -83,8 +92,7 @@ def row(name: str, *, peers_only: bool) -> list[object]:
     own = next(entry.version for entry in model.opset_import if not entry.domain)
     newer = NEWER_OPSET.get(name, 23)
     peers = [peer_count(tool, name, None) for tool in PEERS]
-    raised = [peer_count("onnxsim", name, opset) for opset in (17, newer) if opset > own]
-    best = min(filter(None, [*peers, *raised]), default=None)
+    best = min(filter(None, [*peers, peer_count("onnxsim", name, newer)]), default=None)
     ours = ["", ""] if peers_only else [count("surgery", name, opset) for opset in (None, newer)]
     return [name, own, census(model).total(), *peers, ours[0], best, ours[1]]
 
@@ -100,7 +108,7 @@ def main() -> None:
     if missing := [name for name in names if not (FOLDER / f"{name}.onnx").exists()]:
         parser.error(f"not built: {', '.join(missing)}. Run `python dev.py corpus`, or see benchmarks/hub_models.py.")
     print(", ".join(f"{tool} {version(tool)}" for tool in PEERS), end="\n\n")
-    print(f"| Model | Opset | Original | {' | '.join(PEERS)} | surgery | Best peer, any opset | surgery, opset 23 |")
+    print(f"| Model | Opset | Original | {' | '.join(PEERS)} | surgery | Best peer, either opset | surgery, opset 23 |")
     print("|---" + "|--:" * 8 + "|")
     for name in names:
         cells = ("fails" if cell is None else str(cell) for cell in row(name, peers_only=options.peers_only))

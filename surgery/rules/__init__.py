@@ -8,17 +8,22 @@ from surgery.rules.crop import crop
 from surgery.rules.dead_code import constant_if, dead_code
 from surgery.rules.duplicates import common_subexpression, duplicate_weights
 from surgery.rules.group_norm import group_norm
+from surgery.rules.indexing import whole_index
 from surgery.rules.l2_norm import l2_norm
 from surgery.rules.layout import layout_chain
 from surgery.rules.linear import linear
 from surgery.rules.losses import smooth_l1
+from surgery.rules.neighbours import merge_neighbours
+from surgery.rules.measuring import measured_only
 from surgery.rules.no_ops import no_op
 from surgery.rules.norms import layer_norm, rms_norm
 from surgery.rules.padding import fold_pad
 from surgery.rules.rotary import rotary_embedding
+from surgery.rules.row_order import linear_transposes
 from surgery.rules.shape_arithmetic import constant_target, shape_arithmetic
 from surgery.rules.shuffle import channel_shuffle, pixel_shuffle
 from surgery.rules.siblings import sibling_linears
+from surgery.rules.split import sibling_slices
 from surgery.rules.squeeze_excitation import squeeze_excitation
 from surgery.rules.weight_folding import fold_batch_norm, fold_bias, fold_scale
 
@@ -48,13 +53,18 @@ RULES: tuple[Rule, ...] = (
     fold_bias,
     fold_pad,
     linear,
+    linear_transposes,
     rotary_embedding,
     attention,
     sibling_linears,
     channel_shuffle,
     pixel_shuffle,
     crop,
+    whole_index,
+    measured_only,
     layout_chain,
+    merge_neighbours,
     common_subexpression,
+    sibling_slices,
     duplicate_weights,
 )

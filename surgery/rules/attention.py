@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.graph import sizes
+from surgery.graph.schema import first_opset
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rewrite.axes import Layout, downstream
 from surgery.rules import masks
@@ -27,18 +28,22 @@ def attention(match: Match, build: Builder) -> Replacement:
     A row that is masked throughout keeps its result: even weights for a finite mask, NaN for minus infinity, or
     zeros where the model replaces that NaN. For this the standard op gets a mask that is one rounding step above the
     type's lowest number, with a row for each query. A fill of -10,000 or less is taken to lie far below every score.
-    The block stays a function where the standard op would have to broadcast the batch, or to compute in float64.
+    The block stays a function where the standard op would have to broadcast the batch or compute in float64, and
+    in half precision under a large finite mask, where a fully masked row depends on how the runtime rounds.
     """
     block = take_attention(match)
     q, k, _ = block.operands
     match.detail = f"{_count(q)} of {q.shape[3]}" + (f", {k.shape[1]} for keys" if k.shape[1] != q.shape[1] else "")
+    obstacle = _obstacle(block)
     if block.is_standard:
-        match.expect(_suits_standard_op(block))
+        match.expect(obstacle is None)
         parts = {part for each in (*block.operands, block.result) for part in each.parts}
         packs = {each.source for each in block.operands if each.column is not None}
         match.expect(len({part.node for part in parts}) > sum(map(len, _standard_steps(block)[1])) + len(packs))
-    if block.is_standard or (_suits_standard_op(block) and build.has("Attention")):
+    if block.is_standard or (obstacle is None and build.has("Attention")):
         return {block.result.tensor: _standard_op(match, build, block)}
+    if obstacle is not None and match.opset >= (first_opset("Attention") or 0):
+        match.detail += f"; a function, since {obstacle}"
     return {block.result.tensor: _function(match, build, block)}
 
 
@@ -57,19 +62,32 @@ def _count(q: Heads) -> str:
     return "1 head" if q.shape[1] == 1 else f"{q.shape[1]} heads"
 
 
-def _suits_standard_op(block: AttentionBlock) -> bool:
+def _obstacle(block: AttentionBlock) -> str | None:
+    """Why the standard op cannot stand for this block."""
     q, k, v = block.operands
     batch, heads, length, _ = q.shape
     dtype = q.source.dtype
-    if k.shape[:2] != v.shape[:2] or k.shape[0] != batch or block.result.shape[:3] != (batch, heads, length):
-        return False
-    if k.shape[1] != heads and sizes.exact_quotient(heads, k.shape[1]) is None:
-        return False
+    if k.shape[:2] != v.shape[:2] or sizes.exact_quotient(heads, k.shape[1]) is None:
+        return "the keys and values do not have the same batch and heads"
+    if k.shape[0] != batch or block.result.shape[:3] != (batch, heads, length):
+        return "the queries, keys and mask are not proven to have one batch size"
+    if block.scale <= 0:
+        return "the scale is not positive"
     if block.is_standard:
-        return block.scale > 0
-    # ONNX Runtime's float64 kernel works its Softmax out in float32.
-    usable = block.scale > 0 and dtype != ir.DataType.DOUBLE and block.softmax_dtype != ir.DataType.DOUBLE
-    return usable and masks.is_additive(block.masks, dtype)
+        return None
+    if ir.DataType.DOUBLE in (dtype, block.softmax_dtype):
+        return "ONNX Runtime's Attention would work out a float64 Softmax in float32"
+    if _is_only_causal(block):
+        return None
+    if not masks.is_additive(block.masks, dtype):
+        return "the number that fills masked scores is not low enough to be added to them instead"
+    if any(map(masks.may_round_scores_away, block.masks)):
+        return "in half precision, the mask may round a fully masked row's scores away"
+    return None
+
+
+def _is_only_causal(block: AttentionBlock) -> bool:
+    return len(block.masks) == 1 and masks.is_causal(block.masks[0], block.scores_shape, block.q.source.dtype)
 
 
 def _standard_steps(block: AttentionBlock) -> tuple[bool, list[list[Step]]]:
@@ -89,7 +107,7 @@ def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
     assert dtype is not None
     if block.is_standard:
         mask = match.root.input(3)
-    elif len(block.masks) == 1 and masks.is_causal(block.masks[0], block.scores_shape, dtype):
+    elif _is_only_causal(block):
         is_causal = True
     elif block.masks:
         mask = masks.for_standard_op(build, block.masks, dtype, zero_rows=block.zero_rows)
@@ -156,7 +174,12 @@ def _operand(
     match: Match, build: Builder, block: AttentionBlock, heads: Heads, x: Tensor, *, transposed: bool
 ) -> Tensor:
     layout = heads.layout.transposed((0, 1, 3, 2)) if transposed else heads.layout
-    x = arranged(build, x, match.given(steps_to(heads.source_shape, _without_axes(layout, block.rank))))
+    steps = match.given(steps_to(heads.source_shape, _without_axes(layout, block.rank)))
+    if len(steps) == 2 and block.rank == 4 and heads.is_merged and all(isinstance(d, int) for d in heads.shape[1::2]):
+        # Converters and runtimes recognise the head split only as a Reshape and then a Transpose.
+        order = [0, 2, 3, 1] if transposed else list(SWAP)
+        steps = [Step("Reshape", {"shape": [0, 0, *heads.shape[1::2]]}), Step("Transpose", {"perm": order})]
+    x = arranged(build, x, steps)
     count = heads.shape[1]
     if heads.repeats == 1 or (count == 1 and heads.repeats == block.q.shape[1]):  # one head is broadcast
         return x
@@ -176,6 +199,6 @@ def may_hide_a_row(block: AttentionBlock) -> bool:
     """Whether the masks may make a whole row minus infinity. In float16, so may an overflow."""
     if (dtype := block.q.source.dtype) == ir.DataType.FLOAT16:
         return True
-    if len(block.masks) == 1 and masks.is_causal(block.masks[0], block.scores_shape, dtype):
+    if _is_only_causal(block):
         return False
     return sum(min(mask.bounds[0], 0) for mask in block.masks) < masks.lowest(dtype)

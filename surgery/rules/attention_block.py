@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from surgery.graph import Dims, sizes
 from surgery.rewrite import Builder, Tensor
-from surgery.rewrite.axes import LAYOUT_OPS, Layout, downstream, source_of
+from surgery.rewrite.axes import LAYOUT_OPS, Layout, downstream, source_of, upstream
 from surgery.rules.heads import SWAP, Finish, Heads, heads_at, is_call, merged_layout
 from surgery.rules.layout import Step, steps_to
 from surgery.rules.masks import Mask
@@ -100,6 +100,8 @@ def attention_at(root: Tensor) -> AttentionBlock | Flaw | None:
         block = _spelled_out(core, lead, inside, downstream(root))
         if block is not None and (not must_merge or all(each.is_merged for each in block.operands)):
             return block
+    if core.is_regrouped and len({len(shape) for mask, shape in core.masks if (mask.tensor.rank or 0) > 2}) > 1:
+        return Flaw("its masks meet the scores in different groupings of batch and heads", context, core.parts)
     return Flaw("its axes cannot be read as batch, heads, sequence and head size", context, core.parts)
 
 
@@ -110,8 +112,8 @@ def _leads(core: Core) -> Iterator[tuple[Dims, bool]]:
         yield next(shape[:2] for shape in shapes if len(shape) == 4), False
     elif len(shapes[0]) == 3:
         count, size = shapes[0][0], (core.context.right.shape or ())[core.context.right_order[-1]]
-        source, _ = source_of(core.context.right)
-        heads = sizes.exact_quotient(source.shape[-1], size) if source.rank == 3 and source.shape else None
+        widths = (each.shape[-1] for each, _ in upstream(core.context.right) if each.shape and each.rank == 3)
+        heads = sizes.exact_quotient(next((width for width in widths if width != size), size), size)
         if isinstance(heads, int) and heads > 1 and (batch := sizes.exact_quotient(count, heads)) is not None:
             yield (batch, heads), True
         yield (count,), False
@@ -124,7 +126,9 @@ def _spelled_out(core: Core, lead: Dims, inside: list[Tensor], after: list[Tenso
     key_order = (*scores.right_order[:-2], scores.right_order[-1], scores.right_order[-2])
     pairs = [(scores.left, scores.left_order), (scores.right, key_order), (context.right, context.right_order)]
     operands = _operands([(tensor, _as_heads(order, lead)) for tensor, order in pairs])
-    if operands is None or not all(_fits(mask, shape, lead) for mask, shape in core.masks):
+    if operands is None or not all(_fits(mask, len(shape), len(lead) + 2) for mask, shape in core.masks):
+        return None
+    if core.is_regrouped and any(shape[:-2] not in (lead, (sizes.product(lead),)) for shape in core.shapes):
         return None
     q, k, v = operands
     own = [(core.parts[0].shape or ())[context.order.index(axis)] for axis in range(len(context.order))]
@@ -149,12 +153,10 @@ def _within(mask: Mask, q: Heads, k: Heads, rank: int) -> bool:
     return sizes.broadcast_shapes(mask.tensor.shape or (), scores) == scores
 
 
-def _fits(mask: Mask, scores: Dims, lead: Dims) -> bool:
-    """Whether a mask that met scores of this shape means the same on scores with these leading axes."""
+def _fits(mask: Mask, met: int, rank: int) -> bool:
+    """Whether a mask that met scores of one rank means the same on scores of another."""
     shape = mask.tensor.shape or ()
-    if len(scores) == len(lead) + 2 and sizes.broadcast_shapes(scores[:-2], lead) == scores[:-2]:
-        return True
-    return len(shape) <= len(lead) + 2 and all(dim == 1 for dim in shape[:-2])
+    return met == rank or (len(shape) <= rank and all(dim == 1 for dim in shape[:-2]))
 
 
 def _as_heads(order: Order, lead: Dims) -> Finish:
@@ -204,7 +206,7 @@ def _tiles(source: Tensor, group: list[Heads]) -> bool:
 def _result(
     product: Tensor, shape: Dims, native: tuple[Dims, Order], inside: list[Tensor], after: list[Tensor]
 ) -> Result | None:
-    """End where the heads are merged again, or failing that, at the product."""
+    """End where the heads are merged again, or failing that, as soon after the product as constant shapes allow."""
     starts = [start.reshaped(native[0]) for start in (Layout.of(shape), merged_layout(shape))]
     split, merged = (None if start is None else start.transposed(native[1]) for start in starts)
     chain, found = [*inside, *after], None
@@ -214,7 +216,7 @@ def _result(
         if split is None:
             break
         in_order = merged is not None and merged.keeps_order
-        if count < len(inside) or split.shape != tensor.shape or not (count == len(inside) or in_order):
+        if count < len(inside) or split.shape != tensor.shape or (found is not None and not in_order):
             continue
         result = Result(tensor, tuple(chain[:count]), shape, split, merged)
         if result.split_steps() is not None:

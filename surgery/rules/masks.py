@@ -17,7 +17,9 @@ Bounds = tuple[float, float]
 _ANYTHING: Bounds = (-math.inf, math.inf)
 _KEEP_VALUES = LAYOUT_OPS | {"Expand", "Tile", "Slice", "Gather", "GatherND"}
 _DEEPEST = 24
+_LARGEST_READ = 2**24  # elements
 _SWALLOWS_SCORES = -1e30  # a score that is added to this is rounded away
+_MILD = -32  # adding no less than this costs a half-precision score little
 _SILENCES = -1e4  # beside any ordinary score, this one gets a weight of exactly 0
 
 
@@ -69,7 +71,8 @@ def _bounds(tensor: Tensor, known: dict[Tensor, Bounds], depth: int) -> Bounds:
         return bounds(tensor.inputs[index], known, depth)
 
     if tensor.is_constant:
-        return (float(array.min()), float(array.max())) if (array := tensor.array).size else _ANYTHING
+        readable = 0 < tensor.data.size <= _LARGEST_READ
+        return (float(tensor.array.min()), float(tensor.array.max())) if readable else _ANYTHING
     if tensor.op in _KEEP_VALUES:
         return of(0)
     match tensor.op:
@@ -109,7 +112,7 @@ def _triangle(tensor: Tensor, square: Dims, depth: int = 0) -> tuple[float, floa
     low, high = bounds(tensor)
     if low == high:
         return low, high
-    if tensor.shape is None or tensor.shape[-2:] != square or depth > _DEEPEST:
+    if tensor.shape is None or tensor.shape[-2:] != square or 0 in tensor.shape or depth > _DEEPEST:
         return None
     if tensor.is_constant:
         array = tensor.array.astype(float)
@@ -163,6 +166,23 @@ def is_additive(masks: Sequence[Mask], dtype: ir.DataType | None) -> bool:
     return len(masks) == 1 and fills[0] <= _SILENCES and lowest(dtype) <= _SWALLOWS_SCORES
 
 
+def may_round_scores_away(mask: Mask) -> bool:
+    """Whether a half-precision mask may lower a whole row by a large finite number.
+
+    Such a row comes out even where the sum is rounded, and as if unmasked where a runtime adds in float32, as ONNX
+    Runtime does on CPU for separate ops but not inside Attention.
+    """
+    tensor = mask.tensor
+    if mask.fill is not None or tensor.dtype not in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
+        return False
+    if tensor.is_constant and tensor.rank:
+        return bool((tensor.array.astype(float).max(-1) < _MILD).any())
+    while tensor.op in _KEEP_VALUES and not tensor.is_constant:
+        tensor = tensor.inputs[0]
+    choices = tensor.inputs[1:] if tensor.op == "Where" else [tensor]
+    return any(low < _MILD and high > -math.inf for low, high in map(bounds, choices))
+
+
 def additive(build: Builder, masks: Sequence[Mask], dtype: ir.DataType) -> Tensor:
     """One tensor to add to the scores, for masks that are `is_additive`."""
     total = None
@@ -185,7 +205,7 @@ def for_standard_op(build: Builder, masks: Sequence[Mask], dtype: ir.DataType, *
     """
     mask, floor = additive(build, masks, dtype), lowest(dtype)
     low = bounds(mask)[0]
-    if low > floor or (mask.is_constant and (mask.array.astype(float).max(-1) > floor).all()):
+    if low > floor or (mask.is_constant and mask.rank and (mask.array.astype(float).max(-1) > floor).all()):
         return mask
     shrink = 1 - float(ml_dtypes.finfo(dtype.numpy()).epsneg)  # it takes the lowest number to the next one
     choices = [each.scalar for each in mask.inputs[1:]] if mask.op == "Where" else []

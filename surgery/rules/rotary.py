@@ -1,5 +1,6 @@
 """Rotary position embedding as one node."""
 
+import numpy as np
 import onnx_ir as ir
 
 from surgery.graph import Dims, sizes
@@ -33,13 +34,30 @@ def rotary_embedding(match: Match, build: Builder) -> Replacement:
     if order is not None and rotation.has_one_angle_for_each_pair and build.has("RotaryEmbedding"):
         return _standard_op(match, build, rotation, order)
     match.expect(not is_call(match.root))
-    if not rotation.doubled or rotation.interleaved or size != rotation.width:
-        return build.fuse("RotaryEmbedding", x=rotation.x, cos=rotation.cos, sin=rotation.sin)
-    x, axis = rotation.x, (rotation.x.rank or 0) - 1
-    a, b = build.node("Split", x, outputs=2, axis=axis, split=[rotation.width // 2] * 2)
-    turned = build.op.Concat(build.op.Neg(b), a, axis=axis)
-    y = build.op.Add(build.op.Mul(x, rotation.cos), build.op.Mul(turned, rotation.sin))
+    x = front = rotation.x
+    axis, rest = (x.rank or 0) - 1, None
+    if size != rotation.width:
+        front, rest = build.node("Split", x, outputs=2, axis=axis, split=[rotation.width, size - rotation.width])
+    y = _rotated(build, rotation, front, axis)
+    y = y if rest is None else build.op.Concat(y, rest, axis=axis)
     return build.fuse("RotaryEmbedding", y, x=x, cos=rotation.cos, sin=rotation.sin)
+
+
+def _rotated(build: Builder, rotation: Rotation, x: Tensor, axis: int) -> Tensor:
+    ops, cos, sin, half = build.op, rotation.cos, rotation.sin, rotation.width // 2
+    features = np.arange(rotation.width)
+    if rotation.interleaved and rotation.doubled:
+        turned = ops.Mul(ops.Gather(x, features ^ 1, axis=axis), [-1.0, 1.0] * half)
+        return ops.Add(ops.Mul(x, cos), ops.Mul(turned, sin))
+    if rotation.interleaved:
+        a, b = (ops.Gather(x, features[first::2], axis=axis) for first in (0, 1))
+    else:
+        a, b = build.node("Split", x, outputs=2, axis=axis, split=[half, half])
+    if rotation.doubled:
+        return ops.Add(ops.Mul(x, cos), ops.Mul(ops.Concat(ops.Neg(b), a, axis=axis), sin))
+    real, imaginary = ops.Sub(ops.Mul(a, cos), ops.Mul(b, sin)), ops.Add(ops.Mul(b, cos), ops.Mul(a, sin))
+    y = ops.Concat(real, imaginary, axis=axis)
+    return ops.Gather(y, features // 2 + features % 2 * half, axis=axis) if rotation.interleaved else y
 
 
 def padded(table: Tensor) -> Dims:

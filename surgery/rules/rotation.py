@@ -50,7 +50,7 @@ def rotation_at(result: Tensor) -> Rotation | None:
 
 def _whole(result: Tensor) -> Rotation | None:
     found = _with_doubled_tables(result) if result.op == "Add" else _pair_by_pair(result)
-    return found if found is not None and found.x.shape == result.shape else None
+    return found if found is not None and found.x.rank == result.rank else None
 
 
 def _partial(result: Tensor) -> Rotation | None:
@@ -93,7 +93,7 @@ def _with_doubled_tables(result: Tensor) -> Rotation | None:
     for straight, crossed in (result.inputs, result.inputs[::-1]):
         for turned, sin in _factors(crossed) if straight.op == "Mul" else ():
             for x, cos in _factors(straight) if turned.op in ("Concat", *RESHAPES) else ():
-                if (features := _features(turned, x)) is None or {_width(cos), _width(sin)} != {width}:
+                if {_width(each) for each in (x, cos, sin)} != {width} or (features := _features(turned, x)) is None:
                     continue
                 for interleaved in (False, True):
                     a, b = _pairs(width, interleaved)
@@ -213,7 +213,7 @@ def _repeats(table: Tensor, interleaved: bool, depth: int = 0) -> bool:
     if table.op == "Tile" and not interleaved and before[-1] == width // 2:
         return True
     if table.op == "Gather" and table.param("axis") % len(before) == len(before) - 1:
-        return operands[1].is_constant and _repeats(operands[1], interleaved)
+        return operands[1].is_constant and _width(operands[1]) == width and _repeats(operands[1], interleaved)
     if table.op == "Transpose":
         keeps_rows = (table.param("perm") or [0])[-1] == len(before) - 1
     elif table.op == "Slice":

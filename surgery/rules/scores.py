@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from surgery.graph import Dims, sizes
+from surgery.graph import Dims
 from surgery.graph.content_rules import RESHAPES
 from surgery.rewrite import Tensor, rounds_to
 from surgery.rules.heads import is_call, scaled_at
@@ -41,6 +41,11 @@ class Core:
     softmax_dtype: ir.DataType | None = None
     zero_rows: bool = False  # NaN weights, which a row of minus infinity gives, are set to zero
     flaw: tuple[str, Tensor] | None = None  # why it is only nearly attention, and where
+
+    @property
+    def is_regrouped(self) -> bool:
+        """Whether a Reshape merges or splits the axes before the last two."""
+        return any(_regroups(part) and part.shape != part.inputs[0].shape for part in self.parts)
 
     def flawed(self, reason: str, at: Tensor) -> "Core":
         return self if self.flaw else replace(self, flaw=(reason, at))
@@ -177,4 +182,4 @@ def _maskings(tensor: Tensor) -> Iterator[tuple[Tensor, Mask]]:
 
 def _may_match(one: Dims, other: Dims) -> bool:
     """Whether a mask leaves the last two sizes as they are, or may do so."""
-    return all(a == b or (isinstance(b, sizes.Size) and a != 1) for a, b in zip(one[-2:], other[-2:], strict=True))
+    return all(a == b or a != 1 for a, b in zip(one[-2:], other[-2:], strict=True))

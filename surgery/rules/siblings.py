@@ -7,7 +7,7 @@ import numpy as np
 from surgery.graph import Array, stored
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rewrite.axes import downstream
-from surgery.rules.dense import Dense, bias_order, dense_at, split_at, write_linear
+from surgery.rules.dense import Dense, bias_order, dense_at, per_feature, split_at, write_linear
 from surgery.rules.heads import data_readers, is_call
 
 _SMALL = 1024  # elements; storing a weight of this size twice costs nothing
@@ -40,9 +40,13 @@ def sibling_linears(match: Match, build: Builder) -> Replacement:
     """
     root = match.root
     x = match.given(dense_at(root)).x
-    match.expect(not x.is_weight and root in (readers := x.readers))
-    siblings = [sibling for reader in readers if (sibling := _sibling(reader, x)) is not None]
-    match.expect(len(siblings) > 1 and root in (siblings[0].result, siblings[0].dense.parts[0]))
+    match.expect(not x.is_weight and x.use_count > 1 and x.value in match.given(root.node).inputs)
+    match.given(_sibling(root, x))
+    found = (sibling for reader in x.each_reader() if (sibling := _sibling(reader, x)) is not None)
+    first = match.given(next(found, None))
+    match.expect(root in (first.result, first.dense.parts[0]))
+    siblings = [first, *found]
+    match.expect(len(siblings) > 1)
     has_bias = any(sibling.dense.bias is not None for sibling in siblings)
     match.expect(sum(sibling.cost for sibling in siblings) > 2 + (has_bias and x.rank != 2))
     for sibling in siblings:
@@ -79,9 +83,9 @@ def _sibling(reader: Tensor, x: Tensor) -> _Sibling | None:
     if dense.bias is None and not is_call(reader):
         sibling = _with_bias(sibling)
     bias = sibling.dense.bias
-    if bias is not None and not bias.is_constant:
-        return None
     split = _only_reader(sibling.result)
+    if (bias is not None and not bias.is_constant) or (split is not None and _folds_into(split, sibling)):
+        return None
     if split is None or sibling.between or split.op != "Split" or is_call(split) or split.node is None:
         return sibling
     pieces = split.outputs
@@ -103,6 +107,16 @@ def _with_bias(bare: _Sibling) -> _Sibling:
     dense, between, bias = found
     order = bias_order(product, between, bias, dense.features[1])
     return bare if order is None else _Sibling(replace(dense, bias=bias, bias_order=order), total, tuple(between))
+
+
+def _folds_into(reader: Tensor, sibling: _Sibling) -> bool:
+    """Whether the next op can still go into the layer's weights, which a Split between them would prevent."""
+    others = [each for each in reader.inputs if each != sibling.result]
+    if is_call(reader) or sibling.between or not others or not all(each.is_constant for each in others):
+        return False
+    if reader.op == "BatchNormalization":
+        return reader.rank == 2
+    return reader.op == "Mul" and per_feature(others[0], sibling.dense.features[1], sibling.result.rank)
 
 
 def _only_reader(tensor: Tensor) -> Tensor | None:
