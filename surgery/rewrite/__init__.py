@@ -6,7 +6,7 @@ from surgery.rewrite.edit import Edit, Replacement
 from surgery.rewrite.fragment import Change, Fragment
 from surgery.rewrite.match import Match
 from surgery.rewrite.pattern import Pattern, const, initializer, op, optional, scalar, var
-from surgery.rewrite.rule import NearMiss, Rule, attempt, rule
+from surgery.rewrite.rule import NearMiss, Rule, attempt, only_with, rule
 from surgery.rewrite.scan import Scanner
 from surgery.rewrite.tensor import Tensor, rounds_to
 from surgery.rewrite.workspace import Workspace
@@ -28,6 +28,7 @@ __all__ = [
     "attempt",
     "const",
     "initializer",
+    "only_with",
     "op",
     "optional",
     "rounds_to",

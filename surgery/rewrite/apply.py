@@ -47,6 +47,7 @@ def apply(edit: Edit) -> Change:
         workspace.model.opset_imports.setdefault(node.domain, edit.built.domains.get(node.domain, 1))
     workspace.library.add(edit.built.functions, added)
     workspace.library.release(gone)
+    workspace.op_types.update(node.op_type for node in edit.built.nodes)  # those that went into functions too
     recounted = [*was_read, *heirs.values(), *(value for node in nodes for value in reads(node))]
     renamed = [new for new in heirs.values() if new in workspace.former_names]
     workspace.announce([*gone, *added, *rewired], [*edit.replaced, *weights, *renamed], recounted)

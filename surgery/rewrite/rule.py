@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -44,6 +44,7 @@ class Rule:
     pattern: Pattern
     function: RuleFunction
     captures: tuple[str, ...]
+    needs: frozenset[str] = frozenset()  # op types; in a model with none of them, the rule is not even tried
     phase: int = 0  # approving everything turns to a later phase only when the earlier ones have nothing left
     # For a rule that looks at the whole graph: the roots at which its answer may have changed since it was last asked.
     survey: Callable[[Workspace], Iterable[ir.Value]] | None = None
@@ -72,6 +73,11 @@ def rule(
         return Rule(rule_name, shown, inspect.getdoc(function) or "", exact, grouped, pattern, function, captures)
 
     return make
+
+
+def only_with(op_types: str) -> Callable[[Rule], Rule]:
+    """Say that every match holds one of these ops, which spares most models a rule that ends at a common one."""
+    return lambda made: replace(made, needs=frozenset(op_types.split()))
 
 
 def attempt(workspace: Workspace, tried: Rule, root: ir.Value) -> Edit | NearMiss | None:

@@ -46,7 +46,7 @@ class Scanner:
     def findings(self, rule: Rule) -> list[Edit | NearMiss]:
         """All of a rule's edits and near misses, in graph order. The edits describe; `fresh` gives one to apply."""
         self._pending[rule].update(rule.survey(self.workspace) if rule.survey else ())
-        while self._pending[rule]:
+        while self._pending[rule] and self._can_match(rule):
             self.fresh(rule, self._pending[rule].pop())
         found = self._found[rule]
         return [found[root] for root in sorted(found, key=self._order)]
@@ -92,7 +92,7 @@ class Scanner:
         pending.update(root for root, outcome in self._found[rule].items() if isinstance(outcome, Edit))
         repeats: Counter[str | None] = Counter()
         last_revision = self.workspace.revision + _MOST_EDITS_A_TENSOR * len(self.workspace.values) + _MOST_REPEATS
-        while pending and rule not in self._stopped:
+        while pending and rule not in self._stopped and self._can_match(rule):
             queue: list[tuple[tuple[Position, str], int, ir.Value]] = []
             later: set[ir.Value] = set()
             reached: tuple[Position, str] = ((), "")
@@ -126,6 +126,9 @@ class Scanner:
         self._stopped.add(rule)
         self.errors.setdefault(rule.name, f"The rule {rule.name} keeps matching its own result, so it was stopped.")
 
+    def _can_match(self, rule: Rule) -> bool:
+        return not rule.needs or not rule.needs.isdisjoint(self.workspace.op_types)
+
     def _order(self, root: ir.Value) -> tuple[Position, str]:
         node = root.producer()
         return (-1,) if node is None else self.workspace.position[node], root.name or ""
@@ -150,5 +153,5 @@ class Scanner:
         if node.domain == DOMAIN:
             if not self.workspace.holds(value):
                 return list(self.rules.values())
-            op_types.append(op_name(self.workspace.last_op(value)))
+            op_types.append(op_name(self.workspace.last_op(node)))
         return [rule for op_type in op_types for rule in self._by_root.get(op_type, ())]

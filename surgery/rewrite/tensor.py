@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
-from surgery.graph import FLOATS, Array, Dims, constant, content, dims, param
+from surgery.graph import DOMAIN, FLOATS, Array, Dims, constant, content, dims, param
 from surgery.graph.walk import use_count
 from surgery.rewrite.refusal import NoMatchError, RefusalError
 
@@ -38,9 +39,9 @@ class Tensor:
     __slots__ = ("_workspace", "value")
 
     def __init__(self, value: ir.Value, workspace: Workspace) -> None:
-        self.value = workspace.resolve(value)
+        self.value = value = workspace.actuals.get(value, value)
         self._workspace = workspace
-        workspace.seen.add(self.value)
+        workspace.seen.add(value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tensor) and other.value is self.value
@@ -115,11 +116,15 @@ class Tensor:
     @property
     def inner_node(self) -> ir.Node | None:
         """The op that makes this tensor; for a fused block, the last op inside it."""
-        return self._workspace.last_op(self.value)
+        node = self.value.producer()
+        return node if node is None or node.domain != DOMAIN else self._workspace.inner_value(self.value).producer()
 
     @property
     def op(self) -> str:
         """The op's type, as `domain::Type` outside the standard domain. Empty for an input or initializer."""
+        node = self.value.producer()
+        if node is not None and not node.domain:  # by far the commonest question that rules ask
+            return node.op_type
         return op_name(self.inner_node)
 
     @property
@@ -161,10 +166,14 @@ class Tensor:
     @property
     def readers(self) -> list[Tensor]:
         """The first output of each node in the same graph that reads this tensor, in graph order."""
+        return list(self.each_reader())
+
+    def each_reader(self) -> Iterator[Tensor]:
+        """`readers`, for a rule that may stop early on a wide fan-out."""
         workspace = self._workspace
         workspace.counted.add(self.value)
-        nodes = [node for node in self.value.consumers() if node.graph is workspace.graph_in_focus]
-        return [Tensor(anchor(node), workspace) for node in sorted(nodes, key=workspace.position.__getitem__)]
+        nodes = workspace.sorted_readers(self.value)
+        return (Tensor(anchor(node), workspace) for node in nodes if node.graph is workspace.graph_in_focus)
 
 
 def op_name(node: ir.Node | None) -> str:

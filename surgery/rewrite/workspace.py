@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Position = tuple[int, ...]
 _LEAST_GROWTH = 2**17
+_DEEPEST_CALL = 8
+_WIDE = 16  # readers, from which sorting them is worth remembering
 
 
 class Workspace:
@@ -58,7 +60,10 @@ class Workspace:
         self.outdated: set[ir.Node] = set()  # nodes whose inputs are now better known
         self._bodies: dict[ir.Node, ir.Graph] = {}
         self._calls: dict[ir.Graph, ir.Node] = {}
-        self._actuals: dict[ir.Value, ir.Value] = {}
+        self.actuals: dict[ir.Value, ir.Value] = {}  # for an input of a body that rules look into, the caller's value
+        self._sorted_readers: tuple[ir.Value | None, int, list[ir.Node]] = None, 0, []
+        # Every op type that is or was in the model.
+        self.op_types = {node.op_type for each in self.model.functions.values() for node in all_nodes(each.graph)}
         self.register(own_values(self.model.graph))
         self.place(self.model.graph, ())
         self.journal = list(self.values.values())  # every value, and again each time that it changes, moves or goes
@@ -83,6 +88,7 @@ class Workspace:
         for index, node in enumerate(with_bodies(nodes)):
             self.position[node] = (*prefix, index)
             self.names_ever.add(node.name or "")
+            self.op_types.add(node.op_type)
             for body in subgraphs(node):
                 self.owner[body] = node
                 self.register(own_values(body))
@@ -110,9 +116,14 @@ class Workspace:
             graph = owner.graph
         return graph is not None
 
-    def resolve(self, value: ir.Value) -> ir.Value:
-        """The caller's value, for an input of a function body that a rule is looking into."""
-        return self._actuals.get(value, value)
+    def sorted_readers(self, value: ir.Value) -> list[ir.Node]:
+        """The model's nodes that read a value, in order."""
+        if self._sorted_readers[:2] != (value, self.revision):
+            nodes = self.in_order(node for node in value.consumers() if node in self.position)
+            if len(nodes) < _WIDE:
+                return nodes
+            self._sorted_readers = value, self.revision, nodes
+        return self._sorted_readers[2]
 
     def outermost(self, node: ir.Node) -> ir.Node:
         while node.graph in self._calls:
@@ -123,22 +134,28 @@ class Workspace:
         """For the result of one of our functions, the same tensor inside a private copy of its body."""
         while (node := value.producer()) is not None and node.domain == DOMAIN and len(node.outputs) == 1:
             function = self.model.functions.get(node.op_identifier())
-            if function is None or node.graph is None or self._depth(node) > 8:
+            if function is None or node.graph is None or self._depth(node) > _DEEPEST_CALL:
                 break
             if node not in self._bodies:
                 body = self._bodies[node] = self.inference().body_of_call(node, function)
                 self._calls[body] = node
-                pairs = zip(body.inputs, node.inputs, strict=False)
-                self._actuals.update({formal: self.resolve(actual) for formal, actual in pairs if actual is not None})
+                for formal, actual in zip(body.inputs, node.inputs, strict=False):
+                    if actual is not None:
+                        self.actuals[formal] = self.actuals.get(actual, actual)
             results = self._bodies[node].outputs
             if len(results) != 1 or results[0].producer() is None:
                 break
             value = results[0]
         return value
 
-    def last_op(self, value: ir.Value) -> ir.Node | None:
-        node = value.producer()
-        return node if node is None or node.domain != DOMAIN else self.inner_value(value).producer()
+    def last_op(self, call: ir.Node) -> ir.Node:
+        """The op that `inner_value` would end at, without the cost of a private copy."""
+        for _ in range(_DEEPEST_CALL + 1):
+            function = self.model.functions.get(call.op_identifier()) if call.domain == DOMAIN else None
+            if function is None or len(function.outputs) != 1 or (last := function.outputs[0].producer()) is None:
+                break
+            call = last
+        return call
 
     def _depth(self, node: ir.Node) -> int:
         return 1 + self._depth(self._calls[node.graph]) if node.graph in self._calls else 0
@@ -151,7 +168,7 @@ class Workspace:
             if (body := self._bodies.pop(node, None)) is not None:
                 del self._calls[body]
                 for formal in body.inputs:
-                    self._actuals.pop(formal, None)
+                    self.actuals.pop(formal, None)
         self.journal += changed
         if self.listener is not None:
             self.listener(changed, recounted)

@@ -1,6 +1,6 @@
 """Activations that exporters spell out as arithmetic."""
 
-from surgery.rewrite import Builder, Match, Tensor, op, rule
+from surgery.rewrite import Builder, Match, Tensor, only_with, op, rule
 from surgery.rules.curves import gate_at, is_unit, self_gated_at, standard_op, write
 
 _PRODUCT = op["Mul Div"](...)
@@ -30,6 +30,7 @@ def _width(x: Tensor) -> str:
     return f"{channels} channels" if isinstance(channels, int) else ""
 
 
+@only_with("Clip HardSigmoid Min")
 @rule(_PRODUCT, title="Hard-swish")
 def hard_swish(match: Match, build: Builder) -> Tensor:
     """Fuse a spelled-out hard-swish into one node.
@@ -40,6 +41,7 @@ def hard_swish(match: Match, build: Builder) -> Tensor:
     return _fuse(match, build, "Clip HardSigmoid Min Max", "hard-swish")
 
 
+@only_with("Clip Min")
 @rule(op["Mul Div Add Clip Min Max"](...), title="Hard-sigmoid")
 def hard_sigmoid(match: Match, build: Builder) -> Tensor | None:
     """Fuse a spelled-out hard sigmoid into one HardSigmoid.
@@ -54,6 +56,7 @@ def hard_sigmoid(match: Match, build: Builder) -> Tensor | None:
     return standard_op(build, gate, gate.x)
 
 
+@only_with("Sigmoid")
 @rule(_PRODUCT, title="SiLU")
 def silu(match: Match, build: Builder) -> Tensor:
     """Fuse SiLU, also called swish, into one node.
@@ -64,6 +67,7 @@ def silu(match: Match, build: Builder) -> Tensor:
     return _fuse(match, build, "Sigmoid", "silu")
 
 
+@only_with("Softplus Log")
 @rule(_PRODUCT)
 def mish(match: Match, build: Builder) -> Tensor:
     """Fuse a spelled-out Mish into one node.
@@ -74,6 +78,7 @@ def mish(match: Match, build: Builder) -> Tensor:
     return _fuse(match, build, "Tanh", "mish")
 
 
+@only_with("Erf Tanh Sigmoid")
 @rule(op["Mul Div Add"](...), title="GELU")
 def gelu(match: Match, build: Builder) -> Tensor:
     """Fuse a spelled-out GELU into one node, which stays the form that it is.

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.graph import sizes
-from surgery.rewrite import Builder, Match, Tensor, op, rule
+from surgery.rewrite import Builder, Match, Tensor, only_with, op, rule
 from surgery.rules.affine import Coefficient, is_vector, scale_and_shift
 from surgery.rules.algebra import monomial, operands_below, polynomial, sole_reader
 
@@ -41,6 +41,7 @@ def _group_norm_at(result: Tensor) -> _GroupNorm | None:
     return _GroupNorm(x, instance, channels, groups, *affine, (grouped, instance, restored, *whole.parts))
 
 
+@only_with("InstanceNormalization")
 @rule(op["Add Mul Reshape"](...))
 def group_norm(match: Match, build: Builder) -> Tensor:
     """Fuse Reshape, InstanceNormalization and Reshape, with the scale and bias after them, into one group norm.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from surgery.rewrite import Builder, Match, Tensor, op, rule
+from surgery.rewrite import Builder, Match, Tensor, only_with, op, rule
 from surgery.rules.algebra import operands_below, over
 from surgery.rules.curves import bounds_at
 from surgery.rules.moments import reduction_at, square_at
@@ -56,6 +56,7 @@ def _step_at(result: Tensor) -> tuple[Tensor, str, float] | None:
     return (bounds[0], "Max", bounds[1]) if bounds is not None and unbounded else None
 
 
+@only_with("ReduceL2 ReduceSum ReduceSumSquare")
 @rule(op["Div Mul"](...), title="L2 normalisation")
 def l2_norm(match: Match, build: Builder) -> Tensor | None:
     """Fuse a division by a vector's length into one node.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
+from surgery.rewrite import Builder, Match, Replacement, Tensor, only_with, op, rule
 from surgery.rules.algebra import ONE, Polynomial, monomial, operands_below, over, sole_reader
 from surgery.rules.curves import bounds_at
 
@@ -57,6 +57,7 @@ def _clamped(result: Tensor) -> _Loss | None:
     return None
 
 
+@only_with("Abs")
 @rule(op["Where Add"](...), title="Smooth L1")
 def smooth_l1(match: Match, build: Builder) -> Replacement:
     """Fuse a smooth L1 or Huber loss into one node.

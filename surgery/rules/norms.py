@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from surgery.rewrite import Builder, Match, Tensor, op, rule
+from surgery.rewrite import Builder, Match, Tensor, only_with, op, rule
 from surgery.rules.affine import Coefficient, is_vector, scale_and_shift
 from surgery.rules.algebra import operands_below, polynomial, sole_reader
 from surgery.rules.moments import Reduction, Spread, centred_at, spread_at, square_at
@@ -117,6 +117,7 @@ def _write(build: Builder, norm: Norm, op_type: str, function: str) -> Tensor:
     return build.fuse(function, result if bias is None else build.op.Add(result, bias), x=x, scale=gain, bias=bias)
 
 
+@only_with("Sqrt Pow")
 @rule(_ENDS)
 def layer_norm(match: Match, build: Builder) -> Tensor:
     """Fuse a spelled-out layer norm into one node.
@@ -129,6 +130,7 @@ def layer_norm(match: Match, build: Builder) -> Tensor:
     return _write(build, whole_norm(match, centred=True), "LayerNormalization", "LayerNorm")
 
 
+@only_with("Sqrt Pow")
 @rule(_ENDS, title="RMS norm")
 def rms_norm(match: Match, build: Builder) -> Tensor:
     """Fuse a spelled-out RMS norm into one node.

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.graph import Array, Dim, sizes
-from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
+from surgery.rewrite import Builder, Match, Replacement, Tensor, only_with, op, rule
 from surgery.rewrite.axes import Layout, layout_after, source_of, upstream
 from surgery.rules.algebra import monomial, over, read_only_by, sole_reader
 from surgery.rules.curves import Curve, activation_at, gate_at, is_unit, write
@@ -26,6 +26,7 @@ class _Layer:
     biases: tuple[tuple[Tensor, float], ...]
 
 
+@only_with("GlobalAveragePool AveragePool ReduceMean")
 @rule(op.Mul(...), title="Squeeze-excitation")
 def squeeze_excitation(match: Match, build: Builder) -> Replacement | None:
     """Fuse a squeeze-excitation block into one node.
