@@ -68,8 +68,11 @@ class _Plan:
                 self._merge(cluster, next(iter(cluster.after)))
 
     def merge_vertically(self) -> bool:
-        """A producer joins one consumer, though others read it too."""
-        return any([self._merge(self.of[a], self.of[b]) for a, b in self._edges()])  # noqa: C419  (all must run)
+        """A producer joins one consumer, though others read it too, unless they had better all compute it."""
+        merged = False
+        for maker, reader in self._edges():
+            merged |= not self._is_worth_copying(self.of[maker]) and self._merge(self.of[maker], self.of[reader])
+        return merged
 
     def merge_horizontally(self) -> bool:
         """Siblings of one size read their common tensor once."""
@@ -83,28 +86,28 @@ class _Plan:
         return merged
 
     def recompute(self) -> None:
-        """Copy a cheap producer into each of its consumers, where reading its inputs again costs less."""
+        """Copy each cheap producer into its consumers. A copy is not copied again."""
         dissolved = set[_Cluster]()
         for cluster in self.clusters():
-            made, readers = results(cluster.nodes), list(cluster.after)
-            cheap = all(not node.domain and node.op_type in CHEAP for node in cluster.nodes)
-            if not cheap or len(cluster.nodes) > _MOST_COPIED or cluster.copied or len(readers) < 2 or len(made) != 1:
-                continue
-            sources = {v for node in cluster.nodes for v in reads(node) if v.producer() not in cluster.nodes}
-            worth = (len(readers) - 1) * sum(map(traffic, sources)) < (len(readers) + 1) * traffic(made[0])
-            free = not made[0].is_graph_output() and dissolved.isdisjoint([*readers, *cluster.before])
-            fusible = all(self.kinds[node] != Kind.OPAQUE for node in cluster.nodes)
-            if worth and free and fusible and all(self._takes_in(reader, cluster) for reader in readers):
+            if self._is_worth_copying(cluster) and dissolved.isdisjoint([*cluster.after, *cluster.before]):
                 dissolved.add(cluster)
-                for reader in readers:
+                for reader in cluster.after:
                     reader.copied |= cluster.nodes
         for cluster in dissolved:
             cluster.nodes = {}
 
-    def _takes_in(self, reader: _Cluster, producer: _Cluster) -> bool:
-        """As a prologue, which a convolution or a product does not have."""
-        direct = (node for node in reader.nodes if any(value.producer() in producer.nodes for value in reads(node)))
-        return all(self.kinds[node] <= Kind.REDUCTION for node in direct)
+    def _is_worth_copying(self, cluster: _Cluster) -> bool:
+        """Whether all its consumers can take it as a prologue, and reading its inputs again moves fewer bytes."""
+        nodes, count = cluster.nodes, len(cluster.after)
+        if count < 2 or len(nodes) > _MOST_COPIED or any(n.op_type not in CHEAP or n.domain for n in nodes):
+            return False
+        made = results(nodes)
+        if len(made) != 1 or made[0].is_graph_output():
+            return False
+        if any(self.kinds.get(node, Kind.OPAQUE) > Kind.REDUCTION for node in (*nodes, *made[0].consumers())):
+            return False
+        sources = {value for node in nodes for value in reads(node) if value.producer() not in nodes}
+        return (count - 1) * sum(map(traffic, sources)) < (count + 1) * traffic(made[0])
 
     def _edges(self) -> Iterator[tuple[ir.Node, ir.Node]]:
         for node in self.graph:
@@ -126,13 +129,16 @@ class _Plan:
             del other.before[first]
             if other is not last:
                 other.before[last] = last.after[other] = None
-        pending = [last]
+        self._rank_after(last)
+        return True
+
+    def _rank_after(self, merged: _Cluster) -> None:
+        pending = [merged]
         while pending:
             for other in (cluster := pending.pop()).after:
                 if other.rank <= cluster.rank:
                     other.rank = cluster.rank + 1
                     pending.append(other)
-        return True
 
 
 def _has_detour(first: _Cluster, last: _Cluster) -> bool:
