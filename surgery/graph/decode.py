@@ -1,6 +1,7 @@
 """Turn a ModelProto into a sorted, uniquely named model, keeping aside what onnx-ir would drop."""
 
-import math
+import contextlib
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ import onnx_ir as ir
 from surgery.errors import SurgeryError
 from surgery.graph.facts import DECLARED
 from surgery.graph.names import make_unique
+from surgery.graph.validate import check_nodes, check_tensor, check_texts
 from surgery.graph.walk import all_graphs, subgraphs
 from surgery.graph.weights import FileWeight, SparseWeight
 
@@ -60,20 +62,25 @@ def stub(proto: onnx.TensorProto, tensor: ir.TensorProtocol, stash: Stash) -> No
 
 def decode(proto: onnx.ModelProto, path: Path | None = None, stash: Stash | None = None) -> ir.Model:
     """Build the model, without facts. `proto` is used up; given a `stash`, its external tensors are stubs."""
+    check_texts(*(entry.domain for entry in proto.opset_import), *(function.name for function in proto.functions))
     bodies = list(_bodies(proto))
     if (count := sum(len(body.node) for body in bodies)) > MOST_NODES:
         raise SurgeryError(f"The model has {count:,} nodes, and the limit is {MOST_NODES:,}. Split it into parts.")
     folders = list(dict.fromkeys([path.parent.resolve(), path.resolve().parent])) if path else []
     stubbed, stash = stash is not None, stash or []
+    in_function = False
     for body in bodies:
-        for tensor in [] if stubbed else tensors_of(body):
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                stub(tensor, FileWeight(tensor, folders), stash)
-            else:
-                _check_length(tensor)
+        in_function |= isinstance(body, onnx.FunctionProto)  # the functions come last
+        if not stubbed:
+            check_nodes(body, in_function=in_function)
+            for tensor in tensors_of(body):
+                check_tensor(tensor)
+                if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                    stub(tensor, FileWeight(tensor, folders), stash)
         _stub_sparse(body, stash)
     annotations = [_take_annotations(body) for body in bodies if isinstance(body, onnx.GraphProto)]
-    model = ir.serde.deserialize_model(proto)
+    with _quiet_library():
+        model = ir.serde.deserialize_model(proto)
 
     graph_protos = [body for body in bodies if isinstance(body, onnx.GraphProto)]
     graphs = list(all_graphs(model.graph))
@@ -90,6 +97,21 @@ def decode(proto: onnx.ModelProto, path: Path | None = None, stash: Stash | None
     files = (path, *data_files) if path else ()
     set_origin(model, Origin(files, bool(data_files), _header(proto), listed))
     return model
+
+
+@contextlib.contextmanager
+def _quiet_library() -> Iterator[None]:
+    """onnx-ir warns of a dangling name and goes on; we raise for it instead."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    logger = logging.getLogger("onnx_ir.serde")
+    logger.addFilter(drop)
+    try:
+        yield
+    finally:
+        logger.removeFilter(drop)
 
 
 def _header(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -126,22 +148,6 @@ def tensors_of(body: Body) -> Iterator[onnx.TensorProto]:
             if attribute.HasField("t"):
                 yield attribute.t
             yield from attribute.tensors
-
-
-def _check_length(tensor: onnx.TensorProto) -> None:
-    dtype, count = ir.DataType(tensor.data_type), math.prod(tensor.dims)
-    if dtype == ir.DataType.STRING:
-        whole = len(tensor.string_data) == count
-    elif tensor.HasField("raw_data"):
-        whole = len(tensor.raw_data) == (count * dtype.bitwidth + 7) // 8
-    else:
-        have = sum(len(getattr(tensor, f"{kind}_data")) for kind in ("float", "int32", "int64", "double", "uint64"))
-        whole = have == count * (2 if "COMPLEX" in dtype.name else 1) or (dtype.bitwidth < 8 and have > 0)
-    if not whole or min(tensor.dims, default=0) < 0:
-        raise SurgeryError(
-            f"The weight {tensor.name!r} does not hold the {list(tensor.dims)} numbers that it declares. "
-            "Export the model again."
-        )
 
 
 def _stub_sparse(body: Body, stash: Stash) -> None:

@@ -106,5 +106,7 @@ def _check_header(name: str, proto: onnx.ModelProto) -> None:
     for entry in proto.opset_import:
         if entry.domain == "ai.onnx":
             entry.domain = ""
+        if not 0 < entry.version < (2**31 if entry.domain else 1000):
+            raise SurgeryError(f"{name} names the opset {entry.version}, which does not exist. Export it again.")
         if entry.domain == DOMAIN and entry.version > DOMAIN_VERSION:
             raise SurgeryError(f"{name} was written by a newer surgery (format {entry.version}). Upgrade surgery.")
