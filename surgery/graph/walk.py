@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 _GRAPH, _GRAPHS = ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS
+_MANY_INPUTS = 64
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
@@ -56,6 +57,19 @@ def reads(node: ir.Node) -> list[ir.Value]:
 def use_count(value: ir.Value) -> int:
     """How many input slots read a value. `uses()` copies them all, which is quadratic on a wide fan-out."""
     return len(value._uses)
+
+
+def set_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
+    """`replace_input_with`, which steps through all the inputs in Python and so crawls on a Concat of thousands."""
+    inputs = node._inputs
+    if len(inputs) < _MANY_INPUTS:
+        node.replace_input_with(index, value)
+        return
+    node._inputs = inputs[:index] + (value,) + inputs[index + 1 :]  # noqa: RUF005  (unpacking is the slow way)
+    if (old := inputs[index]) is not None:
+        old._remove_usage(node, index)
+    if value is not None:
+        value._add_usage(node, index)
 
 
 def count_ops(model: ir.Model) -> int:

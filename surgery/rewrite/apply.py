@@ -5,7 +5,7 @@ import onnx_ir as ir
 from surgery.graph import reads, rename_value, subgraphs
 from surgery.graph.facts import DECLARED, STORED_NAME
 from surgery.graph.names import unused
-from surgery.graph.walk import own_values, use_count
+from surgery.graph.walk import own_values, set_input, use_count
 from surgery.rewrite.edit import Edit, sharper
 from surgery.rewrite.fragment import Change, Op, weight_value
 from surgery.rewrite.workspace import Workspace, with_bodies
@@ -96,6 +96,8 @@ def _hand_over(workspace: Workspace, old: ir.Value, new: ir.Value, *, aliased: b
         if old in workspace.former_names:
             workspace.former_names.setdefault(new, workspace.former_names[old])
         new.meta.update({key: old.meta[key] for key in (DECLARED, STORED_NAME) if key in old.meta})
+    for reader, index in old.uses():
+        set_input(reader, index, new)
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
 
@@ -107,7 +109,7 @@ def _remove(workspace: Workspace, nodes: list[ir.Node], maybe_unread: list[ir.Va
             values += own_values(body)
             del workspace.owner[body]
         for index in range(len(node.inputs)):
-            node.replace_input_with(index, None)
+            set_input(node, index, None)
         del workspace.position[node]
     for node in nodes:
         assert node.graph is not None

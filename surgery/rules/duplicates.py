@@ -15,6 +15,7 @@ from surgery.rewrite.twins import Key, earlier_twin
 _COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
 # Runtimes expect a Q/DQ pair for each reader, and the other two are not computations.
 _NEVER_MERGED = frozenset({"QuantizeLinear", "DequantizeLinear", "Constant", "Identity"})
+_MOST_INPUTS = 256  # a node is keyed again whenever one of its inputs changes
 _SAMPLE = 256  # bytes, from the middle of a weight
 
 
@@ -34,6 +35,8 @@ def common_subexpression(match: Match, build: Builder, y: Tensor) -> Replacement
 def _computation(value: ir.Value) -> Hashable | None:
     node = value.producer()
     if node is None or node.op_type in _NEVER_MERGED or anchor(node) is not value:
+        return None
+    if len(node.inputs) > _MOST_INPUTS:
         return None
     attributes = [(name, _attribute(attribute)) for name, attribute in sorted(node.attributes.data.items())]
     if any(key is None for _, key in attributes):
