@@ -33,7 +33,7 @@ class HandEdits(ABC):
     ) -> Step:
         """Keep only what lies between these tensors. A side that is left out stays as it is.
 
-        `shapes` states a new input's or output's shape where even its rank is known only at run time.
+        `shapes` states the shape of a new input or output. Otherwise a rank that cannot be proven is measured.
         """
         return self._edit("cut", {"inputs": inputs, "outputs": outputs, "shapes": shapes})
 

@@ -6,30 +6,36 @@ import surgery
 from tests.judge import same
 from tests.text_models import model, ops
 
-X = "float[N,4,6] x"
+SAME = "(float[N,4,6] x{}) => (float[N,4,6] y) {} {{ y = {} }}".format
 COMPOSITES = {
-    "LayerNormalization": (17, f"({X}, float[6] w, float[6] b) => (float[N,4,6] y) {{ y = LayerNormalization(x, w, b) }}"),
-    "LayerNormalization, two axes and its mean": (18, f"({X}, float[4,6] w) => (float[N,4,6] y, float[N,1,1] m) {{ y, m = LayerNormalization <axis = 1, epsilon = 0.01> (x, w) }}"),
-    "RMSNormalization": (23, f"({X}, float[6] w) => (float[N,4,6] y) {{ y = RMSNormalization(x, w) }}"),
-    "GroupNormalization": (21, f"({X}, float[4] w, float[4] b) => (float[N,4,6] y) {{ y = GroupNormalization <num_groups = 2> (x, w, b) }}"),
-    "Gelu": (20, f"({X}) => (float[N,4,6] y) {{ y = Gelu(x) }}"),
-    "Gelu, tanh": (20, f'({X}) => (float[N,4,6] y) {{ y = Gelu <approximate = "tanh"> (x) }}'),
-    "HardSwish": (14, f"({X}) => (float[N,4,6] y) {{ y = HardSwish(x) }}"),
-    "Mish": (18, f"({X}) => (float[N,4,6] y) {{ y = Mish(x) }}"),
-    "Swish": (24, f"({X}) => (float[N,4,6] y) {{ y = Swish <alpha = 1.7> (x) }}"),
-    "Trilu": (14, f"({X}) => (float[N,4,6] y) <int64 k = {{1}}> {{ y = Trilu <upper = 0> (x, k) }}"),
+    "LayerNormalization": (17, SAME(", float[6] w, float[6] b", "", "LayerNormalization(x, w, b)")),
+    "LayerNormalization, two axes and its mean": (
+        18,
+        """(float[N,4,6] x, float[4,6] w) => (float[N,4,6] y, float[N,1,1] m) {
+            y, m = LayerNormalization <axis = 1, epsilon = 0.01> (x, w) }""",
+    ),
+    "RMSNormalization": (23, SAME(", float[6] w", "", "RMSNormalization(x, w)")),
+    "GroupNormalization": (21, SAME(", float[4] w, float[4] b", "", "GroupNormalization <num_groups = 2> (x, w, b)")),
+    "Gelu": (20, SAME("", "", "Gelu(x)")),
+    "Gelu, tanh": (20, SAME("", "", 'Gelu <approximate = "tanh"> (x)')),
+    "HardSwish": (14, SAME("", "", "HardSwish(x)")),
+    "Mish": (18, SAME("", "", "Mish(x)")),
+    "Swish": (24, SAME("", "", "Swish <alpha = 1.7> (x)")),
+    "Trilu": (14, SAME("", "<int64 k = {1}>", "Trilu <upper = 0> (x, k)")),
     "Attention": (23, "(float[N,2,5,4] x) => (float[N,2,5,4] y) { y = Attention <is_causal = 1> (x, x, x) }"),
-}  # fmt: skip
+}
+BRANCHES = """If(go) <then_branch = t () => (float[N,4,6] p) { p = Gelu(x) },
+                      else_branch = e () => (float[N,4,6] q) { q = Mish(x) }>"""
 CHANGED = {
-    "Softmax over an inner axis": (13, f"({X}) => (float[N,4,6] y) {{ y = Softmax <axis = 1> (x) }}"),
-    "Softmax by default": (13, f"({X}) => (float[N,4,6] y) {{ y = Softmax(x) }}"),
-    "axes as an input": (18, f"({X}) => (float[N,4] y) <int64[1] a = {{2}}> {{ m = ReduceMax(x, a)  y = Squeeze(m, a) }}"),
-    "an uneven Split": (18, "(float[N,5] x) => (float[N,3] y, float[N,2] z) { y, z = Split <axis = 1, num_outputs = 2> (x) }"),
-    "part of a Shape": (15, f"({X}) => (int64[2] y) {{ y = Shape <end = -1> (x) }}"),
-    "allowzero": (14, f"({X}) => (float[?,24] y) <int64[2] a = {{-1, 24}}> {{ y = Reshape <allowzero = 1> (x, a) }}"),
-    "Resize without roi": (19, f"({X}) => (float[N,4,12] y) <float[3] s = {{1, 1, 2}}> {{ y = Resize(x, , s) }}"),
-    "in a branch": (20, f"({X}, bool go) => (float[N,4,6] y) {{ y = If(go) <then_branch = t () => (float[N,4,6] p) {{ p = Gelu(x) }}, else_branch = e () => (float[N,4,6] q) {{ q = Mish(x) }}> }}"),
-}  # fmt: skip
+    "Softmax over an inner axis": (13, SAME("", "", "Softmax <axis = 1> (x)")),
+    "Softmax by default": (13, SAME("", "", "Softmax(x)")),
+    "axes": (18, "(float[N,4] x) => (float[N] y) <int64[1] a = {1}> { m = ReduceMax(x, a)  y = Squeeze(m, a) }"),
+    "an uneven Split": (18, "(float[5] x) => (float[3] y, float[2] z) { y, z = Split <num_outputs = 2> (x) }"),
+    "part of a Shape": (15, "(float[N,4,6] x) => (int64[2] y) { y = Shape <end = -1> (x) }"),
+    "allowzero": (14, SAME("", "<int64[3] a = {-1, 4, 6}>", "Reshape <allowzero = 1> (x, a)")),
+    "Resize without roi": (19, "(float[N,6] x) => (float[N,12] y) <float[2] s = {1, 2}> { y = Resize(x, , s) }"),
+    "in a branch": (20, SAME(", bool go", "", BRANCHES)),
+}
 
 
 def case(name):

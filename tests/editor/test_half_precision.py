@@ -107,7 +107,8 @@ def test_mixed_inputs_give_the_wider_type():
 
 def test_sizes_worked_out_in_floats_stay_exact():
     text = """net (float[N] x) => (float[M] y) <float one = {1}, int64[1] start = {0}> {
-        s = Shape(x)  f = Cast <to = 1> (s)  g = Sub(f, one)  end = Cast <to = 7> (g)  t = Tanh(x)  y = Slice(t, start, end) }"""
+        s = Shape(x)  f = Cast <to = 1> (s)  g = Sub(f, one)  end = Cast <to = 7> (g)
+        t = Tanh(x)  y = Slice(t, start, end) }"""
     editor = surgery.open(model(text))
     editor.to_fp16()
     inferred = onnx.shape_inference.infer_shapes(editor.to_proto()).graph.value_info

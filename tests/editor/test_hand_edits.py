@@ -72,11 +72,12 @@ def test_cut_at_one_output_of_a_node_that_stays():
     assert run(editor, a=np.float32([9, 9]), x=np.float32([0, 0, 1, 2]))["y"].tolist() == [8, 7]
 
 
-def test_a_tensor_of_unknown_rank_needs_a_stated_shape():
-    text = (
-        "net (float[N,1] x) => (float[?] y) { s = Squeeze(x)  k = Constant <value_ints = [-1]> () y = Reshape(s, k) }"
-    )
-    editor = surgery.open(model(text))
+def test_a_rank_that_cannot_be_proven_is_measured_or_stated():
+    text = "net (float[N,1] x) => (float[?] y) <int64[1] k = {-1}> { s = Squeeze(x)  y = Reshape(s, k) }"
+    steady = surgery.open(model(text), inputs={"x": noise(3, 1)})
+    steady.expose("s")
+    assert shape_of(steady.to_proto().graph.output[1]) == [None]
+    editor = surgery.open(model(text), inputs=[{"x": noise(3, 1)}, {"x": noise(1, 1)}])
     with pytest.raises(surgery.SurgeryError, match="rank of 's'"):
         editor.expose("s")
     editor.expose("s", shapes={"s": ["N"]})

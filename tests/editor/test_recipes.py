@@ -141,6 +141,18 @@ def test_steps_on_what_earlier_steps_made():
     assert (node.input[0], node.attribute[0].f) == (new["s2"], 0.75)
 
 
+def test_a_block_of_siblings_in_another_order():
+    products = [f"{name} = MatMul(x, w{name})" for name in "qkv"]
+    header = "net (float[2,8] x, float[8,8] wq, float[8,8] wk, float[8,8] wv) => (float[2,8] y)"
+    one, other = (
+        surgery.open(model(f"{header} {{ {' '.join(order)} d = Sub(q, k)  y = Mul(d, v) }}", weights="wq wk wv"))
+        for order in (products, products[::-1])
+    )
+    one.reject("sibling-linears@q")
+    other.replay(one.recipe())
+    assert [proposal.id for proposal in other.rejected] == ["sibling-linears@v"]
+
+
 def test_options_come_with_the_recipe():
     source = surgery.open(stack(), opset=20)
     source.replace("act0", "Gelu")

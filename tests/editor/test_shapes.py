@@ -23,17 +23,24 @@ BAKED = {
     "rows flattened for a Gemm": """(float[1,5,8] x, float[8,3] w) => (float[1,5,3] y)
         <int64[2] a = {5,8}, int64[3] b = {1,5,3}> { f = Reshape(x, a)  g = Gemm(f, w)  y = Reshape(g, b) }""",
     "resize by sizes": """(float[1,2,4,4] x) => (float[1,2,8,8] y) <int64[4] a = {1,2,8,8}> { y = Resize(x, , , a) }""",
-    "slice by size": """(float[1,6] x) => (float[1,3] y) <int64[2] a = {0,0}, int64[2] b = {1,3}> { y = Slice(x, a, b) }""",
+    "slice by size": """(float[1,6] x) => (float[1,3] y) <int64[2] a = {0,0}, int64[2] b = {1,3}> {
+        y = Slice(x, a, b) }""",
     "recurrent state": """(float[1,5,8] x, float[1,3,8] w, float[1,3,3] r, float[1,1,3] h) => (float[1,1,3] y) {
         t = Transpose <perm = [1,0,2]> (x)  all, last = RNN <hidden_size = 3> (t, w, r, , , h)
         y = Transpose <perm = [1,0,2]> (last) }""",
-    "batch of two": """(float[2,3,2] x) => (float[2,7] y) <int64[2] a = {2,6}, float[2,1] k = {7,7}, float[2,1] m = {2,2}> {
+    "indices into flattened rows": """(float[1,3] x) => (float[1,2,1] y) <int64[1,2] i = {2,0}> {
+        f = Flatten <axis = 2> (x)  y = Gather(f, i) }""",
+    "indices with the batch": """(float[1,3] x) => (float[1,2] y) <int64[1,2,2] i = {0,2,0,1}> {
+        y = GatherND(x, i) }""",
+    "batch of two": """(float[2,3,2] x) => (float[2,7] y)
+        <int64[2] a = {2,6}, float[2,1] k = {7,7}, float[2,1] m = {2,2}> {
         f = Reshape(x, a)  c = Concat <axis = 1> (k, f)  y = Mul(c, m) }""",
     "in a branch": """(float[1,2,3] x) => (float[1,6] y) <bool go = {1}, int64[2] a = {1,6}> {
         y = If(go) <then_branch = t () => (float[1,6] p) { p = Reshape(x, a) },
                     else_branch = e () => (float[1,6] q) { q = Flatten(x) }> }""",
-    "another axis already dynamic": """(float[1,T,8] x) => (float[1,T,2,4] y) <int64[4] a = {1,-1,2,4}> { y = Reshape(x, a) }""",
-}  # fmt: skip
+    "another axis already dynamic": """(float[1,T,8] x) => (float[1,T,2,4] y) <int64[4] a = {1,-1,2,4}> {
+        y = Reshape(x, a) }""",
+}
 
 
 def baked(name):

@@ -1,6 +1,5 @@
 """Whatever is edited, approved, undone and redone, the model is valid, and undoing it all gives the original."""
 
-import contextlib
 import json
 import random
 from collections import Counter
@@ -53,10 +52,15 @@ def moves(editor, rng):
             port.name, [rng.choice(["N", 2, 1]), *[dim if isinstance(dim, int) else None for dim in port.shape][1:]]
         )
 
+    def set_attribute():
+        chosen = {"Conv": ("strides", [2, 2]), "LeakyRelu": ("alpha", 0.3), "Softmax": ("axis", 0)}
+        found = [each for each in graph.all_nodes(editor.model.graph) if each.op_type in chosen]
+        target = rng.choice(found) if found else None
+        editor.set_attribute(*((target.name, *chosen[target.op_type]) if found else (node(), "axis", 0)))
+
     def proposal():
         return rng.choice([*editor.proposals, *editor.rejected] or ["none@none"])
 
-    settings = [("alpha", 0.3), ("strides", [2, 2]), ("axis", 0), ("epsilon", 0.01), ("pads", None), ("group", 2)]
     unary = ["Relu", "Tanh", "Transpose", "Flatten", "Not", "HardSwish", "Softmax"]
     return {
         "approve": lambda: editor.approve(proposal()),
@@ -67,9 +71,9 @@ def moves(editor, rng):
         "expose": lambda: editor.expose(tensor()),
         "set_outputs": lambda: editor.set_outputs(ports(editor.model.graph.outputs)),
         "set_inputs": lambda: editor.set_inputs(ports(editor.model.graph.inputs)),
-        "rename": lambda: editor.rename(rng.choice([tensor, node])(), rng.choice([*"aelnyz", f"name{rng.randrange(9)}"])),
+        "rename": lambda: editor.rename(rng.choice([tensor, node])(), rng.choice([*"aelnyz", "one", "two", "three"])),
         "set_shape": set_shape,
-        "set_attribute": lambda: next(filter(None, (tried(editor.set_attribute, node(), *rng.choice(settings)) for _ in range(9))), None),
+        "set_attribute": set_attribute,
         "set_weight": set_weight,
         "freeze": lambda: editor.freeze("go", rng.random() < 0.5),
         "set_metadata": lambda: editor.set_metadata("key", rng.choice(["value", None])),
@@ -83,12 +87,7 @@ def moves(editor, rng):
         "undo": editor.undo,
         "undo a step": lambda: editor.undo(rng.choice(editor.steps or ["none"])),
         "redo": lambda: editor.undo() and editor.redo(),
-    }  # fmt: skip
-
-
-def tried(call, *arguments):
-    with contextlib.suppress(surgery.SurgeryError):
-        return call(*arguments)
+    }
 
 
 def walk(seed, length=20):

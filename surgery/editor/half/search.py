@@ -154,7 +154,7 @@ class Search:
     def _prune(self, trial: "_Trial", target: float, added: list[ir.Node], known: Mapping[ir.Node, str]) -> None:
         """A later choice may have made an earlier one needless. Those that cost the most bytes are tried first."""
         sizes = {node: sum(weight.size for weight in weights_of(node) if weight.size > LARGE) for node in added}
-        for node in sorted(reversed(added), key=lambda node: -sizes[node])[:_MOST_TRIALS]:
+        for node in sorted(added, key=lambda node: sizes[node])[::-1][:_MOST_TRIALS]:
             reason = self.wide.pop(node)
             self.wide |= {node: known[node]} if node in known else {}
             self.full.remove(node)

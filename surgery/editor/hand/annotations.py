@@ -13,6 +13,15 @@ from surgery.graph.facts import DECLARED, annotation
 Stated = list[int | str | None]
 
 
+class UnknownRankError(SurgeryError):
+    def __init__(self, tensor: str) -> None:
+        super().__init__(
+            f"The rank of {tensor!r} is known only at run time, and an input or output must state it. "
+            f"Give its shape to `cut` or `expose`, as in shapes={{{tensor!r}: ['batch', None]}}."
+        )
+        self.tensor = tensor
+
+
 def stated_shape(info: onnx.ValueInfoProto | None) -> Stated | None:
     if info is None or not info.type.tensor_type.HasField("shape"):
         return None
@@ -44,10 +53,7 @@ def declare_port(value: ir.Value, shape: Stated | None = None) -> None:
         return
     shape = next((each for each in (shape, _merged(value)) if each is not None), None)
     if shape is None:
-        raise SurgeryError(
-            f"The rank of {value.name!r} is known only at run time, and an input or output must state it. "
-            f"Give its shape, as in shapes={{{value.name!r}: ['batch', None]}}."
-        )
+        raise UnknownRankError(value.name or "")
     graph.declare(value, value.type.dtype, shape)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from surgery.editor import verify
 from surgery.editor.hand.action import HandEdit
+from surgery.editor.hand.annotations import UnknownRankError
 from surgery.editor.hand.draft import Draft
 from surgery.editor.history import Step
 from surgery.errors import SurgeryError
@@ -17,15 +18,23 @@ if TYPE_CHECKING:
 
 
 def make(editor: Editor, action: HandEdit, settings: Settings) -> Step:
+    subjects = partial(verify.current_subject, editor)
     if action.name not in ("to_fp16", "set_shape"):
-        return editor._run(action)
+        try:
+            return editor._run(action)
+        except UnknownRankError as unknown:
+            if action.name not in ("cut", "expose"):
+                raise
+            from surgery.editor.hand.measuring import ranked
+
+            return make(editor, ranked(action, unknown, subjects, settings), settings)
     from surgery.editor.hand import measuring
 
     with editor.lock:
         session, revision = editor._session, editor._session.workspace.revision
         draft = Draft(session.workspace) if action.name == "to_fp16" else action.attempt(session.scanner)
     measure = measuring.measured if action.name == "to_fp16" else measuring.proved
-    action = measure(action, draft, partial(verify.current_subject, editor), settings)
+    action = measure(action, draft, subjects, settings)
     with editor._changing():
         if editor._session is not session or session.workspace.revision != revision:
             raise SurgeryError(f"The model was changed while {action.name} was measuring it. Call it again.")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from surgery import graph
 from surgery.editor.half.search import Search
 from surgery.editor.hand.action import HandEdit
+from surgery.editor.hand.annotations import UnknownRankError
 from surgery.editor.hand.draft import Draft
 from surgery.editor.hand.precision import structure_digest, weights_digest
 from surgery.editor.hand.proof import Changes, prove
@@ -25,6 +26,17 @@ def proved(action: HandEdit, draft: Draft, subjects: Subjects, settings: Setting
         return action
     with Runner(settings) as runner:
         return replace(action, remark=prove(runner, subjects(runner), draft.model, changes))
+
+
+def ranked(action: HandEdit, unknown: UnknownRankError, subjects: Subjects, settings: Settings) -> HandEdit:
+    """A cut or exposure with the rank that one more of its tensors has on every feed."""
+    with Runner(settings) as runner:
+        capture = subjects(runner).capture(runner)
+        capture.fetch(runner, [unknown.tensor])
+    if len(ranks := {value.ndim for value in capture.get(unknown.tensor).values()}) != 1:
+        raise unknown
+    shapes = {**(action.get("shapes") or {}), unknown.tensor: [None] * ranks.pop()}
+    return replace(action, arguments={**action.arguments, "shapes": shapes})
 
 
 def measured(action: HandEdit, draft: Draft, subjects: Subjects, settings: Settings) -> HandEdit:

@@ -28,7 +28,9 @@ _BROADCASTS = frozenset(
 def mend(old: ir.Model, new: ir.Model, taken: set[str]) -> list[ir.Node]:
     """Mend `new`, a copy of `old` whose inputs are declared otherwise. Returns the nodes that were changed."""
     infer_inputs(new)
-    return _Mender(old, new, old.graph, taken, {}).graph(new.graph, {})
+    leading = zip(map(graph.dims, old.graph.inputs), map(graph.dims, new.graph.inputs), strict=True)
+    factors = {(was[0], now[0]): [(was[0], now[0])] for was, now in leading if was and now and was[0] != now[0]}
+    return _Mender(old, new, old.graph, taken, factors).graph(new.graph, {})
 
 
 class _Mender:
@@ -38,7 +40,7 @@ class _Mender:
         self.old_model, self.model, self.taken = old, new, taken
         self.old = {value.name: value for value in graph.all_values(body)}
         self.old_nodes = {node.name: node for node in graph.all_nodes(body)}
-        self.factors = factors  # what each merged axis is made of, outermost first
+        self.factors = factors  # what the batch and each merged axis are made of, outermost first
         self.inference = Inference(new.opset_imports, new.functions)
         self.holders: dict[Dim, tuple[ir.Value, int]] = {}  # for each dynamic size, a tensor in scope that has it
 
@@ -88,6 +90,8 @@ class _Mender:
                 return self._slice(write, node)
             case "Expand":
                 return self._expand(write, node)
+            case "Gather" | "GatherND":
+                return self._rows(write, node)
             case "Concat":
                 return self._join(write, node, graph.param(node, "axis"))
             case "LSTM" | "GRU" | "RNN":
@@ -191,6 +195,23 @@ class _Mender:
         if entries != target:
             node.replace_input_with(1, self._list(write, node, entries))
         return entries != target
+
+    def _rows(self, write: NodeWriter, node: ir.Node) -> bool:
+        """Fixed indices into the only sample, as in an attention mask's `mask[batch, position]`, go through each."""
+        indices, rows = graph.constant(node.inputs[1]), self._changed(node.inputs[0]).get(0)
+        if indices is None or rows is None or graph.param(node, "axis", 0) or graph.param(node, "batch_dims", 0):
+            return False
+        count, rank = sizes.exact_quotient(rows[1], rows[0]), len(indices.shape)
+        if count is None or (1, count) not in self.factors or not isinstance(rows[0], int):
+            return False
+        if rank < 2 or indices.shape[0] != 1 or indices.dtype != ir.DataType.INT64 or (indices.numpy() < 0).any():
+            return False
+        step = [rows[0], *[0] * (indices.shape.numpy()[-1] - 1 if node.op_type == "GatherND" else 0)]
+        end = write.op("Squeeze", self._size(write, node, count), axes=[0])
+        samples = write.op("Range", write.constant(0), end, write.constant(1))
+        offsets = write.op("Mul", write.op("Unsqueeze", samples, axes=list(range(1, rank))), write.constant(step))
+        node.replace_input_with(1, write.op("Add", node.inputs[1], offsets))
+        return True
 
     def _join(self, write: NodeWriter, node: ir.Node, along: int) -> bool:
         rank = len(graph.dims(node.outputs[0]) or (1,))

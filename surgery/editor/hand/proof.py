@@ -152,7 +152,8 @@ def _error(singles: Sequence[Any], together: Any) -> float:
 
 def _culprit(runner: Runner, before: Program, after: Program, samples: Sequence[Feed], together: Feed) -> str:
     """The first op whose result for the batch is not its results for the samples."""
-    names = [name for name in after.producers if name in before.producers and name in after.activations]
+    indices = (ir.DataType.INT64, ir.DataType.INT32)  # sizes and positions rightly differ with the batch
+    names = [name for name in after.producers if name in before.producers and after.dtypes.get(name) not in indices]
     alone, stacked = Capture(before, samples), Capture(after, [together])
     alone.fetch(runner, names)
     stacked.fetch(runner, names)

@@ -10,11 +10,13 @@ from surgery.editor.hand import HandEdit
 from surgery.editor.hand.making import make
 from surgery.editor.history import Approval, Decision, DoesNotApplyError, Step, grouped_rule
 from surgery.editor.options import Options, choose
+from surgery.editor.proposal import proposal_id
 from surgery.editor.recipe.document import OPTIONS, Entry, Recipe, Rejection, Source, read
 from surgery.editor.recipe.names import Finder, LostError, Recorder
 from surgery.editor.session import Session
 from surgery.errors import SurgeryError
 from surgery.parity.settings import Cancelled, Settings
+from surgery.rewrite import Edit
 
 if TYPE_CHECKING:
     from surgery.editor.editor import Editor
@@ -125,7 +127,7 @@ def _decide(editor: Editor, entry: Entry, settings: Settings, result: Replay) ->
     if isinstance(entry, HandEdit):
         result.steps.append(make(editor, entry, settings))
         return
-    name = entry.proposal
+    name = _as_offered(session, entry.proposal)
     if isinstance(entry, Rejection):
         root, workspace = name.partition("@")[2], session.workspace
         if root not in workspace.names_ever and grouped_rule(session.scanner, name) is None and root != "*":
@@ -142,6 +144,15 @@ def _decide(editor: Editor, entry: Entry, settings: Settings, result: Replay) ->
         result.idle.append(name)
     if name in session.rejected_ids:
         editor._forget_rejection(name)
+
+
+def _as_offered(session: Session, name: str) -> str:
+    """A block with several results is named after the first, which another order of the nodes makes another one."""
+    rule, root = session.scanner.rules.get(name.partition("@")[0]), session.workspace.values.get(name.partition("@")[2])
+    if rule is None or rule.grouped or root is None or session.offers(name):
+        return name
+    edits = [found for found in session.scanner.findings(rule) if isinstance(found, Edit) and root in found.replaced]
+    return proposal_id(rule, edits[0]) if len(edits) == 1 else name
 
 
 def _title(entry: Entry) -> str:
