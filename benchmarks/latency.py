@@ -64,12 +64,13 @@ def peer(tool: str, name: str, out: Path, seconds: float) -> str:
 
 
 def tuned(name: str, out: Path, budget: float) -> str:
-    """Run the command as a user would, on the feed that the scorer times. Returns the rules that it left out."""
+    """Run the command as a user would, on the feed that the scorer times. Returns its verdict and what it left out."""
     np.savez(inputs := out.with_suffix(".npz"), **FEEDS[name](np.random.default_rng(0))[0])
     flags = ["--target", "onnxruntime", "--tune", "--tune-budget", str(budget), "--inputs", inputs, "--no-parity"]
     command = [sys.executable, "-m", "surgery", "fuse", path(name), "-o", out, *flags]
     lines = subprocess.run(command, capture_output=True, text=True, check=False).stdout.splitlines()
-    return ", ".join(line.split()[2].rstrip(":") for line in lines if line.startswith("Left out"))
+    verdict = next((line.rpartition(" ")[2].rstrip(".") for line in lines if line.startswith("Kept:")), "")
+    return f"{verdict} | " + ", ".join(line.split()[2].rstrip(":") for line in lines if line.startswith("Left out"))
 
 
 def main() -> None:
@@ -81,8 +82,8 @@ def main() -> None:
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"unknown: {', '.join(unknown)}")
     print(", ".join(f"{tool} {version(tool)}" for tool in ("onnxruntime", "onnxslim", "onnxsim")), end="\n\n")
-    print("| Model | surgery | onnxslim | onnxsim | Transformer optimiser | Our ops | Tuning left out |")
-    print("|---" + "|--:" * 5 + "|---|")
+    print("| Model | surgery | onnxslim | onnxsim | Transformer optimiser | Our ops | Parity | Tuning left out |")
+    print("|---" + "|--:" * 5 + "|---|---|")
     for name in options.names or NAMES:
         with tempfile.TemporaryDirectory() as folder:
             left_out = tuned(name, ours := Path(folder, "tuned.onnx"), options.budget)

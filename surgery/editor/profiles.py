@@ -57,6 +57,8 @@ def collect(editor: Editor, settings: Settings) -> ranges.ShapeRanges:
 
 def exported(trials: Trials) -> dict[str, list[ranges.Shape]]:
     """The profile that parity ran: its own three points if it has them, else what its feeds span."""
+    if not trials.runs:
+        return {}
     at = {trial.source: trial.feed for trial in trials.runs}
     if all(f"{point}-shape" in at for point in POINTS):
         names = ranges.profile_of(trials.feeds)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from surgery.editor.verify import Checked
 
 _LISTED = 50  # obstacles
+_SLOW = 5.0  # seconds for one run, above which a report times it only once
 _QUICK = 2**27  # bytes of weights, above which the portable target's report does without latency
 
 
@@ -73,7 +75,7 @@ class TargetChecks:
         held = "It has obstacles on" if blocked else "Its ops and opset are on"
         text = f"It was not run in TensorRT. {held} the operator list of {self.target.title}."
         inputs = [value for value in checked.model.graph.inputs if not value.is_initializer()]
-        free = [v.name for v in inputs if not all(isinstance(dim, int) for dim in graph.dims(v) or () if dim)]
+        free = [value.name for value in inputs if value.shape is None or not value.shape.is_static()]
         profile = {name: three for name, three in profiles.exported(checked.trials).items() if name in free}
         if profile and not self.profiled:
             text += " The shapes below are only those that parity made up: give the profile that you need."
@@ -115,7 +117,9 @@ class _Run:
         try:
             runtime = self.on.deploy(checked.model, checked.file, self.feeds)
             self.slots["after"] = stage.load(runtime)
+            started = time.monotonic()
             results = [stage.run(self.slots["after"], feed) for feed in self.feeds[: None if agree else 1]]
+            took = (time.monotonic() - started) / len(results)
         except NOT_RUN as error:
             yield self._does_not_run(str(error)) if agree else Section("Latency", f"Not measured: {error}.")
             return
@@ -123,11 +127,17 @@ class _Run:
             section = self._agreement(results)
             yield self._with_layers(section, runtime) if isinstance(runtime, Ncnn) else section
         if timed:
-            checked.runner.tell("Timing it")
-            found = stage.time(self.slots, self.feeds[0], 0.5, LEAST_ROUNDS, 30)
-            heading, *rows = found.table()
-            alone = " The original does not run there on these inputs." * ("before" not in self.slots)
-            yield Section("Latency", found.method + alone, None, heading, rows, data=found.to_dict())
+            yield self._latency(patient=took < (_SLOW if agree else _SLOW / 5))
+
+    def _latency(self, *, patient: bool) -> Section:
+        self.checked.runner.tell("Timing it")
+        try:
+            found = self.on.stage.time(self.slots, self.feeds[0], 0.5, LEAST_ROUNDS if patient else 1, 30)
+        except NOT_RUN as error:
+            return Section("Latency", f"Not measured: {error}.")
+        heading, *rows = found.table()
+        alone = " The original does not run there on these inputs." * ("before" not in self.slots)
+        return Section("Latency", found.method + alone, None, heading, rows, data=found.to_dict())
 
     def _load_original(self) -> None:
         if all(takes(self.original, feed) for feed in self.feeds):

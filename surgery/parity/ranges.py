@@ -95,7 +95,8 @@ def collect(runner: Runner, program: Program, feeds: Sequence[Feed], structure: 
         for name, value in feed.items():
             visit(name, index, value)
     made = [name for op in program.ops for name in op.outputs if name and name not in program.types]
-    probes = [Op(f"{name}/shape", "Shape", (name,), (unused(f"{name}/shape", program.producers),)) for name in made]
+    taken = program.producers, program.weights, program.inputs
+    probes = [Op(f"{name}/shape", "Shape", (name,), (unused(f"{name}/shape", *taken),)) for name in made]
     asked = program.replace(ops=(*program.ops, *probes), outputs=tuple(op.outputs[0] for op in probes))
     for result in runner.run(asked, feeds) if probes else ():
         if isinstance(result, Failure):

@@ -222,7 +222,7 @@ def write(build: Builder, curve: Curve, x: Tensor) -> Tensor:
     match curve.kind:
         case "hard-sigmoid":
             return op.Clip(op.Add(op.Mul(x, curve.slope), curve.offset), min=0.0, max=1.0)
-        case "hard-swish" if x.dtype == ir.DataType.DOUBLE:
+        case "hard-swish" if x.dtype == ir.DataType.DOUBLE or not build.has("HardSigmoid"):
             return op.Div(op.Mul(x, op.Clip(op.Add(x, 3), min=0.0, max=6.0)), 6)
         case "hard-swish":
             return op.Mul(x, op.HardSigmoid(x, alpha=1 / 6, beta=0.5))

@@ -61,6 +61,7 @@ TARGET = Target(
     "Every function is inlined on export, and parity also runs the export in OpenVINO.",
     _judge,
     rules=late(early_select),
+    withheld_ops=words("HardSigmoid"),  # it fuses a hard-swish into the convolution only when written with Clip
     finish=inlined,
     deploy=_deploy,
     packages=("openvino",),

@@ -57,6 +57,13 @@ def test_ranges_cover_inner_tensors_and_notice_a_change():
     assert not ranges.stale
 
 
+def test_ranges_of_a_model_whose_names_look_like_our_probes():
+    text = (
+        'g (float[N] x) => (float[?,2] y) <int64[2] "r/shape" = {-1, 2}> { r = Relu (x)  y = Reshape (r, "r/shape") }'
+    )
+    assert str(surgery.open(model(text), shapes={"x": [6]}).collect_ranges()["y"]) == "[3, 2]"
+
+
 def test_ranges_reach_into_bodies_and_follow_data():
     text = """g (float[N] x, bool c) => (int64[1,?] y) { y = If (c) <
         then_branch = a () => (int64[1,?] p) { r = Relu (x)  p = NonZero (r) },

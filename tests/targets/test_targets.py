@@ -149,6 +149,12 @@ def test_the_export_runs_and_agrees_in_its_runtime(target, make, tmp_path):
     assert not list(tmp_path.glob("*.param"))
 
 
+def test_openvino_gets_hard_swish_in_the_form_that_it_fuses():
+    editor = surgery.open(detector(), target="openvino")
+    editor.approve_all("hard-swish")
+    assert "Clip" in [node.op_type for node in editor.to_proto().functions[0].node]
+
+
 def test_ncnn_gets_its_own_layers_and_files_that_run(tmp_path):
     import ncnn
     import onnxruntime as ort
