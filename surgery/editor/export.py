@@ -73,6 +73,8 @@ def export(
             for file, text in zip(reports, (report.to_html(), report.to_json()) if parity else (), strict=True):
                 _write(file, text)
             others = sorted(set(folder.iterdir()) - {*files, *reports})
+            if not overwrite and (taken := [file.name for file in others if path.with_name(file.name).exists()]):
+                raise SurgeryError(f"{taken[0]} already exists. Choose another name, or allow overwriting.")
             staged = [*files[1:], files[0], *reports, *others] if written else reports
             stale = [*_own_data(path), *(_beside(path, suffix) for suffix in _REPORTS)] if written else []
             settings.stop_if_cancelled()

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 FORMAT, VERSION = "surgery-latency", 1
-# Two sessions of one file differ by about this much for as long as they live, which more rounds do not average out.
+# Two sessions of one file can differ for as long as they live, which more rounds do not average out.
 SESSION_NOISE = 0.02
 LEAST_ROUNDS = 6  # with fewer, no interval reaches 95%
 COLUMNS = ("Model", "Min ms", "Max ms", "Average ms", "Median ms", "Ratio", "95% interval", "Finding")

@@ -174,6 +174,13 @@ def test_ncnn_gets_its_own_layers_and_files_that_run(tmp_path):
     np.testing.assert_allclose(got.ravel(), want.ravel(), atol=1e-4)
 
 
+def test_ncnn_files_do_not_replace_others_unasked(tmp_path):
+    (tmp_path / "m.bin").write_bytes(b"mine")
+    with pytest.raises(SurgeryError, match=r"m\.bin already exists"):
+        export(detector(), "ncnn", tmp_path / "m.onnx", ncnn_files=True, overwrite=False)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"mine"]
+
+
 def test_ncnn_files_need_the_target_and_the_check(tmp_path):
     for target, parity in (("onnx", True), ("ncnn", False)):
         with pytest.raises(SurgeryError, match="Choose the target ncnn"):

@@ -142,7 +142,8 @@ def packed_attention(match: Match, build: Builder) -> Replacement:
         bias = build.weight(lambda: np.hstack([vector()[at] for _, vector, at in pieces]), x.dtype, shape[1:], "bias")
     bias = bias or build.weight(np.zeros(denses[0].features[1], np.float32), name="bias")
     masking = _masking(match, build, block, x, x)
-    params = masking.params(block) | {"qkv_hidden_sizes": widths if v.shape != q.shape else None}
+    params = masking.params(block)
+    params["qkv_hidden_sizes"] = widths if v.shape != q.shape else None
     y = contrib(build, "Attention", x, weight, bias, masking.keys, None, masking.bias, **params)[0]
     return _result(match, build, block, y)
 
