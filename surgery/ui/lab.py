@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import quote
 
 import nbformat
-from jupyter_core.utils import ensure_async, ensure_event_loop
+from jupyter_core.utils import ensure_async
 from jupyter_server.serverapp import ServerApp
 from jupyterlab.labapp import LabApp
 from jupyterlab_server.workspaces_handler import WorkspacesManager
@@ -40,7 +40,7 @@ def launch(model: Path | None, jupyter_args: Sequence[str] = ()) -> int:
 
     class Server(ServerApp):
         def init_httpserver(self) -> None:
-            ensure_event_loop().run_until_complete(_prepare(self, model, workspaces))
+            self.io_loop.run_sync(lambda: _prepare(self, model, workspaces))
             super().init_httpserver()
 
     class Lab(LabApp):

@@ -25,7 +25,8 @@ QUIET = [
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--JupyterNotebookApp.expose_app_in_browser=True",
 ]
-CHROMIUM_FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+# No name resolves, so a page that needs anything but its own server fails.
+CHROMIUM_FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic"]
 KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
 expect.set_options(timeout=PATIENCE * 1000 / 3)
 
@@ -56,8 +57,9 @@ class Server:
         self.folder = Path(home) / "work"
         self.folder.mkdir(parents=True, exist_ok=True)
         self.token, self.url = secrets.token_hex(12), f"http://127.0.0.1:{(port := free_port())}"
-        folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "XDG_STATE_HOME"]
+        folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "SURGERY_STATE_DIR"]
         environment = os.environ | {name: str(Path(home) / name.lower()) for name in folders}
+        environment["PYTHONPATH"] = str(Path(__file__).parents[2])  # for tests.ui.models
         settings = Path(environment["JUPYTER_CONFIG_DIR"], "lab/user-settings/@jupyterlab/apputils-extension")
         settings.mkdir(parents=True, exist_ok=True)
         (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')

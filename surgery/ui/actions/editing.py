@@ -31,7 +31,7 @@ def to_fp16(desk: Desk, job: Job, budget: str, weights_only: bool, keep_io_types
     try:
         limit = float(budget) if budget.strip() else None
     except ValueError:
-        raise SurgeryError(f"The error budget is a number such as 0.01, not {budget!r}.") from None
+        raise SurgeryError(f"The error budget is a number such as 0.02, not {budget!r}.") from None
     step = desk.editor.to_fp16(
         limit, weights_only=weights_only, keep_io_types=keep_io_types, progress=job.progress, cancel=job.cancel
     )

@@ -59,10 +59,10 @@ def set_opset(desk: Desk, opset: int) -> int:
 
 
 @action()
-def preview(desk: Desk, id: str, is_step: bool, part: int) -> dict[str, Any] | None:
-    changes = desk.subject(id, is_step).changes
-    if not changes:
-        return None
+def preview(desk: Desk, id: str, is_step: bool, part: int) -> dict[str, Any]:
+    subject = desk.subject(id, is_step)
+    if not (changes := subject.changes):
+        return {"parts": 0, "nodes": subject.nodes}
     change = changes[part % len(changes)]
     return {
         "before": _thumbnail(change.before),

@@ -22,6 +22,8 @@ RANK_GAP = 42
 NODE_GAP = 34
 PATIENCE_SECONDS = 5.0
 START_SECONDS = 30.0
+MOST_CAREFUL_LINKS = 600
+_HURRY = {"nslimit": "0", "nslimit1": "0", "mclimit": "0.05", "splines": "line"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class LayoutProcess:
         self._lock = threading.RLock()
         self._process: subprocess.Popen[str] | None = None
         self._answers: queue.Queue[str] = queue.Queue()
-        self._has_answered = False
+        self._is_ready = False
 
     def start(self) -> subprocess.Popen[str]:
         with self._lock:
@@ -65,7 +67,7 @@ class LayoutProcess:
                     text=True,
                     creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
                 )
-                self._answers, self._has_answered = queue.Queue(), False
+                self._answers, self._is_ready = queue.Queue(), False
                 threading.Thread(target=_listen, args=(self._process, self._answers), daemon=True).start()
             return self._process
 
@@ -85,12 +87,13 @@ class LayoutProcess:
             try:
                 with contextlib.suppress(OSError, queue.Empty):
                     process = self.start()
-                    print(json.dumps(dot), file=process.stdin, flush=True)
-                    answer = self._answers.get(timeout=PATIENCE_SECONDS if self._has_answered else START_SECONDS)
+                    self._is_ready = self._is_ready or bool(self._answers.get(timeout=START_SECONDS))
+                    if self._is_ready:
+                        print(json.dumps(dot), file=process.stdin, flush=True)
+                        answer = self._answers.get(timeout=PATIENCE_SECONDS)
             finally:
                 if not answer:  # Also after an interrupt: a late answer would be taken for the next graph's.
                     self.stop()
-            self._has_answered = bool(answer)
             return str(json.loads(answer)) if answer else None
 
 
@@ -109,7 +112,7 @@ atexit.register(PROCESS.stop)
 @lru_cache(maxsize=4096)
 def lay_out(sketch: Sketch) -> Geometry:
     """Place a sketch with Graphviz, then with a hurried Graphviz, and in plain rows if both fail."""
-    for hurry in ({}, {"nslimit": "0", "nslimit1": "0", "mclimit": "0.05", "splines": "line"}):
+    for hurry in ({}, _HURRY) if len(sketch.links) <= MOST_CAREFUL_LINKS else (_HURRY,):
         plain = PROCESS.run(_to_dot(sketch, hurry))
         if plain is not None:
             return _parse(plain, sketch)

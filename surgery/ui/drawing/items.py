@@ -70,6 +70,14 @@ def captured(node: ir.Node) -> Iterator[ir.Value]:
         yield from (value for value in (*inner, *body.outputs) if value is not None and value.graph is not body)
 
 
+def _is_current(node: ir.Node, inputs: object, item: Item | None) -> bool:
+    if item is None:
+        return True
+    if node.inputs != inputs or node.name != item.id or item.kind == "control":  # A body may have changed.
+        return False
+    return all(value.name in item.writes for value in node.outputs)
+
+
 class ItemMaker:
     """Makes a graph's items, and keeps those of nodes whose connections have not changed since the last call."""
 
@@ -84,11 +92,10 @@ class ItemMaker:
         known, self._known = self._known, {}
         nodes: list[Item] = []
         for index, node in enumerate(graph):
-            wiring = (node.inputs, node.name, [value.name for value in node.outputs])
             entry = known.get(node)
-            if entry is None or entry[0] != wiring or (entry[1] is not None and entry[1].kind == "control"):
+            if entry is None or not _is_current(node, *entry):
                 hidden = is_constant_node(node) and stored(node.outputs[0]) is not None
-                entry = wiring, None if hidden else self._node(node, node.name or f"{node.op_type} #{index}")
+                entry = node.inputs, None if hidden else self._node(node, node.name or f"{node.op_type} #{index}")
             self._known[node] = entry
             if entry[1] is not None:
                 nodes.append(entry[1])

@@ -13,6 +13,7 @@ def serve() -> None:
 
     # Interrupting a cell signals the kernel's whole process group.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    print(json.dumps("ready"), flush=True)
     for line in sys.stdin:
         graph = pygraphviz.AGraph(string=json.loads(line))
         print(json.dumps(graph.draw(format="plain", prog="dot").decode()), flush=True)

@@ -19,7 +19,6 @@ export function nodesOf(finding) {
 }
 
 export class App {
-  // Lumino's attribute keeps JupyterLab's shortcuts away from the keys pressed in here.
   root = h("div", {
     class: "surgery",
     tabindex: 0,

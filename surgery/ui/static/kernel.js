@@ -76,7 +76,11 @@ export class Kernel {
     const [oldest] = this.#slow;
     if (!oldest) return this.#onSlow(null);
     const [id, label] = oldest;
-    this.#onSlow(this.#started.has(id) ? `${label}…` : `${label} is waiting for the kernel, which is busy…`);
+    this.#onSlow(
+      this.#started.has(id)
+        ? `${label}…`
+        : `${label} is waiting for the kernel. If that has restarted, run the cell again.`,
+    );
   }
 
   /** @param {{id: string, started?: true, progress?: Progress, result?: unknown, error?: string}} message */

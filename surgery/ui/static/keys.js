@@ -121,9 +121,13 @@ export function attachKeys(app) {
   let queued = 0;
   app.root.addEventListener("keydown", (event) => {
     const isAltGraph = event.getModifierState("AltGraph");
-    if (event.defaultPrevented || (!isAltGraph && (event.ctrlKey || event.metaKey || event.altKey))) return;
+    const isChord = !isAltGraph && (event.ctrlKey || event.metaKey || event.altKey);
+    const isTyping = /** @type {Element} */ (event.target).closest("input, select, textarea, .dialog") !== null;
+    // Lumino's attribute hides keys from JupyterLab's shortcuts. Chords such as Ctrl S stay with JupyterLab.
+    app.root.toggleAttribute("data-lm-suppress-shortcuts", isTyping || !isChord);
+    if (event.defaultPrevented || isChord) return;
     event.stopPropagation();
-    if (/** @type {Element} */ (event.target).closest("input, select, textarea, .dialog")) return;
+    if (isTyping) return;
     const binding = bindings.find(({ keys }) => keys.includes(event.key));
     if (!binding) return;
     event.preventDefault();

@@ -63,14 +63,13 @@ function figure(side, drawing) {
  * @returns {HTMLElement}
  */
 function preview(app, id, part = 0) {
-  const draw = (/** @type {Preview | null} */ answer) => {
-    if (!answer) return null;
-    const { before, after, label, parts, nodes } = answer;
+  const draw = (/** @type {Preview} */ { before, after, label, parts, nodes }) => {
     const choose = (/** @type {number} */ by) => {
       app.root.focus({ preventScroll: true });
       element.replaceWith(preview(app, id, (part + by + parts) % parts));
     };
     if (part > 0 || app.inspected?.type === "step") app.canvas.reveal(app.scene.find(nodes), { onlyIfHidden: true });
+    if (!parts) return null;
     return [
       parts > 1 &&
         h(

@@ -66,7 +66,7 @@ function precisionSection(app) {
       fields: [
         {
           name: "budget",
-          value: "0.01",
+          value: "0.02",
           label: "Error budget",
           hint: "The largest relative error of an output. Leave it empty to go by the ranges alone.",
         },

@@ -16,7 +16,10 @@ export function later(app, question, draw, placeholder) {
   const element = h("div", { class: "later", "aria-busy": true }, placeholder);
   setTimeout(async () => {
     if (!app.root.contains(element)) return;
-    const content = await app.ask(...question).then(draw, (error) => callout("warning", null, sentence(error)));
+    const content = await app.ask(...question).then(
+      (answer) => app.root.contains(element) && draw(answer),
+      (error) => callout("warning", null, sentence(error)),
+    );
     fill(element, content);
     element.ariaBusy = "false";
   }, SETTLE_MILLISECONDS);

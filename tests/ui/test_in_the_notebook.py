@@ -1,0 +1,132 @@
+"""The workbench as a guest of JupyterLab and Notebook."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.ui import jupyter
+from tests.ui.page import Bench
+
+pytestmark = pytest.mark.browser
+
+
+def test_code_and_clicks_stay_in_step_and_two_workbenches_do_not_interfere(show, notebook):
+    one, two = show(), show(name="other", cell=1)
+    notebook.start("bench.editor.approve_all('linear')")
+    one.wait_for(steps=2)
+    expect(one.button("Approve all Linear")).to_have_count(0)
+    two.press("a")
+    two.wait_for(steps=1)
+    expect(two.button("Approve all Linear")).to_have_count(1)
+    assert [name.partition("@")[0] for name in one.ids("steps")] == ["linear", "linear"]
+    assert two.ids("steps") == ["squeeze-excitation@block1/Mul_output"]
+
+
+def test_a_reload_brings_the_view_back_and_the_saved_file_has_a_picture(show, notebook, server):
+    bench = show()
+    bench.click("Approve")
+    bench.wait_for(steps=1)
+    bench.press("ControlOrMeta+s")
+    notebook.page.wait_for_function("!jupyterapp.shell.currentWidget.context.model.dirty")
+    saved = json.loads((server.folder / "review.ipynb").read_text(encoding="utf-8"))["cells"][0]["outputs"][0]["data"]
+    assert "Squeeze-excitation" in "".join(saved["image/svg+xml"])
+    assert "proposals" in "".join(saved["text/plain"])
+    notebook.page.reload()
+    notebook.wait_for_kernel()
+    bench.wait_for(steps=1)
+    bench.click("Approve")
+    bench.wait_for(steps=2)
+    assert len(bench.ids("steps")) == 2
+
+
+def test_while_the_kernel_is_busy_looking_works_and_a_click_says_that_it_waits(show, notebook, tmp_path):
+    bench = show()
+    notebook.start(
+        "with bench.editor.lock:\n  open('busy', 'w').close()\n  while os.path.exists('busy'): time.sleep(0.05)"
+    )
+    while not (tmp_path / "busy").exists():
+        bench.page.wait_for_timeout(50)
+    try:
+        bench.click("Approve")
+        expect(bench.root).to_contain_text("Approve is waiting for the kernel")
+        bench.go_to("head/Gemm")
+        expect(bench.card).to_contain_text("float32[10, 64]")
+    finally:
+        (tmp_path / "busy").unlink()
+    bench.wait_for(steps=1)
+    expect(bench.root).not_to_contain_text("waiting for the kernel")
+
+
+def test_an_error_is_a_sentence_in_the_widget(show):
+    bench = show("models.branching()")
+    bench.click("Collapse layers")
+    expect(bench.root.get_by_role("alert")).to_have_text(
+        "This graph has no name scopes or repeated layers to collapse."
+    )
+    bench.click("Dismiss")
+    expect(bench.root.get_by_role("alert")).to_be_empty()
+
+
+def test_the_wheel_scrolls_the_notebook_until_the_graph_is_clicked(show):
+    bench = show()
+    surface, node = bench.root.locator(".surface"), bench.node("block1/Relu")
+    wheel = "surface => !surface.dispatchEvent(new WheelEvent('wheel', {deltaY: 40, bubbles: true, cancelable: true}))"
+    assert not surface.evaluate(wheel)
+    surface.click(position={"x": 20, "y": 200})
+    before = node.bounding_box()["y"]
+    assert surface.evaluate(wheel)
+    bench.painted()
+    assert node.bounding_box()["y"] == pytest.approx(before - 40, abs=1)
+    bench.page.mouse.move(2, 2)
+    assert not surface.evaluate(wheel)
+
+
+def test_themes_widths_full_screen_and_names_for_all_controls(show, notebook):
+    bench = show()
+    try:
+        notebook.theme("Dark")
+        expect(bench.root).to_have_css("background-color", "rgb(26, 28, 33)")
+    finally:
+        notebook.theme("Light")
+    expect(bench.root).to_have_css("background-color", "rgb(255, 255, 255)")
+
+    bench.click("Full screen")
+    try:
+        for width in (700, 2000):
+            bench.page.set_viewport_size({"width": width, "height": 800})
+            assert bench.root.bounding_box() == {"x": 0, "y": 0, "width": width, "height": 800}
+            for name in ("Approve", "Reject", "Undo", "Redo", "Export", "Collapse layers"):
+                expect(bench.button(name)).to_be_in_viewport(ratio=1)
+            assert bench.root.locator(".surface").bounding_box()["width"] > width / 2
+    finally:
+        bench.page.set_viewport_size({"width": 1500, "height": 950})
+    bench.press("Escape")
+    assert bench.root.bounding_box()["y"] > 0
+    for role in ("button", "combobox", "tab", "img"):
+        assert f"- {role}\n" not in bench.root.aria_snapshot() + "\n"
+    bench.press("Tab")
+    expect(bench.root.locator(":focus")).to_have_css("outline-style", "solid")
+
+
+def test_notebook_7(server, browser):
+    notebook = server.new_notebook(browser, "seven", route="notebooks")
+    notebook.errors.clear()  # Notebook logs some of its own as it starts.
+    bench = Bench(notebook, notebook.run("import surgery\nbench = surgery.show(surgery.sample())\nbench"))
+    bench.press("a")
+    bench.wait_for(steps=1)
+    assert len(bench.ids("steps")) == 1
+    notebook.close()
+    assert notebook.errors == []
+
+
+def test_surgery_lab_opens_on_a_running_workbench(browser, tmp_path):
+    with jupyter.Server(tmp_path, ("surgery", "lab")) as server:
+        notebook = jupyter.Notebook(server, browser, "")
+        bench = Bench(notebook, notebook.page.locator(".surgery"))
+        bench.click("Approve")
+        bench.wait_for(steps=1)
+        assert len(bench.ids("steps")) == 1
+        assert [file.name for file in server.folder.glob("*.ipynb")] == ["surgery-sample.ipynb"]
+        notebook.close()
+    assert notebook.errors == []
