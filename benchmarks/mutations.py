@@ -17,6 +17,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -36,61 +37,67 @@ from tests.corpus.feeds import FEEDS
 
 # Mostly the small models, which keeps a run short.
 COUNTS = {
-    "ppocr_cls": 72,
+    "silero_vad": 72,
+    "ppocr_cls": 80,
     "ppocr_v3_det": 64,
-    "silero_vad": 48,
-    "llama_small": 44,
-    "ppocr_v3_rec": 26,
-    "minilm": 20,
+    "llama_small": 28,
+    "ppocr_v3_rec": 20,
     "minilm_int8": 16,
-    "regnet_y": 10,
-    "piper": 6,
+    "minilm": 12,
+    "regnet_y": 6,
+    "piper": 4,
     "vit_dynamo": 1,
     "vit_opset13": 1,
 }
 LARGEST_REGION = 10
 
 
-def onnxslim_check(original: onnx.ModelProto, edited: onnx.ModelProto) -> bool:
+Check = Callable[[onnx.ModelProto], bool]  # whether an edited model agrees with the original
+
+
+def onnxslim_check(original: onnx.ModelProto, shapes: dict) -> Check:
     from onnxslim.utils import check_onnx, check_result, onnxruntime_inference
 
     feed, wanted, _ = check_onnx(original)
-    return check_result(wanted, onnxruntime_inference(edited, feed)[0])
+    return lambda edited: check_result(wanted, onnxruntime_inference(edited, feed)[0])
 
 
-def onnxsim_check(original: onnx.ModelProto, edited: onnx.ModelProto, shapes: dict) -> bool:
+def onnxsim_check(original: onnx.ModelProto, shapes: dict) -> Check:
+    """It does not check a dynamic model without shapes, so it alone gets them."""
     from onnxsim.model_checking import compare
 
-    return compare(edited, original, n_times=1, input_shapes=shapes, verbose=False)
+    return lambda edited: compare(edited, original, n_times=1, input_shapes=shapes, verbose=False)
 
 
-def polygraphy_check(original: onnx.ModelProto, edited: onnx.ModelProto) -> bool:
+def polygraphy_check(original: onnx.ModelProto, shapes: dict) -> Check:
     from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
-    from polygraphy.comparator import Comparator
+    from polygraphy.comparator import Comparator, RunResults
 
-    models = {"original": original, "edited": edited}
-    runners = [OnnxrtRunner(SessionFromOnnx(model.SerializeToString()), name=name) for name, model in models.items()]
-    return bool(Comparator.compare_accuracy(Comparator.run(runners)))
+    def results(model: onnx.ModelProto, name: str) -> list:
+        return list(Comparator.run([OnnxrtRunner(SessionFromOnnx(model.SerializeToString()), name=name)]).items())
+
+    wanted = results(original, "original")
+    return lambda edited: bool(Comparator.compare_accuracy(RunResults([*wanted, *results(edited, "edited")])))
 
 
-def agrees(check: Callable[..., bool], *arguments: object) -> bool:
+PEERS = {"onnxslim": onnxslim_check, "onnxsim": onnxsim_check, "Polygraphy": polygraphy_check}
+
+
+def quietly(function: Callable, *arguments: object) -> Any:
+    """The result, or None if it raises."""
     np.random.seed(0)
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         try:
-            return bool(check(*arguments))
+            return function(*arguments)
         except Exception:  # each tool and the runtime raise their own kinds
-            return False
+            return None
 
 
-def working_peers(original: onnx.ModelProto, feed: dict) -> dict[str, Callable[..., bool]]:
-    """The checks that accept the model against itself. onnxsim asks for shapes, and gets them."""
+def working_peers(original: onnx.ModelProto, feed: dict) -> dict[str, Check]:
+    """The checks that accept the model against itself."""
     shapes = {name: list(value.shape) for name, value in feed.items()}
-    peers = {
-        "onnxslim": onnxslim_check,
-        "onnxsim": lambda a, b: onnxsim_check(a, b, shapes),
-        "Polygraphy": polygraphy_check,
-    }
-    return {name: check for name, check in peers.items() if agrees(check, original, original)}
+    checks = {name: quietly(prepare, original, shapes) for name, prepare in PEERS.items()}
+    return {name: check for name, check in checks.items() if check and quietly(check, original)}
 
 
 def outputs(model: onnx.ModelProto, feeds: list[dict]) -> Iterator[bytes | None]:
@@ -144,7 +151,7 @@ def run(name: str, count: int, with_peers: bool, seed: int) -> Iterator[dict]:
         chosen = candidates(runner, program, feeds[0], rng)[: 3 * count + 10]
     editor = surgery.open(path, rules=[mutant.rule(f"mutant-{n}") for n, mutant in enumerate(chosen)])
     original = editor.to_proto()
-    wanted, peers = list(outputs(original, feeds[::-1])), working_peers(original, feeds[0]) if with_peers else {}
+    wanted, peers = list(outputs(original, feeds[::-1])), working_peers(original, feeds[-1]) if with_peers else {}
     for number, mutant in enumerate(chosen):
         if not count:
             return
@@ -160,7 +167,7 @@ def run(name: str, count: int, with_peers: bool, seed: int) -> Iterator[dict]:
         as_step = editor.parity().to_dict()
         row = {"model": name, "kind": mutant.kind, "node": str(mutant.node), "step": as_step["verdict"]}
         row["step located"] = (as_step["first_failure"] or {}).get("id") == step.id
-        row |= {peer: not agrees(check, original, edited) for peer, check in peers.items()}
+        row |= {peer: not quietly(check, edited) for peer, check in peers.items()}
         made = {port.name for each in step.changes[0].after.ops for port in each.outputs}
         former = scramble(edited, rng)
         with Runner() as runner:
@@ -208,7 +215,7 @@ def main() -> None:
         print(f"{name}: {len(rows)} edits so far, {time.monotonic() - start:.0f} s", flush=True)
         if arguments.json:
             arguments.json.write_text(json.dumps(rows, indent=1))
-    peers = [] if arguments.no_peers else ["onnxslim", "onnxsim", "Polygraphy"]
+    peers = [] if arguments.no_peers else list(PEERS)
     print(table(rows, "kind", peers), table(rows, "model", peers), sep="\n\n")
 
 

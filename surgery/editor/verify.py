@@ -123,7 +123,12 @@ class Snapshot:
             runner.check()
         try:
             old, shapes = memory.examiner, repr(self.shapes)
-            if old is None or old.inputs is not self.inputs or (memory.shapes, old.seed) != (shapes, seed):
+            if (
+                old is None
+                or old.hampered
+                or old.inputs is not self.inputs
+                or (memory.shapes, old.seed) != (shapes, seed)
+            ):
                 old = Examiner(self.original, self.shapes, self.inputs, seed)
             memory.examiner, memory.shapes = old, shapes
             yield old, History(self.base, self.steps, _Replay(self.base, self._options, self.steps))
@@ -175,17 +180,14 @@ def check_given(editor: Editor) -> None:
 
 
 def parity(editor: Editor, settings: Settings) -> Report:
+    from surgery.parity.runner import temporary_space
+
     with editor.lock:
         snapshot, model = Snapshot(editor), graph.clone(editor.model)
     model = snapshot.hooks.finish(model)
     with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder:
-        try:
+        with temporary_space():
             files = graph.save(model, Path(folder) / "edited.onnx")
-        except OSError as error:
-            raise SurgeryError(
-                f"Cannot write the model to {folder} for the check: {error.strerror}. "
-                "Free some space there, or set TMPDIR to a larger disk."
-            ) from error
         return snapshot.check(model, files, settings)
 
 

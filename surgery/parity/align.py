@@ -68,7 +68,16 @@ class _Aligner:
         partners = {name: self.matcher.members[number][0] for name, number in found.classes.items()}
         made = ((self.before.producers.get(partners[name]), partners[name], gap) for name, gap in found.drift.items())
         drift = sorted((self.before.positions[op], name, gap) for op, name, gap in made if op)
-        return Alignment([self._with_branches(evidence[cut], regions[cut], found) for cut in regions], drift, partners)
+        results = [self._with_branches(evidence[cut], regions[cut], found) for cut in regions]
+        return Alignment([*results, *self._recomputed(found)], drift, partners)
+
+    def _recomputed(self, found: Pairing) -> list[Evidence]:
+        """Sizes, masks and constants are paired by their values alone. In a model of nothing else, that is weak."""
+        if not found.recomputed:
+            return []
+        feeds, names = self.matcher.feeds, tuple(dict.fromkeys(op.name for op in found.recomputed))
+        reason = f"These ops are new, and give exactly the original's sizes, masks or constants on {feeds} inputs."
+        return [Evidence("pass" if self.before.activations else "inconclusive", reason, 0.0, 0.0, edited_nodes=names)]
 
     def _regions(self, found: Pairing) -> dict[Pair, Region]:
         cuts = {cut: self.after.positions[self.after.producers[cut[1]]] for cut in found.cuts}

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from surgery.parity.emit import typed_by
 from surgery.parity.measure import leaves
 from surgery.parity.program import FLOATS, Op, Program, walk
-from surgery.parity.runner import Failure, Feed, Runner
+from surgery.parity.runner import Failure, Feed, Runner, temporary_space
 
 Scopes = dict[int, Feed]  # the tensors at hand, for each feed that gets this far
 Visit = Callable[[str, int, Any], None]
@@ -36,9 +36,11 @@ class Store:
 
     def put(self, name: str, index: int, value: Any) -> None:
         if self.size > MEMORY and isinstance(value, np.ndarray) and value.nbytes > 2**16 and value.dtype.kind != "O":
-            self._file = self._file or tempfile.TemporaryFile(prefix="surgery-")  # noqa: SIM115
-            offset = self._file.seek(0, 2)
-            self._file.write(value.tobytes())
+            with temporary_space():
+                self._file = self._file or tempfile.TemporaryFile(prefix="surgery-")  # noqa: SIM115
+                offset = self._file.seek(0, 2)
+                self._file.write(value.tobytes())
+                self._file.flush()
             value = _Spilled(offset, value.dtype, value.shape, value.nbytes)
         else:
             self.size += size_of(value)

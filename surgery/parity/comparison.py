@@ -97,4 +97,5 @@ def _region(number: int, evidence: Evidence, kinds: list[dict[str, str]]) -> Ste
         kind[names[0]] + f" and {len(names) - 1} more" * (len(names) > 1) if names else "nothing"
         for kind, names in zip(kinds, (evidence.nodes, evidence.edited_nodes), strict=True)
     )
-    return StepResult(str(number), "region", old if old == new else f"{old}, now {new}", True, evidence)
+    title = old if old == new else f"{old}, now {new}" if evidence.nodes else f"the added {new}"
+    return StepResult(str(number), "region", title, True, evidence)

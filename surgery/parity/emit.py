@@ -63,7 +63,7 @@ class _Writer:
     def block(self, into: onnx.GraphProto, block: Block, *, nested: bool) -> None:
         into.name = "body" if nested else "parity"
         for name in block.inputs:
-            self._declare(into.input.add(), name, with_rank=nested)
+            self._declare(into.input.add(), name, with_shape=nested)
         for op in block.ops:
             self._op(into, op)
         made = {name for op in block.ops for name in op.outputs}
@@ -72,10 +72,10 @@ class _Writer:
             if nested and (name not in made or name in block.outputs[:index]):  # a subgraph must make its own outputs
                 output.name = f"{name}/out{index}/{self.coin.getrandbits(32)}"
                 into.node.add(op_type="Identity", input=[name], output=[output.name])
-            elif not self.mode.emulate or name not in made:
-                self._declare(output, name, with_rank=False)
+            elif not self.mode.emulate or name not in made or (nested and name in self.program.shapes):
+                self._declare(output, name, with_shape=nested)
 
-    def _declare(self, into: onnx.ValueInfoProto, name: str, *, with_rank: bool) -> None:
+    def _declare(self, into: onnx.ValueInfoProto, name: str, *, with_shape: bool) -> None:
         into.name = name
         dtype, special = self.program.dtypes.get(name), self.program.types.get(name)
         inner = into.type
@@ -85,9 +85,10 @@ class _Writer:
                 inner = getattr(inner, container).elem_type
         if dtype is not None and inner.WhichOneof("value") in (None, "tensor_type"):
             inner.tensor_type.elem_type = ir.DataType.FLOAT if dtype in self.widened else dtype
-            if with_rank and special is None and (shape := self.program.shapes.get(name)) is not None:
+            if with_shape and special is None and (shape := self.program.shapes.get(name)) is not None:
                 inner.tensor_type.shape.SetInParent()
-                inner.tensor_type.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
+                for dim in shape:
+                    inner.tensor_type.shape.dim.add(dim_value=dim if isinstance(dim, int) else None)
 
     def _op(self, into: onnx.GraphProto, op: Op) -> None:
         node = into.node.add(name=op.name, op_type=op.kind, domain=op.domain, input=op.inputs, output=op.outputs)
@@ -97,7 +98,7 @@ class _Writer:
             node.attribute.append(self._widen(name, attribute))
         for name, body in op.bodies.items():
             self.block(node.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, body, nested=True)
-        if op.random and "seed" not in op.attributes:
+        if (op.random or op.outputs[0] in self.program.seeds) and "seed" not in op.attributes:
             node.attribute.append(
                 helper.make_attribute("seed", float(self.program.seeds.get(op.outputs[0], 1) % 2**24))
             )

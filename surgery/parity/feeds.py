@@ -80,7 +80,7 @@ def find_trials(
             problem=f"its inputs hold {count:,} elements, and at most {LARGEST_FEED:,} are generated. Pass inputs="
         )
     if not probe:
-        return Trials(search.guesses(given, points, Failure("not run")))
+        return Trials(search.guesses(given, points, Failure("not run", lost=True)))
     conditions = [op.inputs[0] for op in program.ops if op.kind == "If" and op.inputs[0] not in program.weights]
     with runner.session(program.replace(outputs=(*program.outputs, *conditions))) as run:
         search.run = run
@@ -334,6 +334,8 @@ class _Search:
             return f"ONNX Runtime cannot load it ({failure}). Check it in a runtime that has these operators"
         if failure.lost:
             return f"{failure}. Pass smaller shapes= or inputs="
+        if "Numpy" in failure.text:
+            return "an input or output has a type that ONNX Runtime cannot exchange with Python. Put a Cast there"
         op = next((op for op in self.program.all_ops if op.name == failure.node), None)
         reached = set(op.reads if op else self.program.inputs)
         for earlier in reversed(self.program.all_ops):

@@ -40,10 +40,9 @@ def checked_feeds(program: Program, inputs: Inputs | None) -> list[dict[str, Any
             )
         _known(ports, given, "inputs")
         feed: dict[str, Any] = {}
-        sizes: dict[str, tuple[int, str]] = {}
         for port in ports:
             if port.name in given:
-                feed[port.name] = _value(port, given[port.name], port.wrappers, sizes)
+                feed[port.name] = _value(port, given[port.name], port.wrappers)
             elif port.name in program.weights:
                 feed[port.name] = program.weights[port.name].numpy()
             elif port.wrappers[:1] == ("optional",):
@@ -124,14 +123,14 @@ def _known(ports: Sequence[Port], names: Iterable[str], what: str) -> None:
             raise SurgeryError(f"The {what} name {name!r}, which is not an input. The inputs are {known[:20]}.")
 
 
-def _value(port: Port, value: Any, wrappers: Sequence[str], sizes: dict[str, tuple[int, str]]) -> Any:
+def _value(port: Port, value: Any, wrappers: Sequence[str]) -> Any:
     if wrappers:
         if wrappers[0] == "optional":
-            return None if value is None else _value(port, value, wrappers[1:], sizes)
+            return None if value is None else _value(port, value, wrappers[1:])
         if wrappers[0] == "map" and isinstance(value, Mapping):
             return dict(value)
         if wrappers[0] == "sequence" and isinstance(value, list | tuple):
-            return [_value(port, item, wrappers[1:], {}) for item in value]
+            return [_value(port, item, wrappers[1:]) for item in value]
         raise SurgeryError(f"The input {port.name!r} is a {type(value).__name__}. Pass {signature(port)}.")
     text, wanted = port.dtype == ir.DataType.STRING, port.dtype.numpy()
     try:
@@ -147,11 +146,11 @@ def _value(port: Port, value: Any, wrappers: Sequence[str], sizes: dict[str, tup
             f"The input {port.name!r} is {array.dtype.name}, and the model takes {signature(port)}. "
             "Convert it with astype."
         )
-    _fit(port, array.shape, sizes)
+    _fit(port, array.shape, None)  # exporters reuse a name for different sizes, so the run decides
     return array
 
 
-def _fit(port: Port, shape: tuple[int, ...], sizes: dict[str, tuple[int, str]]) -> None:
+def _fit(port: Port, shape: tuple[int, ...], sizes: dict[str, tuple[int, str]] | None) -> None:
     if port.dims is None:
         return
     if len(shape) != len(port.dims) or any(
@@ -159,7 +158,11 @@ def _fit(port: Port, shape: tuple[int, ...], sizes: dict[str, tuple[int, str]]) 
     ):
         raise SurgeryError(f"The input {port.name!r} cannot have the shape {list(shape)}: it is {signature(port)}.")
     for dim, size in zip(port.dims, shape, strict=True):
-        if isinstance(dim, str) and (other := sizes.setdefault(dim, (size, port.name)))[0] != size:
+        if (
+            sizes is not None
+            and isinstance(dim, str)
+            and (other := sizes.setdefault(dim, (size, port.name)))[0] != size
+        ):
             raise SurgeryError(
                 f"The dimension {dim!r} is {other[0]} in {other[1]!r} and {size} in {port.name!r}. Make them agree."
             )

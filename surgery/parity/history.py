@@ -80,6 +80,11 @@ class Examiner:
         self._witnesses: dict[object, Witness] = {}
         self._edits: WeakKeyDictionary[Step, dict[float | None, Evidence]] = WeakKeyDictionary()
 
+    @property
+    def hampered(self) -> bool:
+        """Whether the original lacked memory or time, so that a later check should try again."""
+        return self._root is not None and self._root.hampered
+
     def evidence(
         self, runner: Runner, history: History, step: Step, tolerance: float | None = None, soon: Iterable[str] = ()
     ) -> Evidence:

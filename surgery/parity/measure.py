@@ -85,6 +85,8 @@ def precision(program: Program, value: Any) -> Precision:
 
 def difference(want: Any, got: Any, *, where_finite: bool = False) -> Difference:
     """Compare structure, type and shape, and then values. `where_finite` skips the reference's NaN and Inf."""
+    if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) and want.size == got.size == 0:
+        got = got.reshape(want.shape)  # the other sizes of an empty result are the runtime's guess
     if describe(want) != describe(got):
         return Difference(math.inf, fault=f"{describe(want)} became {describe(got)}")
     if isinstance(want, dict):

@@ -21,6 +21,7 @@ from surgery.parity.sketches import Sketches, distance, distances, weight_digest
 Pair = tuple[str, str]
 
 _COMMUTATIVE = {"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min"}
+_SHORTLIST = 200
 _NEAR, _FAR = 1e-3, 0.2  # how far apart two tensors may be, at least and at most, to be paired by value
 
 
@@ -29,6 +30,7 @@ class Pairing:
     classes: dict[str, int]  # of the edited program's tensors that have a partner
     cuts: list[Pair] = field(default_factory=list)
     by_value: set[Pair] = field(default_factory=set)
+    recomputed: list[Op] = field(default_factory=list)  # other ops than the original's, for equal sizes or masks
     twins: dict[Op, Op] = field(default_factory=dict)  # edited op: the original's that does the same
     settled: dict[int, int] = field(default_factory=dict)  # class: how far into the edited program it got a partner
     drift: dict[str, float] = field(default_factory=dict)  # of each paired tensor of the edited program
@@ -175,6 +177,8 @@ class Matcher:
                 if name and number is None and (partner := self._partner(found, name, upstream, banned)):
                     found.cuts.append((partner, name))
                     number = self.classes[partner]
+                elif name and number is not None and op not in found.twins:
+                    found.recomputed.append(op)
                 self._adopt(found, name, number, position)
                 inherited[name] = upstream
         return found
@@ -221,6 +225,11 @@ class Matcher:
             self._nearest[name] = []
             if sketches and name in sketches.samples and (form := sketches.form(name)) in self._by_form:
                 names, samples = self._by_form[form]
+                if len(names) > _SHORTLIST:  # its largest few elements rule most out, which keeps huge graphs fast
+                    peaks = np.argsort(np.abs(sketches.samples[name]))[-6:]
+                    rough = distances(samples[:, peaks], sketches.samples[name][peaks])
+                    rows = np.sort(np.argpartition(rough, _SHORTLIST)[:_SHORTLIST])
+                    names, samples = [names[row] for row in rows], samples[rows]
                 gaps = distances(samples, sketches.samples[name])
                 order = np.argsort(gaps, kind="stable")[:3] if sketches.samples[name].any() else ()
                 best = max(1e-6, 10 * float(gaps.min()))

@@ -53,12 +53,13 @@ class Worker:
 
     def __init__(self) -> None:
         self.owner, self.debug = os.getpid(), debugging()
+        paths = [*filter(None, sys.path), str(Path(__file__).parents[2])]  # the last, if we were found in the cwd
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "surgery.parity.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if self.debug else subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"},
         )
         _widen_pipes(self.process)
         self._answers: queue.SimpleQueue[tuple[bool, Any] | None] = queue.SimpleQueue()

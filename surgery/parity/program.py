@@ -149,7 +149,11 @@ class Program:
 
     @cached_property
     def random_ops(self) -> list[Op]:
-        return [op for op in self.all_ops if op.random]
+        def trains(op: Op) -> bool:
+            flag = op.inputs[2] if op.kind == "Dropout" and len(op.inputs) > 2 else ""
+            return bool(flag) and (flag in self.fed or flag not in self.weights or bool(self.constant(flag)))
+
+        return [op for op in self.all_ops if op.random or trains(op)]
 
     @cached_property
     def has_halves(self) -> bool:

@@ -15,6 +15,7 @@ from surgery.parity.capture import size_of
 from surgery.parity.emit import Mode, joined, typed_by
 from surgery.parity.evidence import Case, Evidence, figure
 from surgery.parity.program import FLOATS, Program
+from surgery.parity.retuning import retuned
 from surgery.parity.runner import Failure, Feed, Result, Runner
 from surgery.parity.synthetic import Range
 
@@ -206,10 +207,22 @@ class _Judge:
                 return Evidence("fail", f"The new region does not run ({got}).", case=self._case(trial), runs=1)
         if not region.gated:
             return self._measured(seen)
+        if self.tolerance is None and any(one.difference.error for one in seen) and (change := self._retuned()):
+            found = self._failure(replace(max(seen, key=lambda one: one.difference.error), limit=0.0))
+            return replace(
+                found, reason=f"{change[0].upper()}{change[1:]}, and {found.reason[0].lower()}{found.reason[1:]}"
+            )
         seen = self._against_noise(seen)
         if failed := [one for one in seen if one.over]:
             return self._failure(max(failed, key=lambda one: (one.trial.startswith("captured"), one.difference.error)))
         return self._success(seen)
+
+    def _retuned(self) -> str | None:
+        before, after, (ours, theirs) = self.region.before, self.region.after, self.region.keys
+        names = dict(zip(ours, before.inputs, strict=True))
+        return retuned(
+            before, after, {n: names[key] for n, key in zip(after.inputs, theirs, strict=True) if key in names}
+        )
 
     def _pair(self, trial: str, index: int) -> tuple[Any, Any]:
         got = self.got[trial]

@@ -49,6 +49,17 @@ class Failure:
         return " ".join(text.split()).rstrip(".")[:300]
 
 
+@contextmanager
+def temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SurgeryError(
+            f"The check cannot write to {tempfile.gettempdir()}: {error.strerror or error}. "
+            "Free some space there, or set TMPDIR to a larger disk."
+        ) from error
+
+
 Result = Feed | Failure
 Run = Callable[[Mapping[str, Any]], Result]
 
@@ -94,13 +105,8 @@ class Runner:
         mode, large = mode or Mode(), program.weight_bytes > _LARGE
         threads = max(1, min(8, (os.cpu_count() or 1) // 2)) if large else 1
         with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder:
-            try:
+            with temporary_space():
                 model = file or emit(program, mode, Path(folder) if program.weight_bytes > _MAPPED else None)
-            except OSError as error:
-                raise SurgeryError(
-                    f"Cannot copy the weights to {tempfile.gettempdir()} for the check: {error}. "
-                    "Free some space there, or set TMPDIR to a larger disk."
-                ) from error
             load = ("load", model, mode.optimize, threads, bool(program.random_ops))
             problem, stuck = self._ask(load), False
 

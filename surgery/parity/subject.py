@@ -39,6 +39,11 @@ class Subject:
         self._sketches: Sketches | None = None
         self._noise: list[dict[str, float]] = []
 
+    @property
+    def hampered(self) -> bool:
+        runs = self._trials.runs if self._trials else ()
+        return any(isinstance(run.outputs, Failure) and run.outputs.lost for run in runs)
+
     def counterpart(self, after: Program) -> Program:
         """`after`, drawing the same random numbers."""
         return pin_random(self.program, after, self.seed)[1]

@@ -47,6 +47,16 @@ def test_a_small_fault_is_found_where_the_outputs_drown_it():
     assert "first part at Add 'epsilon'" in report.reason
 
 
+def test_one_changed_number_counts_however_little_it_moves():
+    text = """g (float[N,2,3] x) => (float[N,2,3] y) <float[2] g = {1, 2}, float[2] v = {30, 50}> {
+      [norm] n = BatchNormalization<epsilon=1e-5>(x, g, g, g, v)  y = Relu(n) }"""
+    report = compare(text, "1e-5", "1e-4")
+    assert 0 < first_failure(report)["error"] < 1e-5
+    assert "epsilon of BatchNormalization 'norm' went from 1e-05 to 0.0001" in report.reason
+    assert compare(text, "<epsilon=1e-5>", "").verdict == "pass"
+    assert surgery.compare(norm(), norm("alpha=0.2", "alpha=0.2000001")).verdict == "pass"
+
+
 def fused_norm(epsilon):
     proto = norm()
     nodes = list(proto.graph.node)
@@ -80,6 +90,11 @@ def test_a_rewrite_may_rely_on_what_its_input_can_be():
 def test_a_clip_that_real_values_never_reach_still_counts():
     text = "g (float[N,3] x) => (float[N,3] y) <float top = {9.0}> { r = Min(x, top)  y = Sin(r) }"
     assert compare(text, "r = Min(x, top)  y = Sin(r)", "y = Sin(x)").verdict == "fail"
+
+
+def test_integers_that_are_equal_only_because_they_are_constant_prove_nothing():
+    text = "g (int64[N] x) => (bool[N] y) <int64 k = {1000}> { y = Less(x, k) }"
+    assert compare(text, "Less", "LessOrEqual").verdict == "inconclusive"
 
 
 def test_a_fault_behind_constant_outputs_is_found():
@@ -184,8 +199,8 @@ def test_float16_overflows_as_it_would_on_real_hardware():
 
 
 def test_quantised_models_may_flip_a_few_steps_but_not_more():
-    text = """g (float[N,4096] x) => (float[N,4096] y) <float s = {0.02}, int8 z = {0}, float k = {3.0}, float r = {%s}> {
-      %s  q = QuantizeLinear(t, s, z)  y = DequantizeLinear(q, s, z) }"""
+    text = """g (float[N,4096] x) => (float[N,4096] y) <float s = {0.02}, int8 z = {0},
+      float k = {3.0}, float r = {%s}> { %s  q = QuantizeLinear(t, s, z)  y = DequantizeLinear(q, s, z) }"""
     plain = model(text % (0, "t = Div(x, k)"))
     assert surgery.compare(plain, model(text % (0.3333334, "t = Mul(x, r)"))).verdict == "pass"
     assert surgery.compare(plain, model(text % (0.334, "t = Mul(x, r)"))).verdict == "fail"
@@ -211,3 +226,11 @@ def test_the_type_audit_finds_a_narrowed_result():
         ("narrowed", "d", "Sub of float16 and float32 gives float16"),
     ]
     assert not surgery.compare(wide, wide).types
+
+
+def test_a_loop_that_may_not_run_at_all_agrees_with_itself(tmp_path):
+    text = """g (bool go, float[1] x) => (float[1] y, float[T,1] trail) <int64 trips = {3}> {
+      y, trail = Loop(trips, go, x) <body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t, float[1] u) {
+        d = Identity(c)  t = Sin(s)  u = Cos(s) }> }"""
+    onnx.save(model(text), path := tmp_path / "loop.onnx")
+    assert surgery.compare(path, path).verdict == "pass"

@@ -54,12 +54,15 @@ def test_a_run_that_takes_the_last_memory_is_stopped(monkeypatch):
 def test_too_little_memory_is_said_beforehand_and_the_steps_are_still_checked(monkeypatch):
     monkeypatch.setattr(process, "free_memory", lambda: process.RESERVE + 1)
     told = []
-    report = edited(norm(), 1).parity(progress=lambda done, total, text: told.append(text))
+    editor = edited(norm(), 1)
+    report = editor.parity(progress=lambda done, total, text: told.append(text))
     assert report.verdict == "inconclusive"
     assert "GB of memory" in report.reason
     assert "GB of memory" in told[1]
     assert [step.evidence.verdict for step in report.steps] == ["pass"]
     assert edited(norm(), 1.01).parity().verdict == "fail"
+    monkeypatch.undo()
+    assert editor.parity().verdict == "pass"
 
 
 def test_tensors_are_the_same_in_pieces_and_from_disk(monkeypatch):
