@@ -109,11 +109,20 @@ def _composed(size: Dim, first: _Window, second: _Window) -> _Window | None:
 
 
 def _can_go(tensor: Tensor) -> bool:
-    """Whether an op is left unread once its readers are fused: it has one, or they are all Slices of a Slice."""
+    """Whether an op is left unread once its readers are fused: it has one, or they all slice its other axes.
+
+    Parts of one axis stay relative to the tensor that they divide, which is how a partial rotation is recognised.
+    """
     if tensor.use_count == 1:
         return True
-    few = tensor.op == "Slice" and tensor.use_count <= _LONGEST
-    return few and tensor.use_count == sum(plain_op(reader) == "Slice" for reader in tensor.readers)
+    if tensor.use_count > _LONGEST or not (own := _sliced_axes(tensor)):
+        return False
+    return tensor.use_count == sum(bool(axes) and not axes & own for axes in map(_sliced_axes, tensor.readers))
+
+
+def _sliced_axes(tensor: Tensor) -> set[int]:
+    axes = tensor.param("axes") if plain_op(tensor) == "Slice" else None
+    return {axis % tensor.rank for axis in axes} if isinstance(axes, list) and tensor.rank else set()
 
 
 def _longest_crop(result: Tensor) -> _Crop | None:
@@ -135,8 +144,8 @@ def crop(match: Match, build: Builder) -> Replacement | None:
     """Fuse a run of Slices and single-index Gathers into one Slice.
 
     `y = x[a:b, i, c:d]`, with one Squeeze after it for the axes that Gathers drop. Bounds and indices are constants,
-    and what lies between the ops is read only by the next one, or by Slices alone. Two windows on one dynamic axis
-    merge only where that is right for every size.
+    and what lies between the ops is read only by the next one, or by Slices of other axes. Two windows on one
+    dynamic axis merge only where that is right for every size.
     """
     y = match.root
     if y.is_constant or y.content is not None or (found := _longest_crop(y)) is None:

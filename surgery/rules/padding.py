@@ -28,7 +28,8 @@ def fold_pad(match: Match, build: Builder, padded: Tensor) -> Replacement | None
     automatic = y.param("auto_pad").startswith("SAME")
     match.require(not automatic, f"the {kind} works out its own padding from the padded size", y)
     own = y.param("pads") or [0] * len(pads)
-    attributes = attributes_of(y.node) | {"pads": [a + b for a, b in zip(pads, own, strict=True)], "auto_pad": None}
+    attributes = attributes_of(y.node)
+    attributes.update(pads=[a + b for a, b in zip(pads, own, strict=True)], auto_pad=None)
     _check_fill(match, padded, kind)
     if kind != "Conv":
         _check_pool(match, y, pads, own)
@@ -37,7 +38,7 @@ def fold_pad(match: Match, build: Builder, padded: Tensor) -> Replacement | None
     if padded.use_count <= _FEW_READERS and padded.use_count == sum(r.op in _WINDOW_OPS for r in padded.readers):
         match.take(padded, shared=True)
     match.detail = f"{kind}, pads {pads}"
-    return build.node(kind, padded.inputs[0], *y.inputs[1:], **attributes)[0]  # type: ignore[arg-type]
+    return build.node(kind, padded.inputs[0], *y.inputs[1:], **attributes)[0]
 
 
 def _spatial_pads(padded: Tensor) -> list[int] | None:

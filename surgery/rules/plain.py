@@ -1,5 +1,7 @@
 """What the clean-up, layout and folding rules ask of a tensor. They leave the inside of a fused block alone."""
 
+from typing import Any
+
 import onnx_ir as ir
 
 from surgery.rewrite import Tensor
@@ -26,7 +28,7 @@ def static_shape(tensor: Tensor) -> tuple[int, ...] | None:
     return static if static == shape else None
 
 
-def attributes_of(node: ir.Node | None) -> dict[str, object]:
+def attributes_of(node: ir.Node | None) -> dict[str, Any]:
     """As keywords for `build.op`."""
     return {} if node is None else {name: attribute.value for name, attribute in node.attributes.items()}
 

@@ -11,7 +11,7 @@ from surgery.graph import Array, Dim, Size, constant, content, sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule, var
 from surgery.rewrite.twins import earlier_twin
 from surgery.rules.layout import OPEN_END, fixed_target
-from surgery.rules.plain import attributes_of, plain_op
+from surgery.rules.plain import plain_op
 
 _MOST_OPS = 32  # upstream of one result, among which its shortest form is sought
 
@@ -42,7 +42,7 @@ def constant_target(match: Match, build: Builder) -> Replacement | None:
     match.expect(all(isinstance(dim, int) for dim in fixed))
     operands: list[Tensor | Array | None] = [y.input(index) for index in range(5 if op_type == "Slice" else 2)]
     operands[2 if op_type == "Slice" else 1] = np.array(fixed, np.int64)
-    return build.node(op_type, *operands, **attributes_of(y.node))[0]  # type: ignore[arg-type]
+    return build.node(op_type, *operands)[0]
 
 
 @rule(var("y"), grouped=True)
@@ -105,36 +105,35 @@ class _Search:
 
     def ways(self, wanted: Array) -> Iterator[_Way]:
         yield from self._single_ways(wanted)
-        if wanted.size > 1 and (parts := self._parts(wanted)) is not None and len(parts) > 1:
-            kept = frozenset().union(*(part.kept for part in parts.values()))
-            order = [parts[key] for key in self._order]
+        if wanted.size > 1 and len(parts := self._parts(wanted)) > 1:
+            distinct = dict.fromkeys(parts)
 
             def concat() -> Tensor:
-                made = {way: way.make() for way in parts.values()}
-                return self._build.op.Concat(*(made[way] for way in order), axis=0)
+                made = {part: part.make() for part in distinct}
+                return self._build.op.Concat(*(made[part] for part in parts), axis=0)
 
-            yield _Way(1 + sum(part.new_ops for part in parts.values()), kept, concat)
+            kept = frozenset[Tensor]().union(*(part.kept for part in distinct))
+            yield _Way(1 + sum(part.new_ops for part in distinct), kept, concat)
 
-    def _parts(self, wanted: Array) -> dict[str, _Way] | None:
-        """A way for each distinct run of a list, which `_order` puts in order."""
-        parts: dict[str, _Way] = {}
-        self._order: list[str] = []
+    def _parts(self, wanted: Array) -> list[_Way]:
+        """A way for each run of fixed or dynamic sizes, the same one for equal runs. Empty if one has none."""
+        parts: list[_Way] = []
+        known: dict[str, _Way] = {}
         pending = [list(run) for _, run in groupby(wanted.tolist(), lambda dim: isinstance(dim, Size))][::-1]
         while pending:
             run = pending.pop()
-            ways = [parts[str(run)]] if str(run) in parts else self._ways_for_run(run, whole=len(run) == wanted.size)
+            ways = [known[str(run)]] if str(run) in known else self._ways_for_run(run, whole=len(run) == wanted.size)
             if ways:
-                parts[str(run)] = min(ways, key=lambda way: way.cost)
-                self._order.append(str(run))
+                parts.append(known.setdefault(str(run), min(ways, key=lambda way: way.cost)))
             elif len(run) == 1:
-                return None
+                return []
             else:
                 pending += [[dim] for dim in run[::-1]]
         return parts
 
     def _ways_for_run(self, run: list[Dim], *, whole: bool) -> list[_Way]:
         if not isinstance(run[0], Size):
-            return [_Way(0, frozenset(), lambda: self._build.weight(run, self._dtype, name="const"))]  # type: ignore[arg-type]
+            return [_Way(0, frozenset(), lambda: self._build.weight(np.array(run), self._dtype, name="const"))]
         return [] if whole else list(self._single_ways(np.array(run, object)))
 
     def _single_ways(self, wanted: Array) -> Iterator[_Way]:

@@ -208,7 +208,7 @@ def _fold(match: Match, build: Builder, layer: _Layer, affine: _Affine) -> Tenso
     new_bias = build.weight(bias, name="bias") if old_bias is not None or bias.any() else None
     if dense is None:
         x, statistics = result.inputs[0], result.inputs[3:]
-        return build.node(layer.kind, x, weight, new_bias, *statistics, **attributes_of(result.node))[0]  # type: ignore[arg-type]
+        return build.node(layer.kind, x, weight, new_bias, *statistics, **attributes_of(result.node))[0]
     if dense.transposed:
         return build.op.Gemm(dense.x, weight, bias if new_bias is None else new_bias, transB=1)
     return write_linear(build, dense.x, weight, new_bias)

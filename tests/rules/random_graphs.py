@@ -43,7 +43,7 @@ def blocks():
     ]
 
 
-@np.errstate(over="ignore")
+@np.errstate(all="ignore")
 def draw(seed):
     """The model for a seed, and the opset to open it at."""
     rng = random.Random(seed)

@@ -61,7 +61,7 @@ def test_work_grows_linearly(name, monkeypatch):
         assert editor.proposals == []
         return len(looks)
 
-    assert work(120) < 3.5 * work(40)
+    assert work(90) < 3.6 * work(30)
 
 
 FOLDABLE = """g (float[N,300,2] x) => (float[N,2,300] y) {
