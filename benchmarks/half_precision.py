@@ -6,7 +6,6 @@ is as ONNX Runtime's CPU kernels compute it, and the second with a rounding to f
 
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -50,18 +49,17 @@ def row(name: str, way: str, folder: Path) -> str:
     if fused and convert is theirs:  # it does not look into functions
         editor.export(folder / "flat.onnx", inline=True, parity=False)
         editor = surgery.open(folder / "flat.onnx")
-    start = time.perf_counter()
     onnx.save(convert(editor), file)
-    seconds, scored = time.perf_counter() - start, score(name, file, FEEDS[name])
+    scored = score(name, file, FEEDS[name])
     report = surgery.compare(source, file, inputs=FEEDS[name](np.random.default_rng(0)))
     errors = (scored.get("error"), max((output.error for output in report.outputs), default=None))
     cells = ["fails" if error is None else f"{error:.2g}" for error in errors]
     size = file.stat().st_size / source.stat().st_size
-    return f"| {name} | {way} | {size:.2f} | {' | '.join(cells)} | {seconds:.1f} |"
+    return f"| {name} | {way} | {size:.2f} | {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":
-    print("| Model | Conversion | Size | Error on CPU | Error with rounding | Seconds |\n|---|---|---|---|---|---|")
+    print("| Model | Conversion | Size | Error on CPU | Error with rounding |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for model_name in sys.argv[1:] or ["ppocr_v3_det", "minilm"]:
             for each in WAYS:

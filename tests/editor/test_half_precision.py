@@ -133,6 +133,14 @@ def test_functions_and_branches():
     assert all(0 < error(original, editor, x=X, go=np.array(go)) < 5e-3 for go in (True, False))
 
 
+def test_quantisation_scales_stay_as_they_are():
+    text = """net (float[N,40] x, float[40,2000] w, float[2000] scale) => (float[N,2000] y) {
+        m = MatMul(x, w)  q = QuantizeLinear(m, scale)  y = DequantizeLinear(q, scale) }"""
+    editor = surgery.open(model(text, weights="w scale+"))
+    editor.to_fp16(budget=None)
+    assert weight_types(editor) == {"w": HALF, "scale": FLOAT}
+
+
 def test_nothing_to_halve():
     with pytest.raises(surgery.SurgeryError, match="no float32 work"):
         surgery.open(model("net (int64[2] x) => (int64[2] y) { y = Neg(x) }")).to_fp16()

@@ -117,7 +117,9 @@ class Planner:
 
     def plan(self, wide: Mapping[ir.Node, str], full: Collection[ir.Node], *, weights_only: bool = False) -> Plan:
         """Where an op's inputs are mixed, it works in the wider type."""
-        plan = Plan(full=full)
+        # Quantisation scales, and the weights of a runtime's own ops, must stay constants.
+        fixed = (node for node, role in self.roles.items() if role is Role.FIXED)
+        plan = Plan(full={*full, *(node for node in fixed if node.op_identifier() not in self.model.functions)})
         if weights_only:
             plan.reasons = {node: wide[node] for node in full}
             return plan

@@ -120,9 +120,9 @@ class Search:
 
     def suspects(self) -> list[ir.Node]:
         """The nodes at which the present plan rounds anything."""
-        half, roles = self.plan().half, self.planner.roles
-        computing = (node for node in roles if node in half and roles[node] is Role.COMPUTES)
-        storing = (n for n in roles if n not in self.full and any(weight.size > LARGE for weight in weights_of(n)))
+        plan, roles = self.plan(), self.planner.roles
+        computing = (node for node in roles if node in plan.half and roles[node] is Role.COMPUTES)
+        storing = (n for n in roles if n not in plan.full and any(weight.size > LARGE for weight in weights_of(n)))
         return sorted({*computing, *storing}, key=self.numbers.__getitem__)
 
     def _narrow(self, trial: "_Trial", target: float) -> None:
@@ -190,10 +190,10 @@ class _Trial:
 
     def within(self, target: float) -> bool:
         self._tell()
-        half = self.search.plan().half
-        stored = [node for node in self.search.planner.roles if node not in self.search.full]
+        plan = self.search.plan()
+        stored = [node for node in self.search.planner.roles if node not in plan.full]
         for index in self.order:
-            if self._error(index, half, stored) > target:
+            if self._error(index, plan.half, stored) > target:
                 self.order.sort(key=lambda other: other != index)
                 return False
         return True

@@ -19,8 +19,12 @@ _REACH = 4  # ops each way; far enough to tell an attention block's query, key a
 _indexes: WeakKeyDictionary[ir.Graph, "Index"] = WeakKeyDictionary()
 
 
+def _digest(text: str) -> str:
+    return hashlib.blake2s(text.encode(), digest_size=6).hexdigest()
+
+
 def _hash(*parts: object) -> str:
-    return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
+    return _digest(ascii(parts))
 
 
 class Index:
@@ -28,23 +32,22 @@ class Index:
 
     def __init__(self, model: ir.Model) -> None:
         nodes = list(graph.all_nodes(model.graph))
-        self._labels = {node: _label(node) for node in nodes}
-        self._owners = {body: node for node in nodes for body in graph.subgraphs(node)}
         values = _in_order(model.graph)
-        own = {value: self._own(value) for value in values}
-        sources = {value: self._sources(value) for value in values}
-        readers: dict[ir.Value, list[tuple[object, ir.Value]]] = defaultdict(list)
+        own = {value: _own(value, model.graph) for value in values}
+        sources = {value: _sources(value) for value in values}
+        readers: dict[ir.Value, list[tuple[str, ir.Value]]] = {value: [] for value in values}
         for value in values:
             for slot, source in enumerate(sources[value]):
                 if source is not None:
-                    readers[source].append((slot, value))
-        ends = {value: index for index, value in enumerate(model.graph.outputs)}
+                    readers[source].append((f"{slot}:", value))
+        ends = {value: str(index) for index, value in enumerate(model.graph.outputs)}
 
         def up(value: ir.Value, known: dict[ir.Value, str]) -> str:
-            return _hash(own[value], [None if source is None else known[source] for source in sources[value]])
+            return _digest(",".join([own[value], *["" if each is None else known[each] for each in sources[value]]]))
 
         def down(value: ir.Value, known: dict[ir.Value, str]) -> str:
-            return _hash(own[value], ends.get(value), sorted((slot, known[each]) for slot, each in readers[value]))
+            following = sorted([slot + known[each] for slot, each in readers[value]])
+            return _digest(";".join([own[value], ends.get(value, ""), *following]))
 
         before: dict[ir.Value, str] = {}
         after: dict[ir.Value, str] = {}
@@ -57,20 +60,17 @@ class Index:
             near_before = {value: up(value, near_before) for value in values}
             near_after = {value: down(value, near_after) for value in values}
 
-        self._keys: dict[str, dict[str, str]] = {}
+        self._keys: dict[str, tuple[str, ...]] = {}
         self._holders: dict[str, list[str]] = defaultdict(list)
         for value in values:
-            near, name = _hash(near_before[value], near_after[value]), value.name or ""
-            views = {"all": (before[value], after[value]), "before": (before[value],), "after": (after[value],)}
-            views |= {"before+near": (before[value], near), "near": (near,)}
-            self._keys[name] = {view: _hash(view, parts)[:12] for view, parts in views.items()}
-            for key in self._keys[name].values():
+            near, name = _digest(near_before[value] + near_after[value]), value.name or ""
+            whole, before_and_near = _digest(f"{before[value]}>{after[value]}"), _digest(f"{before[value]}~{near}")
+            self._keys[name] = (whole, before[value], after[value], before_and_near, near)
+            for key in self._keys[name]:
                 self._holders[key].append(name)
         self.outputs = {node.name or "": out.name or "" for node in nodes for out in node.outputs[::-1] if out.name}
         self.makers = {out.name or "": node.name or "" for node in nodes for out in node.outputs}
         self.interface = {value.name or "" for value in (*model.graph.inputs, *model.graph.outputs)}
-        self._labels.clear()
-        self._owners.clear()
 
     @staticmethod
     def of(model: ir.Model) -> "Index":
@@ -84,7 +84,7 @@ class Index:
 
     def place(self, tensor: str) -> str:
         """The whole view of a tensor, followed by each partial one that is enough to tell it from every other."""
-        whole, *partial = self._keys[tensor].values()
+        whole, *partial = self._keys[tensor]
         return " ".join([whole, *(key for key in partial if len(self._holders[key]) == 1)])
 
     def candidates(self, place: str) -> list[str]:
@@ -96,22 +96,24 @@ class Index:
         certain = [names for names in found if len(names) == 1]
         return list(dict.fromkeys(name for names in certain or found for name in names))
 
-    def _own(self, value: ir.Value) -> str:
-        if (data := _weight(value)) is not None:
-            return _hash("weight", int(data.dtype), tuple(data.shape))
-        if (node := value.producer()) is not None:
-            return _hash(self._labels[node], value.index())
-        assert value.graph is not None
-        return _hash("input", list(value.graph.inputs).index(value), value.graph in self._owners)
 
-    def _sources(self, value: ir.Value) -> list[ir.Value | None]:
-        if (node := value.producer()) is None or _weight(value) is not None:
-            return []
-        held = sorted((name, item) for name, item in node.attributes.items() if item.type is ir.AttributeType.GRAPH)
-        sources = [*node.inputs, *(result for _, item in held for result in item.value.outputs)]
-        while sources and sources[-1] is None:
-            sources.pop()
-        return sources
+def _own(value: ir.Value, main: ir.Graph) -> str:
+    if (data := _weight(value)) is not None:
+        return _hash("weight", int(data.dtype), list(data.shape))
+    if (node := value.producer()) is not None:
+        return _hash(_label(node), value.index())
+    assert value.graph is not None
+    return _hash("input", list(value.graph.inputs).index(value), value.graph is main)
+
+
+def _sources(value: ir.Value) -> list[ir.Value | None]:
+    if (node := value.producer()) is None or _weight(value) is not None:
+        return []
+    held = sorted((name, item) for name, item in node.attributes.items() if item.type is ir.AttributeType.GRAPH)
+    sources = [*node.inputs, *(result for _, item in held for result in item.value.outputs)]
+    while sources and sources[-1] is None:
+        sources.pop()
+    return sources
 
 
 def _in_order(body: ir.Graph) -> list[ir.Value]:
