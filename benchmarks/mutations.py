@@ -203,10 +203,12 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of edits")
     parser.add_argument("--seed", type=int, default=0, help="chooses the edits")
     parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--json", type=Path, help="write every edit's result here")
+    parser.add_argument(
+        "--json", type=Path, help="keep every edit's result here; models that it holds are not run again"
+    )
     arguments = parser.parse_args()
-    rows = []
-    for name in arguments.models:
+    rows = json.loads(arguments.json.read_text()) if arguments.json and arguments.json.exists() else []
+    for name in [name for name in arguments.models if all(row["model"] != name for row in rows)]:
         start = time.monotonic()
         for row in run(name, max(1, round(COUNTS[name] * arguments.scale)), not arguments.no_peers, arguments.seed):
             rows.append(row)

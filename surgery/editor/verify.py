@@ -115,7 +115,7 @@ class Snapshot:
         self._memory = _memories.setdefault(editor, _Memory())
 
     @contextlib.contextmanager
-    def examining(self, runner: Runner, seed: int) -> Iterator[tuple[Examiner, History]]:
+    def examining(self, runner: Runner, seed: int | None = None) -> Iterator[tuple[Examiner, History]]:
         from surgery.parity.history import Examiner, History
 
         memory = self._memory
@@ -123,6 +123,8 @@ class Snapshot:
             runner.check()
         try:
             old, shapes = memory.examiner, repr(self.shapes)
+            if seed is None:  # any will do, so keep what has been captured
+                seed = old.seed if old else 0
             if (
                 old is None
                 or old.hampered
@@ -219,7 +221,6 @@ def evidence(
         # The next cards are likely to be of the same rule, and capturing their tensors now costs no further run.
         alike = [each for each in proposals if each.rule == step.rule][:100]
         soon = [tensor for each in alike for change in each.changes for tensor in change.before.inputs]
-    with Runner(Settings(progress=progress, cancel=cancel)) as runner:
-        seed = snapshot._memory.examiner.seed if snapshot._memory.examiner else 0
-        with snapshot.examining(runner, seed) as (examiner, history):
-            return examiner.evidence(runner, history, step, soon=soon)
+    settings = Settings(progress=progress, cancel=cancel)
+    with Runner(settings) as runner, snapshot.examining(runner) as (examiner, history):
+        return examiner.evidence(runner, history, step, soon=soon)

@@ -133,11 +133,11 @@ class Examiner:
         results += [self._stretch(runner, history, *stretch, tolerance) for stretch in stretches]
         subject = self.subject(runner, history, whole if following else reference, len(steps))
         final = subject.counterpart(final)
-        found = Findings(subject.trials(runner), EndToEnd(), results, exact=exact)
+        found = Findings(subject.trials(runner), EndToEnd(), results, exact=all(step.exact for step in steps))
         if exact and (faults := interface_faults(subject.program, final)):
             return replace(found, interface=faults)
         own = files if subject is root else (None, files[1])
-        gated = exact or not following or all(step.exact for step in steps)
+        gated = found.exact or not following
         found.ends = check_outputs(runner, subject, final, tolerance, gated=gated, files=own)
         if not following:
             found.notes.append(
@@ -146,13 +146,14 @@ class Examiner:
         runner.tell("Following the error along the graph", 3 + len(steps) * stepwise)
         found.types = audit_types(subject.program, final, {})
         found.notes += unreached(runner, subject)
-        unexplained = found.ends.failure and not any(result.evidence.verdict == "fail" for result in results)
-        if exact and steps and (unexplained or (found.ends.doubt and not found.ends.problem)):
-            # The steps show each region alone; this shows that they were also wired in as described.
-            aligned = align(runner, subject, final, tolerance)
-            found.drift = aligned.drift
-            if failed := [region for region in aligned.regions if region.verdict == "fail"]:
-                results.append(StepResult("wiring", "alignment", "The edited graph as a whole", True, combined(failed)))
+        if (
+            exact
+            and steps
+            and not found.culprit
+            and (found.ends.failure or found.ends.doubt)
+            and not found.ends.problem
+        ):
+            _check_wiring(runner, subject, final, tolerance, found)
         elif steps and not found.ends.problem:
             found.drift = follow(runner, subject, final)
         return found
@@ -273,6 +274,14 @@ class Examiner:
         kept = [*results[:position], replace(results[position], evidence=found)]
         note = f"Step mode stopped after step {index + 1} of {len(history.steps)}, the first to break the model."
         return Findings(self.subject(runner, history, reference, index + 1).trials(runner), ends, kept, notes=[note])
+
+
+def _check_wiring(runner: Runner, subject: Subject, final: Program, tolerance: float | None, found: Findings) -> None:
+    """The steps show each region alone. Where the outputs cannot vouch for how they were put in, alignment does."""
+    aligned = align(runner, subject, final, tolerance)
+    found.drift = aligned.drift
+    if failed := [region for region in aligned.regions if region.verdict == "fail"]:
+        found.steps.append(StepResult("wiring", "alignment", "The edited graph as a whole", True, combined(failed)))
 
 
 def _effect(ends: EndToEnd, budget: float | None) -> Evidence:

@@ -4,6 +4,7 @@ import threading
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 import surgery
@@ -110,6 +111,28 @@ def test_an_approximation_does_not_excuse_a_wrong_exact_step():
     editor.approve("rough@a")
     editor.approve("wrong@b")
     assert first_failure(editor.parity())["id"] == "wrong@b"
+
+
+def test_steps_are_followed_across_a_cut_and_a_rename_on_the_users_inputs():
+    feed = {"x": np.random.default_rng(0).standard_normal((2, 5, 8), np.float32)}
+    editor = surgery.open(norm(), inputs=feed, rules=[gate_rule(1), gate_rule(1.001, "wrong")])
+    editor.cut(inputs=["h"], outputs=["q"])
+    editor.rename("h", "features")
+    editor.approve("gate@a")
+    report = editor.parity()
+    assert (report.verdict, [output.name for output in report.outputs]) == ("pass", ["q"])
+    assert [each["tensors"] for each in report.inputs] == [{"features": "float32[2, 5, 8]"}]
+    editor.undo()
+    editor.approve("wrong@a")
+    assert first_failure(editor.parity())["id"] == "wrong@a"
+
+
+def test_a_fault_that_no_step_describes_is_found_behind_constant_outputs():
+    editor = edited(model(BLIND, weights="w"), 1)
+    (product,) = [node for node in editor.model.graph if node.name == "product"]
+    product.op_type, product.attributes["alpha"] = "Gemm", ir.AttrFloat32("alpha", 2)  # as a bug in the engine might
+    failure = first_failure(editor.parity())
+    assert (failure["rule"], failure["nodes"][0]) == ("alignment", "product")
 
 
 def test_an_opset_change_has_evidence_of_its_own():
