@@ -8,7 +8,7 @@ from tests import corpus
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 # A notebook that is not listed needs no model, or gets its own from the hub.
-MODELS = {"squeeze_excitation": "ppocr_v3_det", "deployment": "ppocr_v3_det", "targets": "ppocr_v3_det"}
+MODELS = {"squeeze_excitation": "ppocr_v3_det", "deployment": "minilm", "targets": "ppocr_v3_det"}
 
 
 @pytest.mark.real
