@@ -1,4 +1,4 @@
-"""Time the workbench in JupyterLab and Chromium, beside Netron: `python -m benchmarks.workbench [draw|approve|frames]`."""
+"""Time the workbench in JupyterLab and Chromium, beside Netron: `python -m benchmarks.workbench [PART]`."""
 
 import argparse
 import statistics
@@ -25,7 +25,7 @@ const until = async (test) => { while (!test()) await painted(); await painted()
 _FIRST_DRAWING = """
 const start = performance.now();
 jupyterapp.commands.execute("notebook:run-cell");
-await until(() => document.querySelector(".surgery .main .region.current") && document.querySelector(".surgery .main .node"));
+await until(() => document.querySelector(".surgery .main:has(.node) .region.current"));
 return performance.now() - start;
 """
 _APPROVE = """
@@ -146,9 +146,8 @@ def frames(server: Server, browser: Any, repeats: int) -> None:
     }
     for name, wheel in gestures.items():
         gaps = evaluate(notebook.page, _FRAMES, wheel)
-        print(
-            f"{LARGE:,} nodes, {name}: {1000 / statistics.mean(gaps):.0f} frames a second (goal 30), worst {max(gaps):.0f} ms"
-        )
+        rate = 1000 / statistics.mean(gaps)
+        print(f"{LARGE:,} nodes, {name}: {rate:.0f} frames a second (goal 30), worst {max(gaps):.0f} ms")
     notebook.close()
 
 

@@ -46,6 +46,8 @@ class Workbench(anywidget.AnyWidget):
         self._unsubscribe = editor.observe(lambda *_: self._publish_soon())
         if against is None and self._desk.baseline_ops > SCANNED_AT_ONCE and _someone_is_watching():
             self._desk.first_proposals = editor._first_proposals()
+        if focus := self._first_nodes():
+            self._desk.viewer.reveal(focus[0])  # It may be inside an If.
         super().__init__(**self._drawing())
         self.on_msg(lambda _widget, message, _buffers: self._receive(message))
 
@@ -70,10 +72,14 @@ class Workbench(anywidget.AnyWidget):
             self._catch_up()
             shown = super()._repr_mimebundle_(**kwargs)
             if shown is not None:
-                first = () if self._desk.against else (self._desk.first_proposals or self.editor.proposals)[:1]
-                focus = {name for proposal in first for name in proposal.nodes}
-                shown[0]["image/svg+xml"] = picture(self._placed, focus, summary(self._desk, with_advice=False))
+                lines = summary(self._desk, with_advice=False)
+                shown[0]["image/svg+xml"] = picture(self._placed, set(self._first_nodes()), lines)
             return shown
+
+    def _first_nodes(self) -> tuple[str, ...]:
+        with self.editor.lock:
+            proposals = [] if self._desk.against else self._desk.first_proposals or self.editor.proposals
+            return proposals[0].nodes if proposals else ()
 
     def _drawing(self) -> dict[str, bytes]:
         """The new values of the traits."""

@@ -59,7 +59,7 @@ def test_while_the_kernel_is_busy_looking_works_and_a_click_says_that_it_waits(s
 
 
 def test_an_error_is_a_sentence_in_the_widget(show):
-    bench = show("models.branching()")
+    bench = show("models.layers(1)")
     bench.click("Collapse layers")
     expect(bench.root.get_by_role("alert")).to_have_text(
         "This graph has no name scopes or repeated layers to collapse."

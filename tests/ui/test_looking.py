@@ -83,14 +83,16 @@ def test_trace_and_walk(show):
 def test_open_a_body_and_a_function_and_come_back(show):
     bench = show("models.branching()")
     trail = bench.root.get_by_role("navigation")
-    bench.root.locator("[data-finding]").first.click()
     expect(trail).to_contain_text("If then_branch")
     expect(bench.node("⟨outer⟩r")).to_have_count(1)
     bench.click("Back")
+    expect(trail).to_be_hidden()
+    bench.root.locator("[data-finding]").first.click()
+    expect(trail).to_contain_text("If then_branch")
     bench.go_to("other")
     expect(trail).to_contain_text("If else_branch")
     bench.press("Backspace")
-    bench.node("choice").click()
+    bench.node("choice").click(position={"x": 12, "y": 12})
     bench.click("Open then_branch")
     expect(bench.node("inner")).to_have_count(1)
 

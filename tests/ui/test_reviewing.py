@@ -140,7 +140,7 @@ def test_the_graph_and_the_list_select_each_other_and_a_near_miss_gives_its_reas
     bench.root.get_by_role("button", name="Near misses").click()
     bench.root.locator(".misses [data-finding]").first.click()
     expect(bench.card).to_contain_text("also read by head/Flatten")
-    expect(bench.node("block3/HardSigmoid").locator(".badge text")).to_contain_text("also read by")
+    expect(bench.node("block3/HardSigmoid").locator(".badge text").last).to_contain_text("head/Flatten")
     expect(bench.button("Approve")).to_have_count(0)
 
 

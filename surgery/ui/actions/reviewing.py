@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from surgery.graph import count_ops
+from surgery.graph import content, count_ops
 from surgery.rewrite.fragment import Fragment
 from surgery.ui.actions.registry import action
 from surgery.ui.desk import Desk
 from surgery.ui.drawing.items import ItemMaker
 from surgery.ui.drawing.scene import thumbnail
+
+MOST_IN_FULL = 18
 
 
 @action(redraws=True)
@@ -76,7 +78,11 @@ def preview(desk: Desk, id: str, is_step: bool, part: int) -> dict[str, Any]:
 def _thumbnail(fragment: Fragment) -> dict[str, Any]:
     model = fragment.to_model()
     items = ItemMaker(model.opset_imports, model.functions).items(model.graph)
+    sizes = [item for item in items if item.node and all(content(value) is not None for value in item.node.outputs)]
+    # The way of the data is what makes a large block recognisable in a small picture.
+    left_out = set(sizes) if len(items) > MOST_IN_FULL and len(sizes) < count_ops(model) - 2 else set()
+    items = [item for item in items if item not in left_out]
     for item in items:
         if item.node is None:
             item.title, item.kind = "in" if item.writes else "out" if item.reads else "constant", "outer"
-    return thumbnail(items) | {"ops": count_ops(model)}
+    return thumbnail(items) | {"ops": count_ops(model), "leftOut": len(left_out)}

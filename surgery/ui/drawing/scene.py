@@ -18,7 +18,7 @@ from surgery.ui.drawing.sections import Partition, Section, Wire
 PORT = (2, 2)
 STUB_HEIGHT = 18
 COMPACT_HEIGHT, COMPACT_GAPS = 18, (12, 10)
-DRIFT_ALLOWED, DRIFT_STEP = 160, 520
+DRIFT_ALLOWED, DRIFT_STEP = 400, 90
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,9 @@ def _cut(sources: Sources, long: set[Edge]) -> list[tuple[int, int]]:
     while start < len(order):
         end = len(order)
         if end - start > LARGEST:
-            end = min(range(start + SMALLEST, min(start + LARGEST, end - 10)), key=lambda at: (widths[at], -at))
+            # Blocks tend to end where two edges join, and a seam after one splits no proposal.
+            options = range(start + SMALLEST, min(start + LARGEST, end - 10))
+            end = min(options, key=lambda at: (widths[at], len(sources[order[at - 1]]) < 2, -at))
         for at in range(start, end):
             places[order[at]] = (start, at)
         start = end

@@ -156,7 +156,7 @@ export class App {
     if (selected.length !== 1) this.tracing = null;
     /** @type {Mark[]} */
     const misses = this.state.nearMisses.map(({ id, culprit, reason }) => {
-      const label = id === this.currentId ? `! ${reason.length > 64 ? `${reason.slice(0, 63)}…` : reason}` : "!";
+      const label = id === this.currentId ? reason : "!";
       return { node: culprit, op: "", kind: "miss", label, text: reason };
     });
     const marks = [...misses, ...this.state.marks, ...misses.filter(({ label }) => label !== "!")];

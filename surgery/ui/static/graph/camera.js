@@ -103,8 +103,9 @@ export class Camera {
  * @param {HTMLElement} surface
  * @param {HTMLElement} root
  * @param {Camera} camera
+ * @param {() => number} strayed how many pixels sideways the graph has wandered, which the wheel follows
  */
-export function attachGestures(surface, root, camera) {
+export function attachGestures(surface, root, camera, strayed) {
   /** @type {Map<number, {x: number, y: number}>} */
   const pointers = new Map();
   let travelled = 0;
@@ -156,7 +157,7 @@ export function attachGestures(surface, root, camera) {
       } else if (ownsWheel || isFull) {
         const before = [camera.x, camera.y];
         if (event.shiftKey) camera.pan(dx || dy, 0);
-        else camera.pan(dx, dy);
+        else camera.pan(dx || Math.max(-Math.abs(dy), Math.min(Math.abs(dy), strayed())), dy);
         if (!isFull && camera.x === before[0] && camera.y === before[1]) return;
       } else return;
       event.preventDefault();

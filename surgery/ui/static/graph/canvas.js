@@ -3,7 +3,7 @@ import { h, s } from "../dom.js";
 import { Camera, attachGestures } from "./camera.js";
 import { Minimap, Palette, paintOverview } from "./overview.js";
 import { badge, paintTile } from "./paint.js";
-import { paintRegion } from "./regions.js";
+import { firstNode, paintRegion } from "./regions.js";
 import { Scene, grow, overlaps, union } from "./scene.js";
 
 /** @import { SceneNode, Tile } from "./scene.js" */
@@ -62,7 +62,7 @@ export class Canvas {
    * @param {AbortSignal} signal
    */
   constructor(root, signal) {
-    attachGestures(this.surface, root, this.camera);
+    attachGestures(this.surface, root, this.camera, () => this.#strayed());
     const sizes = new ResizeObserver(([{ contentRect }]) => {
       if (!contentRect.width || !contentRect.height) return;
       Object.assign(this.camera, { width: contentRect.width, height: contentRect.height });
@@ -75,6 +75,13 @@ export class Canvas {
     const themes = new MutationObserver(() => this.#restyle());
     themes.observe(document.body, { attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind"] });
     signal.addEventListener("abort", () => [sizes, themes].forEach((observer) => observer.disconnect()));
+  }
+
+  #strayed() {
+    const { view, bounds, x, scale } = this.camera;
+    const level = this.isBitmap ? [] : this.scene.nodesIn({ ...view, x: bounds.x, w: bounds.w });
+    const [nearest = 0] = level.map((node) => node.x + node.w / 2 - x).sort((a, b) => Math.abs(a) - Math.abs(b));
+    return Math.sign(nearest) * Math.max(0, Math.abs(nearest) - view.w / 5) * scale;
   }
 
   #restyle() {
@@ -237,10 +244,16 @@ export class Canvas {
   #decorateRegions() {
     /** @type {Map<SceneNode, SVGGElement>} One tag above a node: the selected region's, or else the largest's. */
     const tags = new Map();
+    const chosen = [...this.#mountedRegions.keys()].filter(({ id }) => id === this.#emphasis.current);
+    const inChosen = new Set(chosen.flatMap((region) => region.nodes));
     for (const [region, { area, tag }] of this.#mountedRegions) {
       const isCurrent = region.id === this.#emphasis.current;
+      // The smaller rewrites inside the selected one would only clutter it.
+      const isCovered = !isCurrent && region.nodes.every((node) => inChosen.has(node));
       for (const part of [area, tag]) part.classList.toggle("current", isCurrent);
-      const first = region.nodes.reduce((a, b) => (b.y < a.y ? b : a));
+      area.classList.toggle("covered", isCovered);
+      if (isCovered) continue;
+      const first = firstNode(region);
       if (isCurrent || (!tags.has(first) && !region.style.startsWith("miss"))) tags.set(first, tag);
     }
     this.#layers.tags.replaceChildren(...tags.values());

@@ -49,7 +49,7 @@ export function paintNode(node) {
       transform: `translate(${node.x} ${node.y})`,
       "data-node": node.id,
     },
-    s("title", {}, node.tensor ?? node.id),
+    s("title", {}, node.members ? node.title : (node.tensor ?? node.id)),
     node.members && [6, 3].map((by) => s("rect", { class: "sheet", x: by, y: by, width: w, height: h, rx })),
     s("rect", { class: rows.length ? "body" : "head", width: w, height: h, rx }),
     rows.length > 0 && s("path", { class: "head", d: cap(w) }),
@@ -73,19 +73,21 @@ export function paintNode(node) {
 }
 
 /**
- * A small pill of text, whose left edge is at x.
+ * A small pill of text, wrapped if it is long, whose left edge is at x.
  * @param {string} text
  * @param {string} style
  * @param {number} x
  * @param {number} y
  */
 export function badge(text, style, x, y) {
-  const width = Math.max(17, textWidth(text, 10, 600) + 11);
+  const lines = (text.match(/\S.{0,27}(?=\s|$)|\S{1,28}/g) ?? []).slice(0, 6);
+  const width = Math.max(17, ...lines.map((line) => textWidth(line, 10, 600) + 11));
+  const height = 4 + 13 * lines.length;
   return s(
     "g",
     { class: `badge ${style}`, transform: `translate(${x} ${y})` },
-    s("rect", { width, height: 17, rx: 8.5 }),
-    s("text", { x: width / 2, y: 12, "text-anchor": "middle" }, text),
+    s("rect", { width, height, rx: 8.5 }),
+    lines.map((line, at) => s("text", { x: width / 2, y: 12 + 13 * at, "text-anchor": "middle" }, line)),
   );
 }
 

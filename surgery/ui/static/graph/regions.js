@@ -31,6 +31,15 @@ export function findRegions(state, scene) {
 }
 
 /**
+ * The leftmost node of a region's top rank.
+ * @param {Region} region
+ */
+export function firstNode({ nodes }) {
+  const top = nodes.reduce((a, b) => (b.y < a.y ? b : a));
+  return nodes.filter(({ y }) => y < top.y + top.h).reduce((a, b) => (b.x < a.x ? b : a));
+}
+
+/**
  * The edges inside a region, so that its nodes join into one shape.
  * @param {Region} region
  */
@@ -55,14 +64,15 @@ function bridges({ nodes, box }) {
 }
 
 /**
- * A rounded box where that takes in no other node, and otherwise a shape that hugs the region's own.
+ * A rounded box where that takes in no other node and little blank, and otherwise a shape that hugs the region's own.
  * @param {Region} region
  * @param {Scene} scene
  */
 function outline(region, scene) {
   const { box, nodes, margin } = region;
   const own = new Set(nodes);
-  if (box.h < 4000 && scene.nodesIn(box).every((node) => own.has(node)))
+  const isCompact = box.w * box.h < 7 * nodes.reduce((area, { w, h }) => area + w * (h + 40), 0);
+  if (isCompact && scene.nodesIn(box).every((node) => own.has(node)))
     return { isBox: true, shape: [s("rect", { class: "area", width: box.w, height: box.h, rx: 6 + margin / 2 })] };
   const d = bridges(region);
   /** @type {(style: string, extra: number) => SVGElement} */
@@ -87,7 +97,7 @@ function outline(region, scene) {
 export function paintRegion(region, scene) {
   const { box, nodes, margin, label, style, id } = region;
   const { isBox, shape } = outline(region, scene);
-  const first = nodes.reduce((a, b) => (b.y < a.y ? b : a));
+  const first = firstNode(region);
   const width = textWidth(label, 10.5, 600) + 14;
   // The tag ends left of the edge that enters the first node, in the gap between two ranks.
   const limit = first.x + first.w / 2 - box.x - 9;

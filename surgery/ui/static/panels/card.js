@@ -8,7 +8,7 @@ import { later } from "./later.js";
 import { place, tail } from "./proposals.js";
 
 /** @import { App } from "../app.js" */
-/** @typedef {{layout: Placement[], tiles: Record<string, TileData>, ops: number}} Thumbnail */
+/** @typedef {{layout: Placement[], tiles: Record<string, TileData>, ops: number, leftOut: number}} Thumbnail */
 /** @typedef {{before: Thumbnail, after: Thumbnail, label: string, parts: number, nodes: string[]}} Preview */
 
 /**
@@ -52,8 +52,12 @@ function evidence(app, id) {
  */
 function figure(side, drawing) {
   const caption = h("figcaption", {}, h("b", {}, side), ` ${count(drawing.ops, "op")}`);
-  return h("figure", {}, caption, drawing.layout.length > 0 && paintThumbnail(new Scene(drawing), side));
+  const note = drawing.leftOut > 0 && h("small", {}, `and ${drawing.leftOut} that compute sizes`);
+  return h("figure", {}, caption, drawing.layout.length > 0 && paintThumbnail(new Scene(drawing), side), note);
 }
+
+/** @param {Thumbnail} drawing */
+const widthOf = ({ tiles }) => Math.max(0, ...Object.values(tiles).map(({ w }) => w));
 
 /**
  * Before and after, with a way to step through the parts of a scattered change.
@@ -79,7 +83,12 @@ function preview(app, id, part = 0) {
           h("span", {}, h("b", {}, `${part + 1} of ${parts}`), ` ${label}`),
           button("", () => choose(1), { icon: "chevron", style: "small square", name: "Next part" }),
         ),
-      h("div", { class: "preview" }, figure("Before", before), figure("After", after)),
+      h(
+        "div",
+        { class: `preview ${widthOf(before) + widthOf(after) > 400 ? "stacked" : ""}` },
+        figure("Before", before),
+        figure("After", after),
+      ),
     ];
   };
   const element = later(app, ["preview", { id, part, is_step: app.inspected?.type === "step" }], draw);
