@@ -15,8 +15,13 @@ import onnx
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import surgery
+from surgery import graph
+from surgery.parity.measure import difference
+from surgery.parity.reading import read
+from surgery.parity.runner import Runner
+from surgery.parity.settings import Settings
 from tests import corpus
-from tests.corpus.feeds import FEEDS
+from tests.corpus.feeds import FEEDS, Feed
 from tests.corpus.score import score
 
 
@@ -40,6 +45,12 @@ WAYS: dict[str, tuple[bool, Converter]] = {
 }
 
 
+def rounded_error(source: Path, file: Path, feeds: list[Feed]) -> float:
+    with Runner(Settings()) as runner:
+        wanted, got = (runner.run(read(graph.load(path)), feeds) for path in (source, file))
+    return max(difference(a[name], b[name]).error for a, b in zip(wanted, got, strict=True) for name in a)
+
+
 def row(name: str, way: str, folder: Path) -> str:
     source, file = corpus.path(name), folder / "half.onnx"
     fused, convert = WAYS[way]
@@ -51,8 +62,7 @@ def row(name: str, way: str, folder: Path) -> str:
         editor = surgery.open(folder / "flat.onnx")
     onnx.save(convert(editor), file)
     scored = score(name, file, FEEDS[name])
-    report = surgery.compare(source, file, inputs=FEEDS[name](np.random.default_rng(0)))
-    errors = (scored.get("error"), max((output.error for output in report.outputs), default=None))
+    errors = (scored.get("error"), rounded_error(source, file, FEEDS[name](np.random.default_rng(0))))
     cells = ["fails" if error is None else f"{error:.2g}" for error in errors]
     size = file.stat().st_size / source.stat().st_size
     return f"| {name} | {way} | {size:.2f} | {' | '.join(cells)} |"
