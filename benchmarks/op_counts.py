@@ -6,6 +6,7 @@ counts are kept beside the models, by their versions.
 """
 
 import argparse
+import functools
 import json
 import sys
 import tempfile
@@ -65,13 +66,18 @@ def _measure(tool: str, name: str, opset: int | None) -> int | None:
     return result["flat_ops"] if result["ok"] else None
 
 
+@functools.cache
+def _worker() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"))
+
+
 def count(tool: str, name: str, opset: int | None) -> int | None:
-    """The ops that a tool leaves, or None if it fails or its result is wrong. A crash ends only its own process."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        try:
-            return pool.submit(_measure, tool, name, opset).result()
-        except BrokenExecutor:
-            return None
+    """The ops that a tool leaves, or None if it fails or its result is wrong. A crash ends only the worker."""
+    try:
+        return _worker().submit(_measure, tool, name, opset).result()
+    except BrokenExecutor:
+        _worker.cache_clear()
+        return None
 
 
 def _cached() -> dict:
