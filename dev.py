@@ -17,7 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
-BROWSERS = ("chromium", "chromium-browser", "google-chrome", "chrome")
+BROWSERS = (os.environ.get("SURGERY_CHROMIUM") or "chromium", "chromium-browser", "google-chrome")
 
 
 def python_in(folder: Path) -> Path:
@@ -48,19 +48,21 @@ def install(extra: str = "") -> Path:
     if not stamp.exists():
         print(f"Installing into {ENVIRONMENT}; this takes a minute or two, once.", flush=True)
         run(python, "-m", "pip", "install", "--quiet", "--editable", f".[{extra}]" if extra else ".")
+        if extra == "test":  # its wheel asks for PyTorch, which its ONNX converter does not use
+            run(python, "-m", "pip", "install", "--quiet", "--no-deps", "pnnx>=20261020")
         stamp.touch()
     return python
 
 
 def build_corpus() -> None:
     python = install("test")
-    run(python, "-m", "tests.corpus.build", "--downloads")
-    if subprocess.run([python, "-m", "tests.corpus.build", "--check"], cwd=ROOT, check=False).returncode:
+    run(python, "-m", "tests.corpus", "--downloads")
+    if subprocess.run([python, "-m", "tests.corpus", "--check"], cwd=ROOT, check=False).returncode:
         print("Exporting reference models with PyTorch, in an environment that is deleted afterwards.", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             exporter = create_environment(Path(folder))
             run(exporter, "-m", "pip", "install", "--quiet", "--no-compile", "-r", "tests/corpus/requirements.txt")
-            run(exporter, "-m", "tests.corpus.build")
+            run(exporter, "-m", "tests.corpus")
 
 
 def get_browser(python: Path) -> None:

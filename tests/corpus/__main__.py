@@ -1,0 +1,3 @@
+from tests.corpus.build import RECIPES, main
+
+main(RECIPES)
