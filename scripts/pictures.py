@@ -36,9 +36,7 @@ def frame(bench):
 
 def save(bench, name):
     bench.page.mouse.move(WIDTH / 2, 20)
-    frame(bench).quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(
-        FOLDER / f"{name}.png", optimize=True
-    )
+    frame(bench).save(FOLDER / f"{name}.png", optimize=True)
 
 
 def workbench(notebook):
@@ -49,7 +47,7 @@ def inspector(notebook):
     bench = show(notebook, "ppocr_v3_det")
     bench.root.get_by_label("Colour by").select_option("flops")
     expect(bench.root.locator(".legend")).to_be_visible()
-    bench.go_to("conv2d_1.w_0")
+    bench.go_to("conv2d_5.w_0")
     save(bench, "inspector")
 
 
@@ -73,6 +71,8 @@ def diff(notebook):
     expect(bench.root.locator(".legend")).to_be_visible()
     bench.tab("History").locator(".row").click()
     expect(bench.root.locator(".notice")).to_have_count(0)
+    frame(bench)
+    bench.press("ArrowUp", "ArrowUp")
     save(bench, "diff")
 
 
@@ -102,7 +102,7 @@ def recording(notebook):
     click("Approve all exact", lambda: expect(bench.button("Approve all exact")).to_have_count(0))
     click("Export", bench.dialog.wait_for, 0.8)
     click("Export", lambda: bench.button("Done").wait_for(timeout=300_000), 4)
-    first, *rest = (image.quantize(128, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE) for image, _ in frames)
+    first, *rest = (image.quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE) for image, _ in frames)
     durations = [round(seconds * 1000) for _, seconds in frames]
     first.save(FOLDER / "review.gif", save_all=True, append_images=rest, duration=durations, loop=0, optimize=True)
 

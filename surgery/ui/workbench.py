@@ -150,7 +150,7 @@ class Workbench(anywidget.AnyWidget):
 
 def _someone_is_watching() -> bool:
     """Whether a person ran this cell in a notebook. Batch runners and terminals keep only the first output."""
-    request = getattr(get_ipython(), "parent_header", None) or {}  # type: ignore[no-untyped-call]
+    request = getattr(get_ipython(), "parent_header", None) or {}
     return bool(request.get("content", {}).get("allow_stdin"))
 
 

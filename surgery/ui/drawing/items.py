@@ -75,7 +75,7 @@ def _is_current(node: ir.Node, inputs: object, item: Item | None) -> bool:
         return True
     if node.inputs != inputs or node.name != item.id or item.kind == "control":  # A body may have changed.
         return False
-    return all(value.name in item.writes for value in node.outputs)
+    return [value.name for value in node.outputs] == list(item.writes)
 
 
 class ItemMaker:

@@ -162,10 +162,14 @@ export class App {
     const marks = [...misses, ...this.state.marks, ...misses.filter(({ label }) => label !== "!")];
     const holders =
       this.state.view.folded && this.current && !this.inspected ? this.scene.find(nodesOf(this.current)) : [];
+    const tensor = this.inspected?.type === "tensor" ? this.inspected.name : null;
+    // A weight has no edge to light up, so its readers stand for it.
+    const found = tensor === null ? null : this.scene.tensor(tensor);
+    if (found && !found.producer) selected.push(...found.readers.map(({ data }) => data.id));
     this.canvas.emphasise({
       current: this.currentId,
       selected: new Set([...selected, ...holders.filter(({ data }) => data.members).map(({ data }) => data.id)]),
-      tensor: this.inspected?.type === "tensor" ? this.inspected.name : null,
+      tensor,
       traced: this.tracing && this.scene.trace(selected[0], this.tracing),
       overlay: this.overlay.data,
       marks: new Map(this.state.view.diff ? [] : marks.map((mark) => [mark.node, mark])),

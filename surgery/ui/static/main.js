@@ -2,6 +2,7 @@
 import { App } from "./app.js";
 import { h } from "./dom.js";
 import { attachKeys } from "./keys.js";
+import { stepThroughDifferences } from "./navigation.js";
 import { detailPanel } from "./panels/detail.js";
 import { sidebar } from "./panels/sidebar.js";
 import { stage } from "./panels/stage.js";
@@ -22,5 +23,6 @@ export function render({ model, el }) {
   el.classList.add("surgery-host");
   el.append(app.root);
   app.start();
+  if (app.state.comparing) stepThroughDifferences(app, 1);
   return () => lifetime.abort();
 }

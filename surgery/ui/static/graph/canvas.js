@@ -204,6 +204,7 @@ export class Canvas {
     const { overlay, traced, selected } = this.#emphasis;
     if (selected.has(data.id)) return "tone-accent";
     if (traced && !traced.has(data.id)) return "tone-faint";
+    if (!overlay && !data.status && this.svg.classList.contains("diff")) return "tone-faint";
     if (!overlay) return data.status ? `node ${data.status}` : `kind-${data.kind}`;
     return Object.hasOwn(overlay.paint, data.id) ? overlayStyle(overlay, overlay.paint[data.id][0]) : "tone-faint";
   };

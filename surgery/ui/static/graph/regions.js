@@ -95,7 +95,7 @@ function outline(region, scene) {
  * @returns {{area: SVGGElement, tag: SVGGElement}} both relative to the region's box
  */
 export function paintRegion(region, scene) {
-  const { box, nodes, margin, label, style, id } = region;
+  const { box, margin, label, style, id } = region;
   const { isBox, shape } = outline(region, scene);
   const first = firstNode(region);
   const width = textWidth(label, 10.5, 600) + 14;

@@ -3,6 +3,15 @@
 /** @typedef {Box & {key: string, data: TileData, above: Tile | null, nodes: SceneNode[]}} Tile */
 /** @typedef {Box & {data: NodeData, tile: Tile}} SceneNode */
 
+/**
+ * A box's name, without what only makes its id unique.
+ * @param {NodeData} node
+ */
+export function nameOf({ id, tensor, members }) {
+  const name = tensor ?? id.replace(/^⟨\w+⟩/, "");
+  return members ? name.replace(/ from .*/s, "") : name;
+}
+
 /** @param {Box[]} boxes */
 export function union(boxes) {
   let [left, top, right, bottom] = [Infinity, Infinity, -Infinity, -Infinity];

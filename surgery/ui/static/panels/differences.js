@@ -2,6 +2,7 @@
 import { link } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { STATUS_SIGNS } from "../graph/paint.js";
+import { nameOf } from "../graph/scene.js";
 import { tail } from "./proposals.js";
 
 const PAGE = 200;
@@ -24,7 +25,7 @@ export function differencesTab(app) {
           onclick: () => app.chooseNode(id),
         },
         h("span", { class: "main" }, h("b", { class: `sign ${status}`, title: status }, STATUS_SIGNS[status]), title),
-        differences ? h("span", { class: "sub" }, differences.join("; ")) : tail(id.replace(/^⟨\w+⟩/, "")),
+        differences ? h("span", { class: "sub" }, differences.join("; ")) : tail(nameOf(node.data)),
       );
     });
     fill(

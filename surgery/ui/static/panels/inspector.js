@@ -1,6 +1,7 @@
 // The inspectors of a node, a tensor and the model. What the drawing holds shows at once; the kernel adds the rest.
 import { button, callout, capital, facts, link, section } from "../controls.js";
 import { count, h, s } from "../dom.js";
+import { nameOf } from "../graph/scene.js";
 import { openNode } from "../navigation.js";
 import { heading } from "./card.js";
 import { modelEdits, nodeEdits, selectionEdits, tensorEdits } from "./edits.js";
@@ -42,12 +43,12 @@ function portRow(app, [slot, name, type, constant]) {
 function nodeRows(app, nodes) {
   const rows = nodes
     .slice(0, MOST_LISTED)
-    .map(({ id, title, kind, tensor }) =>
+    .map((node) =>
       h(
         "button",
-        { type: "button", class: "result", onclick: () => app.chooseNode(id) },
-        h("span", { class: `chip kind-${kind}` }, tensor === undefined ? title : kind),
-        tail(tensor ?? id.replace(/^⟨\w+⟩/, "")),
+        { type: "button", class: "result", onclick: () => app.chooseNode(node.id) },
+        h("span", { class: `chip kind-${node.kind}` }, node.tensor === undefined ? node.title : node.kind),
+        tail(nameOf(node)),
       ),
     );
   return [...rows, nodes.length > MOST_LISTED && h("small", {}, `and ${nodes.length - MOST_LISTED} more`)];
@@ -97,7 +98,7 @@ export function nodeInspector(app, node) {
     heading(
       members ? "Collapsed layer" : kind === "function" ? "Function" : "Node",
       op ?? title,
-      h("div", { class: "identity" }, id.replace(/^⟨\w+⟩/, "")),
+      h("div", { class: "identity" }, nameOf(node)),
     ),
     h("div", { class: "actions" }, openers, traceButtons(app)),
     status &&

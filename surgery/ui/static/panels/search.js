@@ -1,6 +1,7 @@
 // Search by name, op, tensor or shape. The drawn graph answers at once; the kernel adds what is inside other nodes.
 import { icon } from "../controls.js";
 import { count, fill, h, scrollWithin } from "../dom.js";
+import { nameOf } from "../graph/scene.js";
 import { tail } from "./proposals.js";
 
 /** @import { App } from "../app.js" */
@@ -30,7 +31,7 @@ function find(app, query) {
   const seen = new Set();
   for (const { data } of app.scene.nodes.values()) {
     const { id, title, kind, tensor, op = title, ins = [], outs = [] } = data;
-    const name = tensor ?? id.replace(/^⟨\w+⟩/, "");
+    const name = nameOf(data);
     const isFound = has(op) || has(name);
     if (isFound) {
       const rank = is(name) ? 0 : is(op) ? 1 : has(op) ? 2 : 3;
