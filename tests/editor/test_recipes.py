@@ -111,6 +111,13 @@ def test_a_head_with_more_classes():
     assert ops(editor.to_proto()).count("Gemm") == 4
 
 
+def test_a_weight_is_found_before_a_changed_layer():
+    source = surgery.open(stack())
+    source.set_weight("b1", np.zeros(8))
+    proto, new = retrained(stack(odd=2))
+    assert [step.id for step in surgery.open(proto).replay(source.recipe()).steps] == [f"set_weight@{new['b1']}"]
+
+
 def test_a_missing_step_is_listed_and_nothing_changes():
     editor = surgery.open(retrained(stack(odd=2))[0])
     before = as_bytes(editor)

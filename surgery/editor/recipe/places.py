@@ -55,6 +55,8 @@ class Index:
             before[value] = up(value, before)
         for value in reversed(values):
             after[value] = down(value, after)
+        # Nothing leads to a weight, so it goes by what leads to its readers.
+        before |= {value: _digest("<" + down(value, before)) for value in values if _weight(value) is not None}
         near_before, near_after = own, own
         for _ in range(_REACH):
             near_before = {value: up(value, near_before) for value in values}
