@@ -68,7 +68,10 @@ def squeeze_excitation(match: Match, build: Builder) -> Replacement | None:
             return build.op.Conv(vector, weight, bias)
         return build.op.MatMul(vector, weight) if bias is None else build.op.Gemm(vector, weight, bias)
 
-    means = build.op.GlobalAveragePool(x) if as_conv else build.op.ReduceMean(x, axes=spatial, keepdims=0)
+    # A pool fails on an empty axis, which a ReduceMean lets through.
+    pooled = any(node.op_type.endswith("AveragePool") for node in match.taken)
+    as_pool = as_conv and (pooled or all(sizes.least(x.shape[axis]) >= 1 for axis in spatial))
+    means = build.op.GlobalAveragePool(x) if as_pool else build.op.ReduceMean(x, axes=spatial, keepdims=int(as_conv))
     scale = write(build, gate, connect(write(build, activation, connect(means, *weights[0])), *weights[1]))
     result = build.op.Mul(x, scale if as_conv else build.op.Unsqueeze(scale, axes=spatial))
     end, result, shortcut = _with_tail(match, build, end, result)
