@@ -13,8 +13,8 @@ from surgery.rules.l2_norm import l2_norm
 from surgery.rules.layout import layout_chain
 from surgery.rules.linear import linear
 from surgery.rules.losses import smooth_l1
-from surgery.rules.neighbours import merge_neighbours
 from surgery.rules.measuring import measured_only
+from surgery.rules.neighbours import merge_neighbours
 from surgery.rules.no_ops import no_op
 from surgery.rules.norms import layer_norm, rms_norm
 from surgery.rules.padding import fold_pad

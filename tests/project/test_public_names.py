@@ -12,8 +12,9 @@ Editor NearMiss Proposal Report Rule Step SurgeryError bench compare const op op
 """
 EDITOR = """
 approve approve_all bench bypass can_redo can_undo collect_ranges compare_strategies cut delete dependents evidence
-expand export expose freeze fuse inputs insert load_ranges name near_misses obstacles opset parity profile_from proposals
-ranges recipe redo reject rejected rename replace replay restore rule_errors rules set_attribute set_inputs set_metadata
+expand export expose freeze fuse inputs insert load_ranges name near_misses obstacles opset parity profile_from
+proposals ranges recipe redo reject rejected rename replace replay restore rule_errors rules set_attribute
+set_inputs set_metadata
 set_opset set_outputs set_profile set_shape set_strategy set_target set_weight shapes steps strategy target time_nodes
 to_fp16 to_proto to_python tune undo
 """
