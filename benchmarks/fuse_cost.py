@@ -1,6 +1,6 @@
 """CPU time and peak memory of `surgery fuse --no-parity` beside onnxslim and onnxsim, each as a whole process.
 
-    python -m benchmarks.fuse_cost [NAME ...] [--runs N]
+python -m benchmarks.fuse_cost [NAME ...] [--runs N]
 """
 
 import argparse
@@ -23,7 +23,7 @@ def main():
     parser.add_argument("names", nargs="*", default=corpus.NAMES)
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
-    print("| Model | CPU s | ÷ onnxslim | ÷ onnxsim | Peak MB | ÷ onnxslim | ÷ onnxsim |\n|---|---|---|---|---|---|---|")
+    print("| Model | CPU s | ÷ onnxslim | ÷ onnxsim | Peak MB | ÷ onnxslim | ÷ onnxsim |\n" + "|---" * 7 + "|")
     for name in arguments.names:
         costs = {tool: [] for tool in TOOLS}
         for _ in range(arguments.runs):

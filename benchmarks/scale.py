@@ -113,9 +113,8 @@ def weights():
         (path := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
         cost = measure([sys.executable, "-m", "benchmarks.scale", "show_fuse_export", path])
         written = Path(folder, "out.onnx.data").stat().st_size
-        print(
-            f"{file.tell() / 2**30:.1f} GB in, {written / 2**30:.1f} GB out: {cost.megabytes:.0f} MB, {cost.seconds:.0f} s"
-        )
+        print(f"{file.tell() / 2**30:.1f} GB in, {written / 2**30:.1f} GB out")
+        print(f"peak memory {cost.megabytes:.0f} MB, CPU time {cost.seconds:.0f} s")
 
 
 if __name__ == "__main__":

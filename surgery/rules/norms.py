@@ -88,7 +88,8 @@ def whole_norm(match: Match, *, centred: bool) -> Norm:
         reason = f"the mean runs over axes {list(norm.mean.axes)}, and the variance over {list(norm.axes)}"
         match.refuse(reason, norm.spread.mean.result)
     widths = [norm.x.shape[axis] for axis in norm.axes] if norm.x.shape else []
-    match.detail = " x ".join(map(str, widths)) if all(isinstance(width, int) for width in widths) else ""
+    if widths and all(isinstance(width, int) for width in widths):
+        match.detail = f"{' x '.join(map(str, widths))} features"
     return norm
 
 
