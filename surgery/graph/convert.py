@@ -101,8 +101,8 @@ def _with_typed_inputs(model: ir.Model) -> ir.Model:
 def _lowered(model: ir.Model, opset: int) -> ir.Model:
     """ONNX's converter has few ways down, and none for an op that the older opset lacks."""
     result, current = clone(model), opset_of(model)
-    for holder in (result, *result.functions.values()):
-        holder.opset_imports[""] = opset
+    for imports in (result.opset_imports, *(function.opset_imports for function in result.functions.values())):
+        imports[""] = opset
     taken = names_in(result.graph)
     for node in list(all_nodes(result.graph)):
         try:

@@ -71,7 +71,7 @@ def encode(model: ir.Model, place: PlaceTensor = embed, *, working_copy: bool = 
 def _restore_header(proto: onnx.ModelProto, stored: onnx.ModelProto) -> None:
     proto.training_info.extend(stored.training_info)
     for field, value in stored.ListFields():
-        if not field.is_repeated and not value and not proto.HasField(field.name):  # type: ignore[arg-type]
+        if not field.is_repeated and not value and not proto.HasField(field.name):
             setattr(proto, field.name, value)
     if any(not entry.HasField("domain") for entry in stored.opset_import):
         for entry in (entry for entry in proto.opset_import if not entry.domain):

@@ -176,6 +176,7 @@ def _check_types(node: ir.Node, new: Signature, opset: int) -> None:
 def _spelled(kind: ir.TypeProtocol) -> str:
     if isinstance(kind, ir.SequenceType | ir.OptionalType):
         return f"{'seq' if isinstance(kind, ir.SequenceType) else 'optional'}({_spelled(kind.elem_type)})"
+    assert kind.dtype is not None
     return f"tensor({kind.dtype.name.lower()})"
 
 

@@ -46,7 +46,7 @@ def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
     return Signature(
         schema,
         tuple(formal.name for formal in schema.inputs),
-        {name: ir.AttributeType(attribute.type.value) for name, attribute in attributes.items()},
+        {name: ir.AttributeType(int(each.type)) for name, each in attributes.items()},  # type: ignore[call-overload]
         {
             name: _plain(onnx.helper.get_attribute_value(attribute.default_value))
             for name, attribute in attributes.items()

@@ -28,7 +28,7 @@ def check_nodes(body: onnx.GraphProto | onnx.FunctionProto, *, in_function: bool
         for attribute in node.attribute:
             check_texts(attribute.name)
             field = _VALUE_FIELDS.get(attribute.type)
-            hollow = field is not None and not attribute.HasField(field)  # type: ignore[arg-type]
+            hollow = field is not None and not attribute.HasField(field)
             if not attribute.type or (not in_function if attribute.ref_attr_name else hollow):
                 raise MalformedError(f"the attribute {attribute.name!r} of {node.name or node.op_type!r} has no value")
     if isinstance(body, onnx.GraphProto):

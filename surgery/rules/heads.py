@@ -73,7 +73,7 @@ def heads_at(
     `packed` allows a source that also holds other operands. `layout_only` allows no scale and no repeat.
     `readers` is how many ops of the block read the tensor.
     """
-    found = []
+    found: list[tuple[bool, int, int, int, Heads]] = []
     for source, chain in reversed(list(_sources(tensor, packed, readers))):
         heads = _view(source, chain, finish)
         if heads is None or (layout_only and (heads.scale, heads.repeats) != (1, 1)):

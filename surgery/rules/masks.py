@@ -47,7 +47,7 @@ class Mask:
 
 def lowest(dtype: ir.DataType | None) -> float:
     assert dtype is not None
-    return float(ml_dtypes.finfo(dtype.numpy()).min)
+    return float(ml_dtypes.finfo(dtype.numpy()).min)  # type: ignore[no-untyped-call]
 
 
 def bounds(tensor: Tensor, known: dict[Tensor, Bounds] | None = None, depth: int = 0) -> Bounds:
@@ -61,7 +61,7 @@ def bounds(tensor: Tensor, known: dict[Tensor, Bounds] | None = None, depth: int
             with np.errstate(over="ignore"):
                 low, high = np.array([low, high], float).astype(tensor.dtype.numpy()).astype(float).tolist()
         elif tensor.dtype is not None and tensor.dtype.is_integer():
-            low, high = max(low, tensor.dtype.min), min(high, tensor.dtype.max)
+            low, high = max(low, int(tensor.dtype.min)), min(high, int(tensor.dtype.max))
         known[tensor] = (low, high) if low <= high else _ANYTHING
     return known[tensor]
 
@@ -207,7 +207,8 @@ def for_standard_op(build: Builder, masks: Sequence[Mask], dtype: ir.DataType, *
     low = bounds(mask)[0]
     if low > floor or (mask.is_constant and mask.rank and (mask.array.astype(float).max(-1) > floor).all()):
         return mask
-    shrink = 1 - float(ml_dtypes.finfo(dtype.numpy()).epsneg)  # it takes the lowest number to the next one
+    # This factor takes the lowest number to the next one.
+    shrink = 1 - float(ml_dtypes.finfo(dtype.numpy()).epsneg)  # type: ignore[no-untyped-call]
     choices = [each.scalar for each in mask.inputs[1:]] if mask.op == "Where" else []
     scalars = [number for number in choices if number is not None]
     if len(scalars) == 2 and mask.inputs[0].shape == mask.shape:
