@@ -27,6 +27,7 @@ _DROWNING = {
     "Erf",
     "Sqrt",
     "QuantizeLinear",
+    "DequantizeLinear",
 }
 _DEEPEST_REPAIR = 4  # weighted ops in a row, beyond which nobody makes up for a difference
 
@@ -50,7 +51,7 @@ class Doubts:
             if root in self.confirmed or not parted.isdisjoint(region.after.inputs):
                 continue
             if evidence[cut].verdict != "fail":
-                if earlier and self._drowned(cut):
+                if earlier and self._drowned(cut, evidence[cut]):
                     self._confirm(root)
             elif self._revealed(cut, root, region, found) or (zone := self._zone(cut, region, found)) is None:
                 self._confirm(root)
@@ -117,11 +118,14 @@ class Doubts:
                     return None
         return set(depths)
 
-    def _drowned(self, cut: Pair) -> bool:
+    def _drowned(self, cut: Pair, evidence: Evidence) -> bool:
         """Whether a larger region holds only because one op that both sides share hides the difference."""
         op = self.after.producers.get(cut[1])
         if op is None or cut not in self._were_twins:
             return False
         parted = [name for name in op.inputs if name in self._roots]
         unknown = bool(op.domain) and cut[0] not in getattr(self.matcher.before.sketches, "forms", ())
-        return len(parted) == 1 and self.after.dtypes.get(parted[0]) in FLOATS and (op.kind in _DROWNING or unknown)
+        if len(parted) != 1 or not (self.after.dtypes.get(parted[0]) in FLOATS or op.kind == "DequantizeLinear"):
+            return False
+        # A result that is the same on every input makes up for nothing.
+        return op.kind in _DROWNING or unknown or (evidence.verdict == "inconclusive" and not evidence.unreached)
