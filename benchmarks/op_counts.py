@@ -52,6 +52,8 @@ def optimise(tool: str, source: Path, out: Path, opset: int | None) -> None:
 
 
 def _measure(tool: str, name: str, opset: int | None) -> int | None:
+    if tool != "surgery":
+        onnx.load(FOLDER / f"{name}.onnx")  # a file that onnx refuses, such as a hard link, is no peer's failure
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out.onnx")
         try:
