@@ -26,7 +26,7 @@ FLAGS = {
     "fuse": "-o --output --only --skip --opset --target --strategy --inline --ncnn-files --recipe --tune --tune-budget "
     f"--no-parity --force --tolerance --seed {SHAPES}",
     "compare": f"--json --tolerance --seed {SHAPES}",
-    "bench": f"--json --threads {SHAPES}",
+    "bench": f"--json --threads --target --seconds --optimize {SHAPES}",
 }
 
 

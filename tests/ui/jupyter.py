@@ -121,6 +121,18 @@ class Notebook:
         self.page.evaluate("jupyterapp.restored.then(() => null)")
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
+    def wait_for_restored_widget(self):
+        """ipywidgets looks for a restored model for two seconds, and gives up for good if a busy page registers it
+        between the last look and that deadline. A user reloads then, and so does this."""
+        lost = self.page.get_by_text("Error displaying widget: model not found")
+        for _ in range(3):
+            self.page.locator(".surgery").or_(lost).first.wait_for()
+            if not lost.count():
+                return
+            self.page.reload()
+            self.errors[:] = [error for error in self.errors if "widget model not found" not in error]
+            self.wait_for_kernel()
+
     def command(self, name, **arguments):
         self.page.evaluate(
             "([name, args]) => jupyterapp.commands.execute(name, args).then(() => null)", [name, arguments]

@@ -34,6 +34,7 @@ def test_a_reload_brings_the_view_back_and_the_saved_file_has_a_picture(show, no
     assert "proposals" in "".join(saved["text/plain"])
     notebook.page.reload()
     notebook.wait_for_kernel()
+    notebook.wait_for_restored_widget()
     bench.wait_for(steps=1)
     bench.click("Approve")
     bench.wait_for(steps=2)
@@ -123,6 +124,7 @@ def test_notebook_7(server, browser):
 def test_surgery_lab_opens_on_a_running_workbench(browser, tmp_path):
     with jupyter.Server(tmp_path, ("surgery", "lab")) as server:
         notebook = jupyter.Notebook(server, browser, "")
+        notebook.wait_for_restored_widget()
         bench = Bench(notebook, notebook.page.locator(".surgery"))
         bench.click("Approve")
         bench.wait_for(steps=1)
