@@ -141,7 +141,7 @@ def _spelled_out(core: Core, lead: Dims, inside: list[Tensor], after: list[Tenso
             break
     else:
         return None
-    masks = tuple(mask for mask, _ in core.masks if mask.bounds != (0, 0) or not _within(mask, q, k, len(lead) + 2))
+    masks = tuple(mask for mask, _ in core.masks if not (mask.changes_nothing and _within(mask, q, k, len(lead) + 2)))
     scale = core.scale * q.scale * k.scale
     return AttentionBlock(
         q, k, v, result, core.parts, scale, masks, core.softcap, core.softmax_dtype, core.zero_rows, rank=len(lead) + 2

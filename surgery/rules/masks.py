@@ -37,6 +37,12 @@ class Mask:
         return build.op.Where(self.tensor, *((scores, self.fill) if self.keeps else (self.fill, scores)))
 
     @property
+    def changes_nothing(self) -> bool:
+        """It adds only zeros, or keeps every score. A fill of zero does change those that it replaces."""
+        low, high = bounds(self.tensor)
+        return low == high == (0 if self.fill is None else self.keeps)
+
+    @property
     def bounds(self) -> Bounds:
         """Of what it adds to the scores, or puts in their place."""
         low, high = bounds(self.tensor)
