@@ -16,7 +16,7 @@ import nbformat
 import psutil
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 90  # seconds; generous, because a loaded machine is not a failure
+PATIENCE = 180  # seconds; generous, because a loaded machine is not a failure
 QUIET = [
     "--no-browser",
     "--ip=127.0.0.1",
