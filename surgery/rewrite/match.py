@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import onnx_ir as ir
@@ -65,11 +65,3 @@ class Match:
 
     def tensors(self, values: Iterable[ir.Value | None]) -> list[Tensor]:
         return [self.tensor(value) for value in values if value is not None]
-
-    def memo(self, make: Callable[[], T]) -> T:
-        """What `make` returned the first time for this model: a home for an index, whose entries may be stale."""
-        memos = self.workspace.memos
-        if make not in memos:
-            memos[make] = make()
-        found: T = memos[make]
-        return found
