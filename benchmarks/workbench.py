@@ -1,6 +1,7 @@
 """Time the workbench in JupyterLab and Chromium, beside Netron: `python -m benchmarks.workbench [PART]`."""
 
 import argparse
+import logging
 import statistics
 import tempfile
 import time
@@ -58,6 +59,7 @@ def evaluate(page: Any, script: str, argument: object = None) -> Any:
 
 def netron_seconds(browser: Any, model: Path) -> float:
     """From opening the page to the drawn graph. Starting Netron's server is not counted."""
+    logging.getLogger("netron").disabled = True
     address = netron.start(str(model), address=("127.0.0.1", free_port()), browse=False)
     page, url = browser.new_page(viewport={"width": 1500, "height": 950}), f"http://127.0.0.1:{address[1]}"
     page.context.add_cookies([{"name": "consent", "value": "1", "url": url}])  # or a dialog waits for a click
@@ -104,6 +106,7 @@ def approve(server: Server, browser: Any, repeats: int) -> None:
     bench = notebook.run(f"import surgery\nsurgery.show({str(corpus.path('piper'))!r})")
     times = []
     for _ in range(5 * repeats):
+        bench.get_by_text("Looking for more").wait_for(state="detached")
         bench.locator(".evidence .later[aria-busy=false]").wait_for()  # A reviewer reads the card first.
         times.append(evaluate(notebook.page, _APPROVE))
         bench.press("s")
@@ -137,10 +140,12 @@ def frames(server: Server, browser: Any, repeats: int) -> None:
     bench.get_by_role("button", name="Full screen").click()
     bench.locator(".minimap").click()
     notebook.page.wait_for_function("!document.querySelector('.surgery [aria-busy=true]')", timeout=600_000)
+    if notebook.ask("len(_._desk.viewer.items), _._desk.first_proposal is None") != [LARGE + 3, True]:
+        raise RuntimeError("The page does not hold the whole graph.")
     pan, out, back = [(60, False)] * 100 * repeats, [(8, True)], [(-8, True)]
     gestures = {
         "pan, close up": pan,
-        "zoom to a third": out * 16,
+        "zoom to a third, back and again": (out * 16 + back * 16) * repeats + out * 16,
         "pan at a third": pan,
         "zoom to the whole and back": out * 110 + back * 120,
     }

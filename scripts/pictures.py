@@ -23,7 +23,7 @@ def show(notebook, name):
     shutil.rmtree(notebook.server.folder.parent / "surgery_state_dir", ignore_errors=True)  # no offer to restore
     bench = Bench(notebook, notebook.run(f"import surgery\nbench = surgery.show('{name}.onnx')\nbench"))
     bench.press("F", "s")
-    expect(bench.root).not_to_contain_text("Trying the other rules")
+    expect(bench.root).not_to_contain_text("Looking for more")
     return bench
 
 

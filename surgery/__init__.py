@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from surgery.errors import SurgeryError
+from surgery.startup import import_libraries
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -67,6 +68,7 @@ def open(
     `shapes` maps an input to one shape or to `[min, opt, max]`, and `inputs` is a feed, a list of feeds or an `.npz`
     path; parity runs on them. `rules` are your own, used beside the built-in ones.
     """
+    import_libraries()
     from surgery.editor import Editor
 
     return Editor(model, opset, target, strategy, shapes, inputs, rules)
@@ -75,6 +77,8 @@ def open(
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
+            if home != "ui":  # `show` has something to start first
+                import_libraries()
             return getattr(importlib.import_module(f"surgery.{home}"), name)
     raise AttributeError(f"module 'surgery' has no attribute {name!r}")
 

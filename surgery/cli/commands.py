@@ -93,11 +93,9 @@ def fuse(
     **options: Any,
 ) -> int:
     """Approve every exact rewrite of MODEL, and export it with a parity report and a recipe."""
-    from surgery.editor.export import check_destination
-
     with progress_bar("Reading the model") as progress:
         editor = library.open(model, **_given(options))
-        check_destination(editor, output)
+        editor._check_destination(output)
         rules = _chosen_rules(editor, names(only), names(skip))
         if recipe is not None:
             progress(0, None, "Replaying the recipe")

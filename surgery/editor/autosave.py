@@ -47,6 +47,12 @@ class Autosave:
             self._read()
         self._stop = editor.observe(self._save)
 
+    def prepare(self) -> None:
+        """Index the model now, which the first save would otherwise have to wait for."""
+        from surgery.editor.recipe.places import Index
+
+        Index.of(self._editor.original)
+
     def restore(self) -> Replay:
         """Make the earlier decisions again, as far as they still apply."""
         if self._earlier is None:

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
-from surgery import graph, targets
+from surgery import graph
+from surgery.editor.obstacles import obstacles
 from surgery.editor.options import STRATEGIES
 from surgery.editor.session import Session
 from surgery.parity.settings import Progress, Settings
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 
 class Deploying:
-    _obstacles: tuple[int, list[Obstacle]] = (-1, [])
     _structure: tuple[int, str] = (-1, "")
     _ranges: ShapeRanges | None = None
     _tuned_out: frozenset[str] = frozenset()  # the proposals that tuning, not the user, has rejected
@@ -44,11 +44,8 @@ class Deploying:
     @property
     def obstacles(self) -> list[Obstacle]:
         """The nodes that the target cannot run or would approximate, each with its reason and remedy."""
-        editor = self._editor
-        with editor.lock:
-            if self._obstacles[0] != editor.revision:
-                self._obstacles = editor.revision, targets.load(editor.target).obstacles(editor.model)
-            return list(self._obstacles[1])
+        with self._editor.lock:
+            return obstacles(self._editor._session.workspace)
 
     def compare_strategies(self) -> dict[str, dict[str, int]]:
         """For each strategy, the ops, functions and groups that approving everything would leave."""

@@ -18,7 +18,7 @@ from surgery import graph
 from surgery.editor import verify
 from surgery.editor.by_hand import HandEdits
 from surgery.editor.deploying import Deploying
-from surgery.editor.history import Action, Approval, Decision, Step
+from surgery.editor.history import Action, Approval, Decision, DoesNotApplyError, Step
 from surgery.editor.options import Options, choose
 from surgery.editor.proposal import Proposal
 from surgery.editor.session import Session
@@ -126,15 +126,20 @@ class Editor(HandEdits, Deploying):
     def approve(self, proposal: Proposal | str) -> Step:
         """Make one rewrite. Proposals that overlap it are retired or renewed."""
         with self._changing():
-            name = self._known(proposal)
-            step = self._run(Approval(name))
+            name = _id_of(proposal)
+            try:
+                step = self._run(Approval(name))
+            except DoesNotApplyError:
+                raise self._not_offered(name) from None
             self._forget_rejection(name)
             return step
 
     def reject(self, proposal: Proposal | str) -> None:
         """Keep a proposal out of `proposals` and `approve_all`, until `restore`."""
         with self._changing():
-            if (name := self._known(proposal)) not in self._session.rejected_ids:
+            if not self._session.offers(name := _id_of(proposal)):
+                raise self._not_offered(name)
+            if name not in self._session.rejected_ids:
                 self._session.decisions.append(Decision(self._batch, rejected=name))
                 self._undone.clear()
 
@@ -251,6 +256,11 @@ class Editor(HandEdits, Deploying):
         settings = Settings(tolerance, seed, timeout, stepwise, progress, cancel, ncnn_files)
         return export(self, path, settings, inline=inline, force=force, overwrite=overwrite, parity=parity)
 
+    def _check_destination(self, path: str | os.PathLike[str]) -> None:
+        from surgery.editor.export import check_destination
+
+        check_destination(self, path)
+
     def recipe(self) -> dict[str, Any]:
         """The options and decisions as JSON data, which `replay` takes."""
         from surgery.editor.recipe.replay import record
@@ -356,20 +366,17 @@ class Editor(HandEdits, Deploying):
                 self._findings = self._session.findings()
             return self._findings
 
-    def _first_proposals(self) -> list[Proposal] | None:
-        """The start of `proposals`, for a view to show while the other rules wait. None if all are known by now."""
+    def _first_proposal(self) -> Proposal | None:
+        """For a view to show while the other places wait. None if all are known by now, or as good as."""
         with self.lock:
             if self._findings is not None or self._session.rejected_ids:
                 return None
-            return self._session.findings(first_rule_only=True)[0] or None
+            return self._session.first_block()
 
-    def _known(self, proposal: Proposal | str) -> str:
-        name = _id_of(proposal)
-        if not self._session.offers(name):
-            done = any(step.id == name for step in self.steps)
-            why = "is already approved" if done else "is not a proposal for the model as it is now"
-            raise SurgeryError(f"{name} {why}. `editor.proposals` lists the open ones.")
-        return name
+    def _not_offered(self, name: str) -> SurgeryError:
+        done = any(step.id == name for step in self.steps)
+        why = "is already approved" if done else "is not a proposal for the model as it is now"
+        return SurgeryError(f"{name} {why}. `editor.proposals` lists the open ones.")
 
     def _forget_rejection(self, name: str) -> None:
         self._session.decisions = [decision for decision in self._session.decisions if decision.rejected != name]

@@ -62,20 +62,26 @@ class Session:
             return any(isinstance(outcome, Edit) for outcome in self.scanner.findings(rule))
         return locate(self.scanner, proposal) is not None
 
-    def findings(self, *, first_rule_only: bool = False) -> tuple[list[Proposal], list[NearMiss]]:
+    def first_block(self) -> Proposal | None:
+        """The first of the proposals, unless that is a clean-up."""
+        for rule in self.scanner.rules.values():
+            if not rule.grouped and (edit := self.scanner.first(rule)) is not None:
+                return Proposal(rule, [edit])
+        return None
+
+    def findings(self) -> tuple[list[Proposal], list[NearMiss]]:
         """Every proposal, rejected ones too, and every near miss. Blocks come before clean-ups."""
         known: dict[tuple[Edit, ...], Proposal] = {}
         misses: list[NearMiss] = []
         for rule in sorted(self.scanner.rules.values(), key=lambda rule: rule.grouped):
-            if known and first_rule_only:
-                break
             found = self.scanner.findings(rule)
             edits = [outcome for outcome in found if isinstance(outcome, Edit)]
             for group in [tuple(edits)] if rule.grouped and edits else [(edit,) for edit in edits]:
                 known[group] = self._proposals.get(group) or Proposal(rule, group)
             # A part of a block that the same rule can rewrite whole is no news.
-            covered = {name for edit in edits for name in edit.nodes}
-            misses += [miss for miss in found if isinstance(miss, NearMiss) and not covered.issuperset(miss.nodes)]
+            if len(edits) < len(found):
+                covered = {name for edit in edits for name in edit.nodes}
+                misses += [miss for miss in found if isinstance(miss, NearMiss) and not covered.issuperset(miss.nodes)]
         self._proposals = known
         return list(known.values()), list(dict.fromkeys(misses))
 

@@ -51,6 +51,14 @@ class Scanner:
         found = self._found[rule]
         return [found[root] for root in sorted(found, key=self._order)]
 
+    def first(self, rule: Rule) -> Edit | None:
+        """A rule's first edit in graph order, at no cost for the places after it."""
+        if not self._can_match(rule):
+            return None
+        roots = filter(self.workspace.holds, {*self._pending[rule], *self._found[rule]})
+        outcomes = (self.fresh(rule, root) for root in sorted(roots, key=self._order))
+        return next((outcome for outcome in outcomes if isinstance(outcome, Edit)), None)
+
     def fresh(self, rule: Rule, root: ir.Value) -> Edit | NearMiss | None:
         """Try a rule at one tensor of the model as it is now."""
         workspace = self.workspace

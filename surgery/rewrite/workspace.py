@@ -173,6 +173,10 @@ class Workspace:
         if self.listener is not None:
             self.listener(changed, recounted)
 
+    def touched_since(self, entry: int) -> set[ir.Node]:
+        """The nodes that were added, removed, rewired or inferred again since the journal had this length."""
+        return {node for value in self.journal[entry:] if (node := value.producer()) is not None}
+
     def settle(self) -> None:
         """Carry facts that an edit has sharpened down the graph, as far as they change anything."""
         queue = [(self.position[node], id(node), node) for node in self.outdated if node in self.position]

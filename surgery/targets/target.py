@@ -83,26 +83,30 @@ class Target:
         return None if all(map(importlib.util.find_spec, self.packages)) else self.install
 
     def obstacles(self, model: ir.Model) -> list[Obstacle]:
-        """In graph order. What stands in the way inside a function is marked on its call."""
-        found = []
-        if self.opsets is not None and (opset := graph.opset_of(model)) not in self.opsets:
-            first, last = self.opsets[0], self.opsets[-1]
-            reason = f"{self.title} takes opsets {first} to {last}, and the model has {opset}"
-            found.append(Obstacle("", "", reason, f"Choose opset {first if opset < first else last}", True))
-        inference = Inference(model.opset_imports, model.functions)
-        for node in graph.all_nodes(model.graph):
-            for inner in _ops_in(node, model, inference, 0):
-                if (objection := self.judge(inner)) is not None:
-                    found.append(Obstacle(node.name or "", inner.op_type, *objection))
-        return list(dict.fromkeys(found))
+        """In graph order."""
+        at_nodes = (each for node in graph.all_nodes(model.graph) for each in self.obstacles_at(node, model))
+        return [*self.opset_obstacles(model), *at_nodes]
+
+    def opset_obstacles(self, model: ir.Model) -> list[Obstacle]:
+        if self.opsets is None or (opset := graph.opset_of(model)) in self.opsets:
+            return []
+        first, last = self.opsets[0], self.opsets[-1]
+        reason = f"{self.title} takes opsets {first} to {last}, and the model has {opset}"
+        return [Obstacle("", "", reason, f"Choose opset {first if opset < first else last}", True)]
+
+    def obstacles_at(self, node: ir.Node, model: ir.Model) -> list[Obstacle]:
+        """What stands in the way inside a function is marked on its call."""
+        judged = dict.fromkeys((inner.op_type, self.judge(inner)) for inner in _ops_in(node, model, 0))
+        return [Obstacle(node.name or "", op, *objection) for op, objection in judged if objection is not None]
 
 
-def _ops_in(node: ir.Node, model: ir.Model, inference: Inference, depth: int) -> Iterator[ir.Node]:
+def _ops_in(node: ir.Node, model: ir.Model, depth: int) -> Iterator[ir.Node]:
     if (function := model.functions.get(node.op_identifier())) is None:
         yield node
     elif depth < _DEEPEST_CALL:
-        for inner in graph.all_nodes(inference.body_of_call(node, function)):
-            yield from _ops_in(inner, model, inference, depth + 1)
+        body = Inference(model.opset_imports, model.functions).body_of_call(node, function)
+        for inner in graph.all_nodes(body):
+            yield from _ops_in(inner, model, depth + 1)
 
 
 def late(*rules: Rule) -> tuple[Rule, ...]:

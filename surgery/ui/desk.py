@@ -56,11 +56,11 @@ class Desk:
         self.check: Measured[Report] | None = None
         self.timing: Measured[NodeTimes] | None = None
         self.autosave = Autosave(editor) if against is None else None
-        self.first_proposals: list[Proposal] | None = None  # stands for all of them in a large model's first drawing
+        self.first_proposal: Proposal | None = None  # a large model's first drawing has only this, and ends below it
         self.evidence_turn = threading.Lock()
         self.newest_evidence: Job | None = None
         self._drawn_revision = -1
-        self._drawn_steps = 0
+        self._drawn_journal: tuple[object, int] = None, 0
         self._jobs: dict[Job, str] = {}
         self._flops: Measured[costs.Flops] | None = None
 
@@ -69,13 +69,11 @@ class Desk:
         return self._drawn_revision == self.editor.revision
 
     def draw(self) -> list[Placed]:
-        steps, rules = self.editor.steps, self.editor.rules
-        # A rule only adds, removes and rewires nodes. A hand edit may alter any node, and an undo replaces the model.
-        self.viewer.update(
-            self.editor.model, only_rewired=all(step.rule in rules for step in steps[self._drawn_steps :])
-        )
-        self._drawn_revision, self._drawn_steps = self.editor.revision, len(steps)
-        return self.viewer.draw()
+        workspace, (journal, read) = self.editor._session.workspace, self._drawn_journal
+        # A hand edit or an undo starts a new journal, and may have altered any node.
+        self.viewer.update(workspace.model, workspace.touched_since(read) if journal is workspace.journal else None)
+        self._drawn_revision, self._drawn_journal = self.editor.revision, (workspace.journal, len(workspace.journal))
+        return self.viewer.draw(as_far_as=self.first_proposal.nodes if self.first_proposal else ())
 
     @property
     def can_edit(self) -> bool:
@@ -84,7 +82,9 @@ class Desk:
     def subject(self, name: str, is_step: bool) -> Proposal | Step:
         """A proposal or a step. The two can share an id, when a place can be rewritten again."""
         editor = self.editor
-        subjects = editor.steps if is_step else self.first_proposals or [*editor.proposals, *editor.rejected]
+        if self.first_proposal and self.first_proposal.id == name and not is_step:
+            return self.first_proposal
+        subjects = editor.steps if is_step else [*editor.proposals, *editor.rejected]
         if (found := next((subject for subject in subjects if subject.id == name), None)) is None:
             raise SurgeryError(f"{name} is no longer a proposal or a step.")
         return found

@@ -13,6 +13,7 @@ from surgery.ui.desk import Desk
 from surgery.ui.drawing import text
 
 MOST_STEPS = 12
+MOST_OPS = 12
 
 
 def describe(desk: Desk) -> dict[str, Any]:
@@ -48,8 +49,8 @@ def _review(desk: Desk) -> dict[str, Any]:
     problems = [*editor.rule_errors.values(), *filter(None, [autosave and autosave.problem])]
     steps = [{"id": s.id, "title": s.title, "detail": s.detail, "exact": s.exact} for s in editor.steps]
     review = {"problems": problems, "steps": steps, "restorable": autosave and autosave.offer}
-    if desk.first_proposals is not None:
-        return review | {"proposals": [_proposal(p, False) for p in desk.first_proposals], "scanning": True}
+    if desk.first_proposal is not None:
+        return review | {"proposals": [_proposal(desk.first_proposal, False)], "scanning": True}
     titles = {rule.name: rule.title for rule in RULES}
     return review | {
         "proposals": [*(_proposal(p, False) for p in editor.proposals), *(_proposal(p, True) for p in editor.rejected)],
@@ -130,14 +131,14 @@ def summary(desk: Desk, with_advice: bool = True) -> list[str]:
     if desk.against is not None:
         statuses = Counter(item.facts.get("status") for item in desk.viewer.items.values())
         return [*lines, ", ".join(f"{statuses[status]} {status}" for status in ("added", "removed", "changed"))]
-    proposals = desk.first_proposals or editor.proposals
-    kinds = Counter((proposal.title, proposal.exact) for proposal in proposals)
-    lines += ["", "The first proposals" if desk.first_proposals else text.count(len(proposals), "proposal")]
+    if desk.first_proposal is not None:
+        used = Counter(item.title for item in desk.viewer.items.values() if item.node is not None)
+        lines += ["", f"First proposal: {desk.first_proposal.title}", "", "The commonest ops"]
+        return lines + [f"{number:5}  {op}" for op, number in used.most_common(MOST_OPS)]
+    kinds = Counter((proposal.title, proposal.exact) for proposal in editor.proposals)
+    lines += ["", text.count(kinds.total(), "proposal")]
     lines += [f"{number:5}  {name}{'' if exact else ' (changes results)'}" for (name, exact), number in kinds.items()]
-    if not desk.first_proposals:
-        lines.append(
-            f"{len(editor.steps)} done, {len(editor.rejected)} rejected, {len(editor.near_misses)} near misses"
-        )
+    lines.append(f"{len(editor.steps)} done, {len(editor.rejected)} rejected, {len(editor.near_misses)} near misses")
     if with_advice:
         lines += [
             "",

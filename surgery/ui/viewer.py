@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -42,10 +42,13 @@ class Viewer:
         self._makers: dict[tuple[bool, Trail], ItemMaker] = {}
         self._labels: list[str] = []
 
-    def update(self, model: ir.Model, only_rewired: bool) -> None:
-        """Follow an edit. `only_rewired` promises that no surviving node's attributes, types or weights changed."""
-        if not only_rewired or model is not self.model:
-            self._makers = {key: maker for key, maker in self._makers.items() if key[0]}
+    def update(self, model: ir.Model, touched: Collection[ir.Node] | None) -> None:
+        """Follow an edit that changed only the `touched` nodes, or given None, any of them."""
+        for (of_baseline, trail), maker in list(self._makers.items()):
+            if touched is not None:
+                maker.forget(touched)
+            elif not of_baseline:
+                del self._makers[of_baseline, trail]
         self.model = model
 
     @property
@@ -56,7 +59,7 @@ class Viewer:
     def _scopes(self) -> dict[str, folding.Scope]:
         return folding.scopes_by_tensor(all_nodes(self._baseline.graph))
 
-    def draw(self) -> list[Placed]:
+    def draw(self, as_far_as: Collection[str] = ()) -> list[Placed]:
         _, self._labels = _follow(self.model, self.trail)
         self.trail = self.trail[: len(self._labels)]  # An edit may have removed the node that was open.
         items, place = self._items(), self._place
@@ -66,7 +69,7 @@ class Viewer:
         elif place.folded:
             items = folding.collapse(folding.find_groups(items, self._scopes), place.opened)
         self.items = {item.id: item for item in chain(members, items)}
-        return place.stages.setdefault((self.shows_diff, place.folded), Stage()).draw(items)
+        return place.stages.setdefault((self.shows_diff, place.folded), Stage()).draw(items, as_far_as)
 
     def _items(self, of_baseline: bool = False) -> list[Item]:
         model = self._baseline if of_baseline else self.model
@@ -85,7 +88,7 @@ class Viewer:
         """The model's ops. The drawn main graph gives them without another walk through a large model."""
         if self.trail or self.shows_diff:
             return count_ops(self.model)
-        drawn = [item for item in self.items.values() if item.node is not None and not is_constant_node(item.node)]
+        drawn = [item for item in self.items.values() if item.facts.get("op", "Constant") != "Constant"]
         controls = [item.node for item in drawn if "opens" in item.facts and item.node]
         inner = (node for control in controls for body in subgraphs(control) for node in all_nodes(body))
         return len(drawn) + sum(not is_constant_node(node) for node in inner)

@@ -14,6 +14,7 @@ from IPython.core.getipython import get_ipython
 
 from surgery.editor import Editor
 from surgery.errors import SurgeryError
+from surgery.startup import collector_paused
 from surgery.ui import bundle
 from surgery.ui.actions import ACTIONS
 from surgery.ui.desk import Desk, Job
@@ -25,7 +26,7 @@ _log = logging.getLogger(__name__)
 SETTLE_SECONDS = 0.15  # A loop in a cell may make hundreds of edits, and need not be drawn after each.
 PROGRESS_SECONDS = 0.1  # Jupyter drops messages that come too fast.
 MOST_LOOSE_TILES = 8
-SCANNED_AT_ONCE = 200  # ops. A larger model is drawn after the first rule that matches, and the page asks for the rest.
+SCANNED_AT_ONCE = 200  # ops. A larger model is drawn as far as its first proposal, and the page asks for the rest.
 
 
 class Workbench(anywidget.AnyWidget):
@@ -38,17 +39,26 @@ class Workbench(anywidget.AnyWidget):
     _tiles = traitlets.Bytes(b"{}").tag(sync=True)
     _state = traitlets.Bytes(b"{}").tag(sync=True)
 
-    def __init__(self, editor: Editor, against: Editor | None = None) -> None:
+    def __init__(self, load: Callable[[], tuple[Editor, Editor | None]]) -> None:
+        """`load` gives the editor, and one to compare it with. Meanwhile the page loads our script."""
+        super().__init__()
+        try:
+            self._start(*load())
+        except BaseException:
+            super().close()
+            raise
+
+    def _start(self, editor: Editor, against: Editor | None) -> None:
         self._desk = Desk(editor, against)
         self._placed: list[Placed] = []
         self._sent_tiles: set[str] = set()
         self._timer: threading.Timer | None = None
         self._unsubscribe = editor.observe(lambda *_: self._publish_soon())
         if against is None and self._desk.baseline_ops > SCANNED_AT_ONCE and _someone_is_watching():
-            self._desk.first_proposals = editor._first_proposals()
+            self._desk.first_proposal = editor._first_proposal()
         if focus := self._first_nodes():
             self._desk.viewer.reveal(focus[0])  # It may be inside an If.
-        super().__init__(**self._drawing())
+        self._send_drawing()
         self.on_msg(lambda _widget, message, _buffers: self._receive(message))
 
     @property
@@ -78,7 +88,9 @@ class Workbench(anywidget.AnyWidget):
 
     def _first_nodes(self) -> tuple[str, ...]:
         with self.editor.lock:
-            proposals = [] if self._desk.against else self._desk.first_proposals or self.editor.proposals
+            if self._desk.first_proposal is not None:
+                return self._desk.first_proposal.nodes
+            proposals = [] if self._desk.against else self.editor.proposals
             return proposals[0].nodes if proposals else ()
 
     def _drawing(self) -> dict[str, bytes]:
@@ -94,11 +106,15 @@ class Workbench(anywidget.AnyWidget):
         fields = {key: encode(value) for key, value in state.items()}
         return traits | {"_state": _json_object(fields | {"tiles": _json_object(loose)}).encode()}
 
-    def _publish(self) -> None:
-        with self.editor.lock, self.hold_sync():
-            self._desk.first_proposals = None
+    def _send_drawing(self) -> None:
+        with self.hold_sync():
             for name, value in self._drawing().items():
                 setattr(self, name, value)
+
+    def _publish(self) -> None:
+        with self.editor.lock:
+            self._desk.first_proposal = None
+            self._send_drawing()
 
     def _catch_up(self) -> None:
         with self.editor.lock:
@@ -142,7 +158,7 @@ class Workbench(anywidget.AnyWidget):
             work = self._desk.background(name, job, lambda: action.run(self._desk, job, **arguments))
             threading.Thread(target=answer, args=(work,), daemon=True, name=f"surgery {name}").start()
         else:
-            with self.editor.lock:
+            with self.editor.lock, collector_paused():
                 if action.redraws:
                     send(started=True)
                 answer(lambda: action.run(self._desk, **arguments))

@@ -1,6 +1,8 @@
-"""Imports run one way, and ONNX Runtime has one door."""
+"""Imports run one way, ONNX Runtime has one door, and SymPy waits until it is needed."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,13 +11,14 @@ PACKAGE = Path(__file__).parents[2] / "surgery"
 BELOW = {
     "errors": set(),
     "sample_model": set(),
+    "startup": set(),
     "graph": {"errors"},
     "rewrite": {"errors", "graph"},
     "rules": {"errors", "graph", "rewrite"},
     "parity": {"errors", "graph", "rewrite"},
     "targets": {"errors", "graph", "rewrite", "rules"},
     "editor": {"errors", "graph", "rewrite", "rules", "parity", "targets"},
-    "ui": {"errors", "graph", "rewrite", "rules", "parity", "targets", "editor", "sample_model"},
+    "ui": {"errors", "graph", "rewrite", "rules", "parity", "targets", "editor", "sample_model", "startup"},
     "cli": {"errors", "graph", "editor", "ui"},
 }
 FILES = [file for file in sorted(PACKAGE.rglob("*.py")) if file.parent != PACKAGE or not file.name.startswith("__")]
@@ -46,3 +49,15 @@ def test_every_file_is_in_a_layer():
 def test_one_file_imports_onnxruntime():
     importers = [file for file in FILES if any(name.split(".")[0] == "onnxruntime" for name in imported(file))]
     assert importers == [PACKAGE / "graph" / "runtime.py"]
+
+
+def test_sympy_is_loaded_only_for_those_who_use_it():
+    code = """if True:
+        import gc, sys, surgery
+        surgery.show(surgery.sample()).editor.approve_all()
+        assert "sympy" not in sys.modules and gc.isenabled()
+        import onnx_ir, sympy.abc
+        assert (onnx_ir.SymbolicDim("N + N") * 2).evaluate({"N": 3}) == 12
+        assert onnx_ir.SymbolicDim(sympy.abc.x + 1).value == "x + 1"
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)

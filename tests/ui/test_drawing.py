@@ -7,7 +7,9 @@ from xml.etree import ElementTree
 import pytest
 
 import surgery
+from surgery import targets
 from surgery.graph import load
+from surgery.ui.desk import Desk
 from surgery.ui.drawing import engine
 from surgery.ui.drawing.items import ItemMaker
 from surgery.ui.drawing.picture import picture
@@ -68,25 +70,41 @@ def test_no_edge_of_a_real_model_is_lost(name):
 @pytest.mark.real
 def test_an_approval_redraws_only_the_sections_that_it_touches():
     editor = surgery.open(corpus.path("minilm"))
-    viewer = Viewer(editor.model, editor.original)
-    before = {p.tile.key for p in viewer.draw()}
+    desk = Desk(editor, None)
+    before = {p.tile.key for p in desk.draw()}
     editor.approve(next(proposal for proposal in editor.proposals if proposal.rule == "gelu"))
-    viewer.update(editor.model, only_rewired=True)
-    placed = viewer.draw()
+    placed = desk.draw()
     assert len(before) >= 5
     assert 1 <= len({p.tile.key for p in placed} - before) <= 2
     check_drawing(editor.model, placed)
 
 
-def test_the_kept_drawing_equals_a_fresh_one_after_every_approval():
-    editor = surgery.open(surgery.sample())
-    maker = ItemMaker(editor.model.opset_imports, editor.model.functions)
-    while proposals := [proposal for proposal in editor.proposals if proposal.exact]:
-        maker.items(editor.model.graph)
-        editor.approve(proposals[-1])
+@pytest.mark.real
+def test_a_first_drawing_is_the_top_of_the_whole_one():
+    editor = surgery.open(corpus.path("minilm"))
+    desk = Desk(editor, None)
+    desk.first_proposal = editor._first_proposal()
+    top = desk.draw()
+    assert desk.first_proposal.id == editor.proposals[0].id
+    assert {node["id"] for node in nodes_of(top)} >= set(desk.first_proposal.nodes)
+    desk.first_proposal = None
+    whole = desk.draw()
+    assert len(top) < len(whole)
+    assert top == whole[: len(top)]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("name", "pick"), [("ppocr_v3_rec", 0), ("minilm", -1)])
+def test_the_kept_drawing_and_obstacles_equal_fresh_ones_after_every_approval(name, pick):
+    editor = surgery.open(corpus.path(name), target="ncnn")
+    desk = Desk(editor, None)
+    while len(editor.steps) < 30:
+        desk.draw()
+        editor.approve([proposal for proposal in editor.proposals if proposal.exact][pick])
+        check_drawing(editor.model, desk.draw())
         fresh = ItemMaker(editor.model.opset_imports, editor.model.functions).items(editor.model.graph)
-        assert list(map(vars, maker.items(editor.model.graph))) == list(map(vars, fresh))
-    assert len(editor.steps) >= 8
+        assert list(map(vars, desk.viewer.items.values())) == list(map(vars, fresh))
+        assert editor.obstacles == targets.load("ncnn").obstacles(editor.model)
 
 
 def test_a_node_shows_weight_shapes_small_constants_and_telling_attributes():

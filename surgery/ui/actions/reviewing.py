@@ -16,7 +16,9 @@ MOST_IN_FULL = 18
 
 @action(redraws=True)
 def scan(desk: Desk) -> None:
-    """Nothing but the redraw, which runs the rules that the first drawing did not wait for."""
+    """The redraw after this does all that the first drawing did not wait for."""
+    if desk.autosave is not None:
+        desk.autosave.prepare()
 
 
 @action(redraws=True)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from surgery.graph import all_nodes
 from surgery.ui.drawing import text
 from surgery.ui.drawing.items import Item, bodies, stored
-from surgery.ui.drawing.sections import depth_first, sources_of
+from surgery.ui.drawing.order import depth_first, sources_of
 
 REMOVED = "⟨removed⟩"
 MOST_ALIGNED = 10_000

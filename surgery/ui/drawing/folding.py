@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from surgery.ui.drawing import text
 from surgery.ui.drawing.items import Item
-from surgery.ui.drawing.sections import crossings, depth_first, long_edges, sources_of
+from surgery.ui.drawing.order import crossings, depth_first, long_edges, sources_of
 
 Scope = tuple[str, ...]
 SMALLEST_GROUP = 3

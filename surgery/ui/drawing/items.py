@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -70,35 +70,31 @@ def captured(node: ir.Node) -> Iterator[ir.Value]:
         yield from (value for value in (*inner, *body.outputs) if value is not None and value.graph is not body)
 
 
-def _is_current(node: ir.Node, inputs: object, item: Item | None) -> bool:
-    if item is None:
-        return True
-    if node.inputs != inputs or node.name != item.id or item.kind == "control":  # A body may have changed.
-        return False
-    return [value.name for value in node.outputs] == list(item.writes)
-
-
 class ItemMaker:
-    """Makes a graph's items, and keeps those of nodes whose connections have not changed since the last call."""
+    """Makes a graph's items, and keeps each until it is told to forget it."""
 
     def __init__(self, opsets: Mapping[str, int], functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> None:
         self._opsets = opsets
         self._functions = functions
-        self._known: dict[ir.Node, tuple[object, Item | None]] = {}
+        self._known: dict[ir.Node, Item | None] = {}  # None for a constant
         self._terminals: dict[tuple[str, ir.Value, str | None], Item] = {}
+
+    def forget(self, nodes: Iterable[ir.Node]) -> None:
+        for node in nodes:
+            self._known.pop(node, None)
 
     def items(self, graph: ir.Graph) -> list[Item]:
         """The boxes in an order where each follows those that it reads."""
-        known, self._known = self._known, {}
+        known, had_items = self._known, bool(self._known)
         nodes: list[Item] = []
         for index, node in enumerate(graph):
-            entry = known.get(node)
-            if entry is None or not _is_current(node, *entry):
+            if node not in known:
                 hidden = is_constant_node(node) and stored(node.outputs[0]) is not None
-                entry = node.inputs, None if hidden else self._node(node, node.name or f"{node.op_type} #{index}")
-            self._known[node] = entry
-            if entry[1] is not None:
-                nodes.append(entry[1])
+                known[node] = None if hidden else self._node(node, node.name or f"{node.op_type} #{index}")
+            if (item := known[node]) is not None:
+                nodes.append(item)
+                if item.kind == "control":  # Its bodies can change without it.
+                    del known[node]
         inputs = [self._terminal("input", value) for value in graph.inputs if value.const_value is None]
         outputs = [self._terminal("output", value) for value in dict.fromkeys(graph.outputs)]
         made = {tensor for item in (*inputs, *nodes) for tensor in item.writes}
@@ -106,7 +102,7 @@ class ItemMaker:
         if missing:
             read = [value for node in graph for value in (*node.inputs, *captured(node))] + list(graph.outputs)
             outer = dict.fromkeys(value for value in read if value is not None and value.name in missing)
-            if known and missing - {value.name for value in outer}:  # A kept item reads a tensor by its old name.
+            if had_items and missing - {value.name for value in outer}:  # A kept item reads a tensor by its old name.
                 self._known = {}
                 return self.items(graph)
             inputs += [self._terminal("outer", value) for value in outer]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
@@ -48,11 +48,14 @@ class Stage:
         self._partition = Partition()
         self._tiles: dict[object, Tile] = {}
 
-    def draw(self, items: Sequence[Item]) -> list[Placed]:
+    def draw(self, items: Sequence[Item], as_far_as: Collection[str] = ()) -> list[Placed]:
+        """Given `as_far_as`, the drawing ends one section below the last of those nodes."""
+        sections = self._partition.sections(items)
+        wanted = set(as_far_as)
+        holding = [at for at, section in enumerate(sections) if wanted and any(i.id in wanted for i in section.items)]
         tiles: dict[object, Tile] = {}
-        for section in self._partition.sections(items):
-            key = section.key()
-            tiles[key] = self._tiles.get(key) or _tile(section)
+        for section in sections[: holding[-1] + 2 if holding else None]:
+            tiles[section.key] = self._tiles.get(section.key) or _tile(section)
         self._tiles = tiles
         return _stack(list(tiles.values()))
 

@@ -49,6 +49,11 @@ export function s(tag, attributes = {}, ...children) {
   return furnish(document.createElementNS(SVG_NAMESPACE, tag), attributes, children);
 }
 
+/** @param {Element} inside */
+function focusWorkbench(inside) {
+  /** @type {HTMLElement | null} */ (inside.closest(".surgery"))?.focus({ preventScroll: true });
+}
+
 /**
  * Replace an element's content. Focus stays in the workbench, on the same control if it is still there.
  * @param {Element} element
@@ -56,12 +61,30 @@ export function s(tag, attributes = {}, ...children) {
  */
 export function fill(element, ...children) {
   const focused = element.contains(document.activeElement) ? document.activeElement : null;
-  if (focused) /** @type {HTMLElement | null} */ (element.closest(".surgery"))?.focus({ preventScroll: true });
+  if (focused) focusWorkbench(element);
   element.replaceChildren(...nodesOf(children));
   if (!focused) return;
   const name = (/** @type {Element} */ control) => control.getAttribute("aria-label") ?? control.textContent;
   const twin = [...element.querySelectorAll(focused.tagName)].find((control) => name(control) === name(focused));
   if (twin instanceof HTMLElement) twin.focus({ preventScroll: true });
+}
+
+/**
+ * Like `replaceChildren`, but those that stay are not touched, so the browser keeps their style and layout.
+ * @param {Element} parent
+ * @param {Element[]} children
+ */
+export function setChildren(parent, children) {
+  const wanted = new Set(children);
+  for (const child of [...parent.children].filter((child) => !wanted.has(child))) {
+    if (child.contains(document.activeElement)) focusWorkbench(parent);
+    child.remove();
+  }
+  let next = parent.firstElementChild;
+  for (const child of children) {
+    if (child === next) next = child.nextElementSibling;
+    else parent.insertBefore(child, next);
+  }
 }
 
 /**

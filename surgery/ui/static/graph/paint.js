@@ -2,6 +2,8 @@
 import { s } from "../dom.js";
 import { grow, overlaps, seams } from "./scene.js";
 
+/** @typedef {{box: Box, paint: () => SVGElement, node?: NodeData}} Piece */
+
 const HEADER = 26;
 const ROW = 15;
 const RADIUS = 6;
@@ -37,7 +39,7 @@ function cap(w) {
 }
 
 /** @param {NodeData} node */
-export function paintNode(node) {
+function paintNode(node) {
   const { w, h, rows } = node;
   const rx = node.tensor === undefined ? RADIUS : h / 2;
   const middle = Math.min(h, HEADER) / 2;
@@ -112,6 +114,7 @@ export function textWidth(text, size, weight = 400) {
 /**
  * Each tensor's shape once, below its producer and clear of boxes and other labels.
  * @param {TileData} data
+ * @returns {Piece[]}
  */
 function edgeLabels({ nodes, stubs, edges }) {
   /** @type {Box[]} */
@@ -121,16 +124,17 @@ function edgeLabels({ nodes, stubs, edges }) {
   for (const edge of edges)
     if (edge.label && !edge.part.startsWith("from-"))
       leaving.set(edge.tensor, [...(leaving.get(edge.tensor) ?? []), edge]);
-  return [...leaving.values()].map((group) => {
+  return [...leaving.values()].flatMap((group) => {
     const { label, tensor } = group[0];
     const w = textWidth(label, 10);
     const y = Math.max(...group.map((edge) => edge.points[1])) + 15;
     const xs = group.flatMap(({ points }) => [y, y + 10].map((level) => crossing(points, level)));
     const spots = [Math.max(...xs) + 6, Math.min(...xs) - 6 - w].map((x) => ({ x, y, w, h: 10 }));
     const spot = spots.find((box) => !taken.some((other) => overlaps(grow(box, 2), other)));
-    if (!spot) return null;
+    if (!spot) return [];
     taken.push(spot);
-    return s("text", { class: "shape", x: spot.x.toFixed(1), y: y + 9, "data-tensor": tensor }, label);
+    const attributes = { class: "shape", x: spot.x.toFixed(1), y: y + 9, "data-tensor": tensor };
+    return [{ box: spot, paint: () => s("text", attributes, label) }];
   });
 }
 
@@ -166,29 +170,42 @@ function paintEdge({ tensor, points, from, to }, arrowSize) {
 }
 
 /**
- * @param {import("./scene.js").Tile} tile
- * @param {{compact?: boolean}} options
+ * @param {StubData} stub
+ * @param {number} index
  */
-export function paintTile(tile, { compact = false } = {}) {
-  const { data } = tile;
-  const producers = new Map(data.edges.map((edge) => [edge.tensor, edge.from]));
+function paintStub({ x, y, w, h, tensor, text }, index) {
   return s(
     "g",
-    { class: "tile" },
-    seams(tile).map((seam) => paintEdge({ ...seam, from: producers.get(seam.tensor) }, 0)),
-    data.edges.map((edge) => paintEdge(edge, compact ? 5 : ARROW)),
-    !compact && edgeLabels(data),
-    data.stubs.map((stub, index) =>
-      s(
-        "g",
-        { class: "stub", transform: `translate(${stub.x} ${stub.y})`, "data-stub": index, "data-tensor": stub.tensor },
-        s("title", {}, `${stub.tensor}\nClick to go to the other end`),
-        s("rect", { width: stub.w, height: stub.h, rx: stub.h / 2 }),
-        s("text", { x: stub.w / 2, y: 12.5, "text-anchor": "middle" }, stub.text),
-      ),
-    ),
-    data.nodes.map(paintNode),
+    { class: "stub", transform: `translate(${x} ${y})`, "data-stub": index, "data-tensor": tensor },
+    s("title", {}, `${tensor}\nClick to go to the other end`),
+    s("rect", { width: w, height: h, rx: h / 2 }),
+    s("text", { x: w / 2, y: 12.5, "text-anchor": "middle" }, text),
   );
+}
+
+/** @param {number[]} points */
+function hull(points) {
+  const [xs, ys] = [0, 1].map((axis) => points.filter((_, at) => at % 2 === axis));
+  const [x, y] = [Math.min(...xs), Math.min(...ys)];
+  return { x, y, w: Math.max(...xs) - x, h: Math.max(...ys) - y };
+}
+
+/**
+ * All that a tile shows, from the bottom layer up.
+ * @param {import("./scene.js").Tile} tile
+ * @param {{compact?: boolean}} options
+ * @returns {Piece[]}
+ */
+export function piecesOf(tile, { compact = false } = {}) {
+  const { data } = tile;
+  const producers = new Map(data.edges.map((edge) => [edge.tensor, edge.from]));
+  const edges = [...seams(tile).map((seam) => ({ ...seam, from: producers.get(seam.tensor) })), ...data.edges];
+  return [
+    ...edges.map((edge) => ({ box: hull(edge.points), paint: () => paintEdge(edge, compact ? 5 : ARROW) })),
+    ...(compact ? [] : edgeLabels(data)),
+    ...data.stubs.map((stub, index) => ({ box: stub, paint: () => paintStub(stub, index) })),
+    ...data.nodes.map((node) => ({ box: node, node, paint: () => paintNode(node) })),
+  ];
 }
 
 /**
@@ -199,7 +216,11 @@ export function paintTile(tile, { compact = false } = {}) {
 export function paintThumbnail(scene, name) {
   const { x, y, w, h } = grow(scene.bounds, 3);
   const tiles = scene.tiles.map((tile) =>
-    s("g", { transform: `translate(${tile.x} ${tile.y})` }, paintTile(tile, { compact: true })),
+    s(
+      "g",
+      { transform: `translate(${tile.x} ${tile.y})` },
+      piecesOf(tile, { compact: true }).map(({ paint }) => paint()),
+    ),
   );
   const attributes = { class: "graph thumbnail", viewBox: `${x} ${y} ${w} ${h}`, width: w, role: "img" };
   return s("svg", { ...attributes, "aria-label": name }, tiles);

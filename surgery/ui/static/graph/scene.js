@@ -41,6 +41,14 @@ export function overlaps(a, b) {
 }
 
 /**
+ * @param {Box} outer
+ * @param {Box} inner
+ */
+export function contains(outer, { x, y, w, h }) {
+  return x >= outer.x && y >= outer.y && x + w <= outer.x + outer.w && y + h <= outer.y + outer.h;
+}
+
+/**
  * The curves that join a tile to the one above, in the tile's own coordinates.
  * @param {Tile} tile
  */

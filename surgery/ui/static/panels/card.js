@@ -107,13 +107,21 @@ function opsetOffer(app, opset) {
  * @param {App} app
  * @param {Proposal} proposal
  */
-export function proposalCard(app, proposal) {
-  const { id, title, detail, summary, becomes, exact, betterOpset, rejected } = proposal;
+export function standing(app, proposal) {
+  if (proposal.rejected) return "Rejected";
   const kin = app.openProposals.filter(({ rule }) => rule === proposal.rule);
-  const eyebrow = rejected ? "Rejected" : `Proposal ${kin.indexOf(proposal) + 1} of ${kin.length}`;
+  return `Proposal ${kin.indexOf(proposal) + 1}${app.state.scanning ? "" : ` of ${kin.length}`}`;
+}
+
+/**
+ * @param {App} app
+ * @param {Proposal} proposal
+ */
+export function proposalCard(app, proposal) {
+  const { id, title, detail, summary, becomes, exact, betterOpset } = proposal;
   return [
     heading(
-      eyebrow,
+      standing(app, proposal),
       title,
       h("div", { class: "pills" }, detail && h("span", { class: "pill" }, detail), exactness(exact)),
     ),

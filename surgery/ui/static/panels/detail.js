@@ -3,7 +3,7 @@ import { nodesOf } from "../app.js";
 import { button, link } from "../controls.js";
 import { enable, fill, h } from "../dom.js";
 import { decideCurrent } from "../review.js";
-import { missCard, proposalCard, stepCard } from "./card.js";
+import { missCard, proposalCard, standing, stepCard } from "./card.js";
 import { modelInspector, nodeInspector, selectionInspector, tensorInspector } from "./inspector.js";
 
 /** @import { App } from "../app.js" */
@@ -45,7 +45,8 @@ export function detailPanel(app) {
       JSON.stringify([state.revision, state.view, app.tracing, proposal?.rejected]),
     ];
     if (next[0] !== subject || next[1] !== version) fill(body, content(app));
-    if (next[0] !== subject) body.scrollTop = 0;
+    else if (proposal && !inspected) body.querySelector(".eyebrow")?.replaceChildren(standing(app, proposal));
+    if (next[0] !== subject) requestAnimationFrame(() => (body.scrollTop = 0));
     [subject, version] = next;
 
     const isPart =

@@ -1,6 +1,6 @@
 // The list of proposals by rule, then the near misses and the rejections.
 import { button, callout, icon, link, waiting } from "../controls.js";
-import { count, fill, h, scrollWithin } from "../dom.js";
+import { count, fill, h, scrollWithin, setChildren } from "../dom.js";
 import { approveAll } from "../review.js";
 
 /** @import { App } from "../app.js" */
@@ -70,37 +70,43 @@ export function proposalsTab(app) {
   /** @type {string | null} The group that is expanded only because the selection is in it. */
   let borrowed = null;
 
+  /** @type {[Map<string, HTMLElement>, Map<string, HTMLElement>]} The elements of the last drawing, and of this. */
+  let [old, kept] = [new Map(), new Map()];
+
+  /**
+   * An element that lives for as long as it is asked for, since a long list is slow to lay out again.
+   * @param {unknown[]} identity all that it shows
+   * @param {() => HTMLElement} make
+   */
+  const keep = (identity, make) => {
+    const key = JSON.stringify(identity);
+    const element = old.get(key) ?? make();
+    kept.set(key, element);
+    return element;
+  };
+
+  /** @type {(key: string, rows: number) => void} */
+  const setLimit = (key, rows) => {
+    shown.set(key, rows);
+    if (borrowed === key) borrowed = null;
+    draw();
+  };
+
   /** @param {Group} group */
-  const drawGroup = (group) => {
-    const { key, title, rule, members } = group;
-    const limit = shown.get(key) ?? 0;
-    const setLimit = (/** @type {number} */ rows) => {
-      shown.set(key, rows);
-      if (borrowed === key) borrowed = null;
-      draw();
-    };
-    const exact = members.filter((member) => "parts" in member && member.exact);
-    return h(
-      "div",
-      { class: `group ${rule ? "" : key} ${limit && members.length > 4 ? "long" : ""}` },
+  const drawHead = ({ key, title, rule, members }) => {
+    const canApprove = rule !== undefined && members.some((member) => "parts" in member && member.exact);
+    const head = keep(["head", key, title, canApprove], () =>
       h(
         "div",
         { class: "group-head" },
         h(
           "button",
-          {
-            type: "button",
-            class: "toggle",
-            title,
-            "aria-expanded": limit > 0,
-            onclick: () => setLimit(limit ? 0 : PAGE),
-          },
+          { type: "button", class: "toggle", title, onclick: () => setLimit(key, shown.get(key) ? 0 : PAGE) },
           icon("chevron"),
           h("span", { class: "main" }, title),
-          h("span", { class: "count" }, members.length),
+          h("span", { class: "count" }),
         ),
-        rule &&
-          exact.length > 0 &&
+        canApprove &&
           button("all", () => approveAll(app, rule), {
             icon: "check",
             style: "small quiet",
@@ -108,14 +114,35 @@ export function proposalsTab(app) {
             once: true,
           }),
       ),
-      limit > 0 &&
-        h(
-          "div",
-          { class: "rows", "data-group": key },
-          members.slice(0, limit).map((member) => row(app, member, group)),
-          members.length > limit && link(`Show more of the ${members.length}`, () => setLimit(limit + PAGE)),
-        ),
     );
+    head.querySelector(".toggle")?.setAttribute("aria-expanded", String(Boolean(shown.get(key))));
+    head.querySelector(".count")?.replaceChildren(String(members.length));
+    return head;
+  };
+
+  /**
+   * @param {Group} group
+   * @param {number} limit
+   */
+  const drawRows = (group, limit) => {
+    const { key, members } = group;
+    const rows = members.slice(0, limit).map((member) => {
+      const shows = "parts" in member && [member.title, member.detail, member.parts.length];
+      return keep(["row", key, member.id, shows], () => row(app, member, group));
+    });
+    const more = () => link(`Show more of the ${members.length}`, () => setLimit(key, limit + PAGE));
+    const element = keep(["rows", key], () => h("div", { class: "rows", "data-group": key }));
+    setChildren(element, members.length > limit ? [...rows, more()] : rows);
+    return element;
+  };
+
+  /** @param {Group} group */
+  const drawGroup = (group) => {
+    const limit = shown.get(group.key) ?? 0;
+    const element = keep(["group", group.key], () => h("div", { class: `group ${group.rule ? "" : group.key}` }));
+    element.classList.toggle("long", limit > 0 && group.members.length > 4);
+    setChildren(element, limit ? [drawHead(group), drawRows(group, limit)] : [drawHead(group)]);
+    return element;
   };
 
   const mark = () => {
@@ -133,16 +160,13 @@ export function proposalsTab(app) {
     const done = steps.length
       ? "Every proposal is decided. Export writes the model with its parity report."
       : "No rule finds anything to rewrite in this model.";
-    const scrollers = () => /** @type {HTMLElement[]} */ ([...list.querySelectorAll(".rows")]);
-    const offsets = new Map(scrollers().map((rows) => [rows.dataset.group, rows.scrollTop]));
-    fill(
-      list,
-      problems.map((problem) => callout("warning", null, problem)),
-      !open.length && h("p", { class: "empty" }, done),
-      groupsOf(app).map(drawGroup),
-      app.state.scanning && waiting("Trying the other rules…"),
-    );
-    for (const rows of scrollers()) rows.scrollTop = offsets.get(rows.dataset.group) ?? 0;
+    [old, kept] = [kept, new Map()];
+    setChildren(list, [
+      ...problems.map((problem) => callout("warning", null, problem)),
+      ...(open.length ? [] : [h("p", { class: "empty" }, done)]),
+      ...groupsOf(app).map(drawGroup),
+      ...(app.state.scanning ? [waiting("Looking for more…")] : []),
+    ]);
     const exact = open.filter((proposal) => proposal.exact).length;
     const hint = `${count(exact, "exact proposal")}, and any that they lead to`;
     fill(footer, exact > 0 && button("Approve all exact", () => approveAll(app, null), { hint, once: true }));
@@ -164,7 +188,10 @@ export function proposalsTab(app) {
     }
     mark();
     const current = list.querySelector("[aria-current]");
-    if (current?.parentElement) for (const panel of [current.parentElement, list]) scrollWithin(panel, current);
+    // Measuring it now would lay the page out once more than is needed.
+    requestAnimationFrame(() => {
+      if (current?.parentElement) for (const panel of [current.parentElement, list]) scrollWithin(panel, current);
+    });
   };
 
   app.on(["state"], draw);

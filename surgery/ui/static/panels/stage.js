@@ -2,10 +2,10 @@
 import { nodesOf } from "../app.js";
 import { button, choice, icon, iconButton, link } from "../controls.js";
 import { fill, h } from "../dom.js";
-import { overlayStyle } from "../graph/canvas.js";
 import { STATUS_SIGNS } from "../graph/paint.js";
 import { grow, overlaps } from "../graph/scene.js";
 import { saveView } from "../graph/snapshot.js";
+import { overlayStyle } from "../graph/vectors.js";
 import { fold, goBack, openNode, stepThroughDifferences, toggleDiff } from "../navigation.js";
 import { openForm } from "./dialog.js";
 import { tail } from "./proposals.js";
@@ -49,7 +49,7 @@ function onClick(app, event) {
   if (node !== undefined) return event.detail > 1 ? openNode(app, node) : app.chooseNode(node, { reveal: false });
   if (target && stub !== undefined && tensor !== undefined) {
     app.inspect({ type: "tensor", name: tensor });
-    return canvas.reveal(scene.find(canvas.tileOf(target)?.data.stubs[Number(stub)].ends.slice(0, 1) ?? []));
+    return canvas.reveal(scene.find(canvas.vectors.tileOf(target)?.data.stubs[Number(stub)].ends.slice(0, 1) ?? []));
   }
   if (region !== undefined) return app.choose(region, { reveal: false });
   return app.inspect(tensor === undefined ? null : { type: "tensor", name: tensor });

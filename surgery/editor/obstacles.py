@@ -1,0 +1,26 @@
+"""Keep a target's obstacles up to date, judging again only the nodes that edits have touched."""
+
+import onnx_ir as ir
+
+from surgery import graph, targets
+from surgery.rewrite import Workspace
+from surgery.targets.target import Obstacle
+
+
+class _Survey:
+    def __init__(self) -> None:
+        self.read = 0  # how much of the workspace's journal
+        self.found: dict[ir.Node, list[Obstacle]] = {}
+
+
+def obstacles(workspace: Workspace) -> list[Obstacle]:
+    survey: _Survey = workspace.memos.setdefault(_Survey, _Survey())
+    target, model = targets.load(workspace.target), workspace.model
+    touched = workspace.touched_since(survey.read)
+    survey.read = len(workspace.journal)
+    # A target may object to an output being read, so a new reader can raise an obstacle and a lost one lift it.
+    makers = {value.producer() for node in touched for value in graph.reads(node)}
+    nodes = [node for node in {*touched, *makers, *survey.found} if node is not None and node in workspace.position]
+    survey.found = {node: found for node in nodes if (found := target.obstacles_at(node, model))}
+    at_nodes = (each for node in workspace.in_order(survey.found) for each in survey.found[node])
+    return [*target.opset_obstacles(model), *at_nodes]
