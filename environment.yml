@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python>=3.11,<3.14
   - ipywidgets>=8.1
-  - jupyterlab>=4.4
+  - jupyterlab
   - numpy>=2.0
   - python-graphviz>=0.21
   - pip

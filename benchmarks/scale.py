@@ -91,6 +91,14 @@ def show_fuse_export(path):
     bench.editor.export(Path(path).with_name("out.onnx"), parity=False)
 
 
+def fuse_and_check(path):
+    import surgery
+
+    editor = surgery.open(path, shapes={"x": [1, 4, 4096]})
+    editor.approve_all()
+    Path(path).with_name("verdict").write_text(str(editor.parity()))
+
+
 def weights():
     """Eighty 64 MB matrices, each stored transposed, so that fusing has to derive every one of them."""
     width, rng = 4096, np.random.default_rng(0)
@@ -115,10 +123,14 @@ def weights():
         written = Path(folder, "out.onnx.data").stat().st_size
         print(f"{file.tell() / 2**30:.1f} GB in, {written / 2**30:.1f} GB out")
         print(f"peak memory {cost.megabytes:.0f} MB, CPU time {cost.seconds:.0f} s")
+        Path(folder, "out.onnx.data").unlink()
+        cost = measure([sys.executable, "-m", "benchmarks.scale", "fuse_and_check", path])
+        print(f"parity: peak memory {cost.megabytes:.0f} MB, CPU time {cost.seconds:.0f} s")
+        print(Path(folder, "verdict").read_text())
 
 
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (nodes, weights, stages, show_fuse_export)}
+    commands = {command.__name__: command for command in (nodes, weights, stages, show_fuse_export, fuse_and_check)}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-# onnx-ir imports these for its own arithmetic on sizes, which we do not use. They take as long as all our other imports.
+# onnx-ir imports these for its own arithmetic on sizes, which we do not use. They take as long as all the rest.
 _ON_DEMAND = ("sympy", "onnx_ir._symbolic_shapes")
 
 

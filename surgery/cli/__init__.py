@@ -1,7 +1,6 @@
 """The `surgery` command."""
 
 import io
-import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -10,7 +9,7 @@ import click
 
 from surgery.cli.commands import surgery
 from surgery.cli.terminal import printable
-from surgery.errors import SurgeryError
+from surgery.errors import SurgeryError, debugging
 
 BAD_INPUT, OWN_FAULT, INTERRUPTED = 2, 70, 130
 
@@ -38,7 +37,7 @@ def _run(arguments: Sequence[str] | None) -> int:
         click.echo("Error: out of memory. Close other programs, or use a machine with more.", err=True)
         return BAD_INPUT
     except Exception as error:  # Python's own status for this, 1, would read as a failed parity check
-        if os.environ.get("SURGERY_DEBUG", "") not in ("", "0"):
+        if debugging():
             sys.excepthook(type(error), error, error.__traceback__)
         click.echo(
             f"Error: a fault in surgery itself: {printable(repr(error))}. SURGERY_DEBUG=1 shows where.", err=True

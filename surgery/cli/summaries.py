@@ -28,7 +28,7 @@ def print_findings(editor: Editor) -> None:
 
     proposals, misses = editor.proposals, editor.near_misses
     found = f"{counted(len(proposals), 'proposal')}, {counted(len(misses), 'near miss', 'near misses')}"
-    say(f"{editor.name}: {counted(count_ops(editor.model), 'op')} at opset {editor.opset}; {found}", bold=True)
+    say(f"{editor.name}: {counted(count_ops(editor._model), 'op')} at opset {editor.opset}; {found}", bold=True)
     by_rule: dict[str, list[Proposal]] = {}
     for proposal in proposals:
         by_rule.setdefault(proposal.rule, []).append(proposal)

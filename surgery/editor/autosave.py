@@ -37,7 +37,7 @@ class Autosave:
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
-        self.path = state_folder() / f"{_identity(editor.original)}.recipe.json"
+        self.path = state_folder() / f"{_identity(editor._original)}.recipe.json"
         self._earlier: dict[str, Any] | None = None
         self.offer: str | None = None
         self.problem: str | None = None  # why the last save failed
@@ -45,13 +45,13 @@ class Autosave:
             self._save()
         else:
             self._read()
-        self._stop = editor.observe(self._save)
+        self._stop = editor._observe(self._save)
 
     def prepare(self) -> None:
         """Index the model now, which the first save would otherwise have to wait for."""
         from surgery.editor.recipe.places import Index
 
-        Index.of(self._editor.original)
+        Index.of(self._editor._original)
 
     def restore(self) -> Replay:
         """Make the earlier decisions again, as far as they still apply."""

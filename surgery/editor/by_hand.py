@@ -23,7 +23,7 @@ Numbers = npt.ArrayLike | os.PathLike[str]
 class HandEdits(ABC):
     @property
     @abstractmethod
-    def model(self) -> ir.Model: ...
+    def _model(self) -> ir.Model: ...
 
     @abstractmethod
     def _edit(self, name: str, arguments: Mapping[str, Any], settings: Settings | None = None) -> Step: ...
@@ -53,7 +53,7 @@ class HandEdits(ABC):
         """Rename a tensor, a node or a dimension. `kind` says which, where they share a name."""
         from surgery.editor.hand.naming import kind_of
 
-        return self._edit("rename", {"old": old, "new": new, "kind": kind or kind_of(self.model, old)})
+        return self._edit("rename", {"old": old, "new": new, "kind": kind or kind_of(self._model, old)})
 
     def set_shape(
         self,

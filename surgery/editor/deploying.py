@@ -44,14 +44,14 @@ class Deploying:
     @property
     def obstacles(self) -> list[Obstacle]:
         """The nodes that the target cannot run or would approximate, each with its reason and remedy."""
-        with self._editor.lock:
+        with self._editor._lock:
             return obstacles(self._editor._session.workspace)
 
     def compare_strategies(self) -> dict[str, dict[str, int]]:
         """For each strategy, the ops, functions and groups that approving everything would leave."""
         from surgery.rules.op_kinds import is_group
 
-        with self._editor.lock:
+        with self._editor._lock:
             now = self._editor._session
             base, options, decisions = now.base, now.options, list(now.decisions)
         found = {}
@@ -106,9 +106,9 @@ class Deploying:
         from surgery.parity.ranges import structure_of
 
         editor = self._editor
-        with editor.lock:
-            if self._structure[0] != editor.revision:
-                self._structure = editor.revision, structure_of(editor.model)
+        with editor._lock:
+            if self._structure[0] != editor._revision:
+                self._structure = editor._revision, structure_of(editor._model)
             return self._structure[1]
 
     def bench(

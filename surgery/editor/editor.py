@@ -45,12 +45,12 @@ class Editor(HandEdits, Deploying):
         rules: Rule | Iterable[Rule] = (),
     ) -> None:
         options = Options(opset, target, strategy, tuple(rules) if isinstance(rules, Iterable) else (rules,))
-        self.original = graph.load(model)
-        self.name = Path(model).name if isinstance(model, str | os.PathLike) else self.original.graph.name or "model"
+        self._original = graph.load(model)
+        self.name = Path(model).name if isinstance(model, str | os.PathLike) else self._original.graph.name or "model"
         self.shapes = shapes
         self.inputs = inputs
-        self.lock = threading.RLock()  # held while the model changes
-        self.revision = 0  # grows with every change of the model or the decisions
+        self._lock = threading.RLock()  # held while the model changes
+        self._revision = 0  # grows with every change of the model or the decisions
         self._session = Session(self._converted(opset), options)
         self._undone: list[list[Decision]] = []
         self._batches = itertools.count()
@@ -61,22 +61,22 @@ class Editor(HandEdits, Deploying):
         verify.check_given(self)
 
     def __repr__(self) -> str:
-        ops = f"{graph.count_ops(self.original)} → {graph.count_ops(self.model)} ops"
+        ops = f"{graph.count_ops(self._original)} → {graph.count_ops(self._model)} ops"
         return f"<Editor {self.name}: {ops}, {len(self.steps)} steps, {len(self.proposals)} proposals>"
 
     @property
-    def model(self) -> ir.Model:
+    def _model(self) -> ir.Model:
         """The current model, to read only."""
         return self._session.workspace.model
 
     @property
-    def base(self) -> ir.Model:
+    def _base(self) -> ir.Model:
         """The original at the chosen opset, before any step."""
         return self._session.base
 
     @property
     def opset(self) -> int:
-        return graph.opset_of(self.model)
+        return graph.opset_of(self._model)
 
     @property
     def target(self) -> str:
@@ -196,16 +196,16 @@ class Editor(HandEdits, Deploying):
 
     def dependents(self, step: Step | str) -> list[Step]:
         """The later steps that would go if this one were undone."""
-        with self.lock:
-            return Session(self.base, self._session.options, self._without(step)).dropped
+        with self._lock:
+            return Session(self._base, self._session.options, self._without(step)).dropped
 
     def set_opset(self, opset: int | None) -> list[Step]:
         """Convert the original and replay the steps on it. Returns those that no longer apply, which are dropped."""
         return self._set_options(replace(self._session.options, opset=opset))
 
     def to_proto(self) -> onnx.ModelProto:
-        with self.lock:
-            return graph.to_proto(self.model)
+        with self._lock:
+            return graph.to_proto(self._model)
 
     def evidence(
         self, item: Proposal | Step | str, *, progress: Progress | None = None, cancel: threading.Event | None = None
@@ -290,7 +290,7 @@ class Editor(HandEdits, Deploying):
 
         return to_python(self)
 
-    def observe(self, callback: Callable[[], None]) -> Callable[[], None]:
+    def _observe(self, callback: Callable[[], None]) -> Callable[[], None]:
         """Call `callback()` after every change. Returns a function that stops it."""
         self._observers.append(callback)
         return lambda: self._observers.remove(callback) if callback in self._observers else None
@@ -311,7 +311,7 @@ class Editor(HandEdits, Deploying):
     @contextlib.contextmanager
     def _changing(self) -> Iterator[None]:
         """Make what happens inside one entry for `undo` and one notice to observers."""
-        with self.lock:
+        with self._lock:
             if not self._depth:
                 self._batch = next(self._batches)
             self._depth += 1
@@ -328,7 +328,7 @@ class Editor(HandEdits, Deploying):
                 changed = self._session is not session or session.decisions != decisions
                 if changed:
                     self._findings = None
-                    self.revision += 1
+                    self._revision += 1
         if changed and not self._depth:
             for callback in list(self._observers):
                 callback()
@@ -343,15 +343,15 @@ class Editor(HandEdits, Deploying):
             return self._session.dropped
 
     def _converted(self, opset: int | None) -> ir.Model:
-        same = opset is None or opset == graph.opset_of(self.original)
-        return self.original if same or opset is None else graph.convert_opset(self.original, opset)
+        same = opset is None or opset == graph.opset_of(self._original)
+        return self._original if same or opset is None else graph.convert_opset(self._original, opset)
 
     def _replay(self, decisions: list[Decision]) -> None:
         if [decision.step.id for decision in decisions if decision.step] == [step.id for step in self.steps]:
             rejections_only = iter(self.steps)
             self._session.decisions = [replace(d, step=next(rejections_only)) if d.step else d for d in decisions]
         else:
-            self._session = Session(self.base, self._session.options, decisions)
+            self._session = Session(self._base, self._session.options, decisions)
 
     def _without(self, step: Step | str) -> list[Decision]:
         name, decisions = _id_of(step), self._session.decisions
@@ -361,14 +361,14 @@ class Editor(HandEdits, Deploying):
         return kept
 
     def _scan(self) -> tuple[list[Proposal], list[NearMiss]]:
-        with self.lock:
+        with self._lock:
             if self._findings is None:
                 self._findings = self._session.findings()
             return self._findings
 
     def _first_proposal(self) -> Proposal | None:
         """For a view to show while the other places wait. None if all are known by now, or as good as."""
-        with self.lock:
+        with self._lock:
             if self._findings is not None or self._session.rejected_ids:
                 return None
             return self._session.first_block()

@@ -48,8 +48,8 @@ def export(
     overwrite: bool,
     parity: bool,
 ) -> Report:
-    with editor.lock:
-        snapshot, model, recipe = Snapshot(editor), graph.clone(editor.model), editor.recipe()
+    with editor._lock:
+        snapshot, model, recipe = Snapshot(editor), graph.clone(editor._model), editor.recipe()
     if settings.ncnn_files and (editor.target != "ncnn" or not parity):
         raise SurgeryError("ncnn's files are written as they are checked. Choose the target ncnn, and leave parity on.")
     if settings.ncnn_files and (command := targets.load("ncnn").missing):
@@ -88,7 +88,7 @@ def export(
 def check_destination(editor: Editor, where: str | os.PathLike[str]) -> None:
     """Refuse a path that `export` would refuse, before any long work."""
     try:
-        with _staging(_destination(where, graph.source_files(editor.original), overwrite=True)):
+        with _staging(_destination(where, graph.source_files(editor._original), overwrite=True)):
             pass
     except OSError as error:
         raise _unwritable(where, error) from error

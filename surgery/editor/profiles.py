@@ -19,15 +19,15 @@ if TYPE_CHECKING:
 
 
 def set_profile(editor: Editor, shapes: Any, settings: Settings) -> None:
-    with editor.lock:
-        program = read(editor.model)
+    with editor._lock:
+        program = read(editor._model)
     if points := checked_points(program, shapes):
         with Runner(settings) as runner:
             Subject(program, [], points, 0).trials(runner)  # it refuses a size that the model cannot take
-    with editor.lock:
+    with editor._lock:
         editor.shapes = dict(shapes) if points else None
         editor._ranges = None
-        editor.revision += 1
+        editor._revision += 1
     for callback in list(editor._observers):
         callback()
 
@@ -35,8 +35,8 @@ def set_profile(editor: Editor, shapes: Any, settings: Settings) -> None:
 def spanning(editor: Editor, inputs: Any) -> dict[str, list[ranges.Shape]]:
     if inputs is None:
         raise SurgeryError("A profile is collected from real feeds. Pass dicts of arrays, or .npz paths.")
-    with editor.lock:
-        program = read(editor.model)
+    with editor._lock:
+        program = read(editor._model)
     profile = ranges.profile_of(checked_feeds(program, inputs))
     return {name: three for name, three in profile.items() if name not in program.weights}
 
@@ -44,9 +44,9 @@ def spanning(editor: Editor, inputs: Any) -> dict[str, list[ranges.Shape]]:
 def collect(editor: Editor, settings: Settings) -> ranges.ShapeRanges:
     with Runner(settings) as runner:
         while True:  # until the model has stayed the same while it was read
-            revision, structure = editor.revision, editor._current_structure()
+            revision, structure = editor._revision, editor._current_structure()
             subject = current_subject(editor, runner)
-            if revision == editor.revision:
+            if revision == editor._revision:
                 break
         if (trials := subject.trials(runner)).problem:
             raise SurgeryError(f"Shape ranges come from running the model, and {trials.problem}.")

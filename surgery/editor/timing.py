@@ -127,8 +127,8 @@ def bench(
 
 def before_and_after(editor: Editor, threads: int, seconds: float, settings: Settings) -> Latency:
     check_seconds("seconds", seconds)
-    with editor.lock:
-        models, target = {"before": editor.original, "after": graph.clone(editor.model)}, targets.load(editor.target)
+    with editor._lock:
+        models, target = {"before": editor._original, "after": graph.clone(editor._model)}, targets.load(editor.target)
     with Runner(settings) as runner, rig(target, runner, threads) as on:
         feed = workload.usual(runner, current_subject(editor, runner))
         if not takes(models["before"], feed):  # it was cut, or its inputs were changed
@@ -173,8 +173,8 @@ def _interleaved(
 
 def node_times(editor: Editor, optimize: bool, threads: int, settings: Settings) -> NodeTimes:
     _check_threads(threads)
-    with editor.lock:
-        model = graph.clone(editor.model)
+    with editor._lock:
+        model = graph.clone(editor._model)
     with Runner(settings) as runner:
         found = time_nodes(runner, model, workload.usual(runner, current_subject(editor, runner)), optimize, threads)
         runner.finish()

@@ -75,8 +75,8 @@ class _Choice:
 class _Tuner:
     def __init__(self, editor: Editor, names: Iterable[str] | None, on: Rig, feed: Feed, budget: float) -> None:
         self.on, self.feed, self.start, self.budget = on, feed, time.monotonic(), budget
-        with editor.lock:
-            self.now, self.snapshot, self.revision = editor._session, Snapshot(editor), editor.revision
+        with editor._lock:
+            self.now, self.snapshot, self.revision = editor._session, Snapshot(editor), editor._revision
             self.history = [each for each in self.now.decisions if each.rejected not in editor._tuned_out]
             wanted = {choose("rule", name, editor.rules) for name in (editor.rules if names is None else names)}
             self.batch = next(editor._batches)
@@ -188,7 +188,7 @@ def _gain(ratio: Ratio, count: int) -> str:
 def tune(editor: Editor, budget: float, rules: Iterable[str] | None, threads: int, settings: Settings) -> Tuning:
     check_seconds("The budget", budget)
     with Runner(settings) as runner, rig(targets.load(editor.target), runner, threads) as on:
-        feed = on.target.suit(editor.model, [workload.usual(runner, current_subject(editor, runner))])[0]
+        feed = on.target.suit(editor._model, [workload.usual(runner, current_subject(editor, runner))])[0]
         tuner = _Tuner(editor, [rules] if isinstance(rules, str) else rules, on, feed, budget)
         choices, untried = tuner.finalists()
         tuner.tell("Timing the best choices side by side")
@@ -221,7 +221,7 @@ def _adopt(editor: Editor, tuner: _Tuner, best: _Choice) -> None:
     unwanted = {proposal.id for proposal in session.findings()[0] if proposal.rule in best.off} - session.rejected_ids
     session.decisions += [Decision(tuner.batch, rejected=name) for name in sorted(unwanted)]
     with editor._changing():
-        if editor.revision != tuner.revision:
+        if editor._revision != tuner.revision:
             raise SurgeryError("The model was changed while it was being tuned, so the result was dropped. Tune again.")
         old, left = editor._session, {step.id for step in session.steps}
         editor._session, editor._tuned_out = session, frozenset(unwanted)

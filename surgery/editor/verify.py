@@ -19,8 +19,7 @@ from surgery.editor.history import Step
 from surgery.editor.options import Options
 from surgery.editor.proposal import Proposal
 from surgery.editor.session import Session
-from surgery.errors import SurgeryError
-from surgery.graph.runtime import debugging
+from surgery.errors import SurgeryError, debugging
 from surgery.parity.settings import Progress, Settings
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ class Hooks:
 
 
 def hooks_for(editor: Editor) -> Hooks:
-    target, original = targets.load(editor.target), editor.original
+    target, original = targets.load(editor.target), editor._original
     profiled = editor.shapes is not None or editor.inputs is not None
     with_ranges = editor.ranges is not None or any(np.ndim(shape) == 2 for shape in (editor.shapes or {}).values())
 
@@ -105,10 +104,10 @@ _memories: WeakKeyDictionary[Editor, _Memory] = WeakKeyDictionary()
 
 
 class Snapshot:
-    """An Editor's history at one moment. Make it while holding `editor.lock`."""
+    """An Editor's history at one moment. Make it while holding `editor._lock`."""
 
     def __init__(self, editor: Editor) -> None:
-        self.original, self.base, self.steps = editor.original, editor.base, editor.steps
+        self.original, self.base, self.steps = editor._original, editor._base, editor.steps
         self.shapes, self.inputs = editor.shapes, editor.inputs
         self.hooks = hooks_for(editor)
         self._options = editor._session.options
@@ -152,10 +151,10 @@ class Snapshot:
                 own = runnable_file(self.original), files[0]
                 found = examiner.examine(runner, history, read(model), settings.tolerance, stepwise=stepwise, files=own)
             models = ModelInfo.of(self.original), ModelInfo.of(model, files if destination else (), destination)
-            report = Report.of(found, *models, settings, repeating(*models, self.shapes, self.inputs, settings))
+            report = Report._of(found, *models, settings, repeating(*models, self.shapes, self.inputs, settings))
             checked = Checked(model, files[0], destination, found.trials, report, runner, settings.ncnn_files)
             for section in self.hooks.sections(checked):
-                report = report.with_section(section)
+                report = report._with_section(section)
             runner.finish()
         return report
 
@@ -164,8 +163,8 @@ def current_subject(editor: Editor, runner: Runner) -> Subject:
     """The model as it is now, on the user's inputs and shapes as far as they carry over renames and cuts."""
     from surgery.parity.reading import read
 
-    with editor.lock:
-        snapshot, program = Snapshot(editor), read(editor.model)
+    with editor._lock:
+        snapshot, program = Snapshot(editor), read(editor._model)
     with snapshot.examining(runner, 0) as (examiner, history):
         return examiner.subject(runner, history, program, len(history.steps))
 
@@ -176,7 +175,7 @@ def check_given(editor: Editor) -> None:
         from surgery.parity.given import checked_feeds, checked_points
         from surgery.parity.reading import read
 
-        program = read(editor.model)
+        program = read(editor._model)
         checked_points(program, editor.shapes)
         checked_feeds(program, editor.inputs)
 
@@ -184,8 +183,8 @@ def check_given(editor: Editor) -> None:
 def parity(editor: Editor, settings: Settings) -> Report:
     from surgery.parity.runner import temporary_space
 
-    with editor.lock:
-        snapshot, model = Snapshot(editor), graph.clone(editor.model)
+    with editor._lock:
+        snapshot, model = Snapshot(editor), graph.clone(editor._model)
     model = snapshot.hooks.finish(model)
     with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder:
         with temporary_space():
@@ -210,7 +209,7 @@ def evidence(
     from surgery.parity.runner import Runner
 
     name = getattr(item, "id", item)
-    with editor.lock:
+    with editor._lock:
         snapshot = Snapshot(editor)
         step: Step | _Pending | None = next((each for each in snapshot.steps if each.id == name), None)
         proposals = [] if step and isinstance(item, Step) else [*editor.proposals, *editor.rejected]

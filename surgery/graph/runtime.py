@@ -1,17 +1,14 @@
 """The one door to ONNX Runtime, which is loaded only when something has to run."""
 
 import functools
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from surgery.errors import debugging
+
 NEWEST_OPSET = 28  # that the oldest ONNX Runtime which we support can run
 LAST_OPSET = {"Swish": 24}  # operators that it fails to load at later opsets
-
-
-def debugging() -> bool:
-    return os.environ.get("SURGERY_DEBUG", "") not in ("", "0")
 
 
 def session(

@@ -12,6 +12,7 @@ from surgery.graph.facts import constant
 DOMAIN = "surgery"  # of the functions that we write
 DOMAIN_VERSION = 1
 
+COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "Sum", "And", "Or", "Xor", "Equal"})  # given two inputs
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 
 

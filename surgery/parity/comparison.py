@@ -53,7 +53,7 @@ def compare(
         found.notes += notes
         runner.finish()
     models = ModelInfo.of(first), ModelInfo.of(second)
-    return Report.of(found, *models, settings, repeating(*models, shapes, inputs, settings))
+    return Report._of(found, *models, settings, repeating(*models, shapes, inputs, settings))
 
 
 def _without_lost_inputs(before: Program, after: Program) -> tuple[Program, list[str]]:

@@ -2,7 +2,7 @@
 
 import logging
 
-from surgery.graph.runtime import debugging
+from surgery.errors import debugging
 
 _log = logging.getLogger("surgery.parity")
 

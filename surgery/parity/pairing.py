@@ -14,13 +14,13 @@ from functools import cache
 import numpy as np
 import onnx
 
+from surgery.graph.schema import COMMUTATIVE
 from surgery.parity.measure import Array
 from surgery.parity.program import Op, Program, walk
 from surgery.parity.sketches import Sketches, distance, distances, weight_digest
 
 Pair = tuple[str, str]
 
-_COMMUTATIVE = {"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min"}
 _SHORTLIST = 200
 _NEAR, _FAR = 1e-3, 0.2  # how far apart two tensors may be, at least and at most, to be paired by value
 
@@ -82,7 +82,7 @@ class Side:
         inputs = [classes.get(name, -1) for name in names]
         while inputs and inputs[-1] < 0:
             inputs.pop()
-        return self.kinds[op], tuple(sorted(inputs) if op.kind in _COMMUTATIVE and len(inputs) == 2 else inputs)
+        return self.kinds[op], tuple(sorted(inputs) if op.kind in COMMUTATIVE and len(inputs) == 2 else inputs)
 
     def events(self, ops: Collection[Op]) -> Iterator[tuple[Op, bool]]:
         """Each op in running order; a loop comes once more, flagged, before its body."""

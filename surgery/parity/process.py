@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from surgery.graph.runtime import debugging
+from surgery.errors import debugging
 
 RESERVE = 256 * 2**20  # a worker is stopped before it takes the machine's last bytes
 _POLL_SECONDS = 0.1

@@ -1,10 +1,9 @@
-"""The parity report, and its forms: JSON, HTML and a notebook display."""
+"""The parity report."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ import onnx
 
 from surgery.errors import SurgeryError
 from surgery.parity.measure import describe
-from surgery.parity.provenance import ModelInfo, versions
+from surgery.parity.provenance import ModelInfo
 
 if TYPE_CHECKING:  # an export without parity makes a Report too, and must start fast
     from surgery.parity.audit import TypeNote
@@ -24,9 +23,6 @@ if TYPE_CHECKING:  # an export without parity makes a Report too, and must start
     from surgery.parity.findings import Drift, Findings, StepResult
     from surgery.parity.outputs import Output
     from surgery.parity.settings import Settings
-
-FORMAT, VERSION = "surgery-parity", 1
-_LISTED_NODES = 64
 
 
 @dataclass(frozen=True)
@@ -67,9 +63,17 @@ class Report:
     files: Sequence[Path] = ()  # what an export wrote
     written: bool = False  # whether the model is among them
     _case: Case | None = None
+    _versions: dict[str, str] | None = None  # those of a report that was read from its file
 
     @staticmethod
-    def of(found: Findings, before: ModelInfo, after: ModelInfo, settings: Settings, command: str) -> Report:
+    def load(path: str | os.PathLike[str]) -> Report:
+        """Open a `*.parity.json` of this release or an earlier one."""
+        from surgery.parity import stored
+
+        return stored.read(path)
+
+    @staticmethod
+    def _of(found: Findings, before: ModelInfo, after: ModelInfo, settings: Settings, command: str) -> Report:
         verdict, reason, basis = found.verdict()
         if settings.tolerance is not None:
             reason = f"{reason[:-1]}, with the tolerance of {settings.tolerance:g} that you set."
@@ -97,7 +101,7 @@ class Report:
             _case=found.case,
         )
 
-    def with_section(self, section: Section) -> Report:
+    def _with_section(self, section: Section) -> Report:
         """A copy with one more section, and with its verdict if that is worse."""
         report, order = dataclasses.replace(self, sections=[*self.sections, section]), ["pass", "inconclusive", "fail"]
         if section.verdict in ("fail", "inconclusive") and order.index(section.verdict) > order.index(self.verdict):
@@ -114,21 +118,9 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The object in `*.parity.json`, as described in docs/parity.md."""
-        steps = [_step(step) for step in self.steps]
-        data = {
-            "format": FORMAT,
-            "version": VERSION,
-            **{key: getattr(self, key) for key in ("verdict", "reason", "basis", "checked", "exact", "tolerance")},
-            "first_failure": next((step for step in steps if step["verdict"] == "fail"), None),
-            "interface": self.interface,
-            "outputs": self.outputs,
-            "steps": steps,
-            "drift": [{"position": position, "tensor": name, "error": gap} for position, name, gap in self.drift],
-            **{key: getattr(self, key) for key in ("types", "notes", "sections", "before", "after", "inputs", "seed")},
-            "versions": versions(),
-            "command": self.command,
-        }
-        return {key: _plain(value) for key, value in data.items()}
+        from surgery.parity import stored
+
+        return stored.to_dict(self)
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"
@@ -175,26 +167,3 @@ def _with_shapes(model: onnx.ModelProto, feed: dict[str, Any]) -> onnx.ModelProt
         if isinstance(array := feed.get(value.name), np.ndarray) and value.type.HasField("tensor_type"):
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, array.shape))
     return onnx.shape_inference.infer_shapes(model, data_prop=True)
-
-
-def _step(step: StepResult) -> dict[str, Any]:
-    found = step.evidence
-    return {
-        **{key: getattr(step, key) for key in ("id", "rule", "title", "exact")},
-        **{key: getattr(found, key) for key in ("verdict", "reason", "error", "limit", "tensor", "regions", "runs")},
-        "nodes": found.nodes[:_LISTED_NODES],
-        "edited_nodes": found.edited_nodes[:_LISTED_NODES],
-    }
-
-
-def _plain(value: Any) -> Any:
-    """As JSON has it. It has no infinity, so an error without bound is null."""
-    if dataclasses.is_dataclass(value):
-        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.generic):
-        value = value.item()
-    return None if isinstance(value, float) and not math.isfinite(value) else value

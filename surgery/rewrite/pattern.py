@@ -10,11 +10,11 @@ from typing import Any
 import onnx_ir as ir
 
 from surgery.graph import UNKNOWN
+from surgery.graph.schema import COMMUTATIVE
 from surgery.rewrite.tensor import Tensor, rounds_to
 
 ANY_NODE = "*"
 ANY_INITIALIZER = ""
-_COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "And", "Or", "Xor", "Equal", "Sum"})
 
 
 @dataclass(frozen=True)
@@ -206,10 +206,10 @@ class _Op(Pattern):
         operands = [tensor.input(index) for index in range(max(len(node.inputs), len(self.inputs)))]
         # Integer inputs past the listed ones are parameters, such as axes. Any other would be dropped unseen.
         extra = [operand for operand in operands[len(self.inputs) :] if operand is not None]
-        if not self.open_ended and any(op_type in _COMMUTATIVE or t.dtype != ir.DataType.INT64 for t in extra):
+        if not self.open_ended and any(op_type in COMMUTATIVE or t.dtype != ir.DataType.INT64 for t in extra):
             return
         yield from self._fit_inputs(tensor, operands, 0, binding)
-        if op_type in _COMMUTATIVE and len(operands) == 2 and operands[0] != operands[1]:
+        if op_type in COMMUTATIVE and len(operands) == 2 and operands[0] != operands[1]:
             yield from self._fit_inputs(tensor, operands[::-1], 0, binding)
 
     def _params_agree(self, tensor: Tensor) -> bool:

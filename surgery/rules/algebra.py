@@ -110,12 +110,6 @@ def operands_below(result: Tensor, depth: int, *, through_casts: bool = False) -
         level = following
 
 
-def sole_reader(tensor: Tensor) -> Tensor | None:
-    if tensor.use_count > 2 or tensor.is_output or len(tensor.value.consumers()) != 1:
-        return None
-    return next(iter(tensor.readers), None)
-
-
 def read_only_by(tensors: tuple[Tensor, ...], block: tuple[Tensor, ...]) -> bool:
     """Whether nothing outside the block reads these tensors."""
     nodes = {part.node for part in block} | {part.inner_node for part in block}

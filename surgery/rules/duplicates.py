@@ -7,12 +7,12 @@ import onnx_ir as ir
 
 from surgery.graph import FLOATS, all_nodes, constant, is_random, stored
 from surgery.graph.facts import SMALL
+from surgery.graph.schema import COMMUTATIVE
 from surgery.graph.weights import FileWeight
 from surgery.rewrite import Builder, Match, Replacement, Tensor, initializer, op, rule, var
 from surgery.rewrite.tensor import anchor
 from surgery.rewrite.twins import Key, earlier_twin
 
-_COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
 # Runtimes expect a Q/DQ pair for each reader, and the other two are not computations.
 _NEVER_MERGED = frozenset({"QuantizeLinear", "DequantizeLinear", "Constant", "Identity"})
 _MOST_INPUTS = 256  # a node is keyed again whenever one of its inputs changes
@@ -42,7 +42,8 @@ def _computation(value: ir.Value) -> Hashable | None:
     if any(key is None for _, key in attributes):
         return None
     operands = tuple(_by_value(constant(operand)) or operand for operand in node.inputs)
-    inputs = frozenset(operands) if node.op_type in _COMMUTATIVE and not node.domain else operands
+    commutes = node.op_type in COMMUTATIVE and not node.domain and len(operands) == 2
+    inputs = frozenset(operands) if commutes else operands
     return node.op_identifier(), inputs, tuple(attributes), tuple(bool(output.name) for output in node.outputs)
 
 

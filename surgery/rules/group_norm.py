@@ -8,7 +8,8 @@ import onnx_ir as ir
 from surgery.graph import sizes
 from surgery.rewrite import Builder, Match, Tensor, only_with, op, rule
 from surgery.rules.affine import Coefficient, is_vector, scale_and_shift
-from surgery.rules.algebra import monomial, operands_below, polynomial, sole_reader
+from surgery.rules.algebra import monomial, operands_below, polynomial
+from surgery.rules.plain import only_reader
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def group_norm(match: Match, build: Builder) -> Tensor:
     below that.
     """
     norm = match.given(_group_norm_at(match.root))
-    reader = sole_reader(match.root)
+    reader = only_reader(match.root)
     match.expect(reader is None or reader.op not in ("Add", "Mul") or _group_norm_at(reader) is None)
     match.take(*norm.parts)
     match.detail = f"{norm.channels} channels, {norm.groups} groups"

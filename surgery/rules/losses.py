@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from surgery.rewrite import Builder, Match, Replacement, Tensor, only_with, op, rule
-from surgery.rules.algebra import ONE, Polynomial, monomial, operands_below, over, sole_reader
+from surgery.rules.algebra import ONE, Polynomial, monomial, operands_below, over
 from surgery.rules.curves import bounds_at
+from surgery.rules.plain import only_reader
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def smooth_l1(match: Match, build: Builder) -> Replacement:
     straight = build.op.Sub(absolute, loss.beta / 2)
     straight = straight if loss.slope == 1 else build.op.Mul(straight, loss.slope)
     end, result = match.root, build.op.Where(build.op.Less(absolute, loss.beta), curved, straight)
-    reader = sole_reader(end)
+    reader = only_reader(end)
     if reader is not None and reader.op in ("ReduceMean", "ReduceSum") and reader.inputs[0] == end:
         match.take(reader)
         end, result = reader, build.copy([reader], {end: result})[reader]

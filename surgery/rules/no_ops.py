@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from surgery.graph import UNKNOWN, sizes
+from surgery.graph import FLOATS, UNKNOWN, sizes
 from surgery.graph.shape_rules import TO_THE_END
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rules.plain import plain_op
@@ -16,12 +16,11 @@ Finder = Callable[[Tensor], Tensor | None]  # from an op's result to the earlier
 _FINDERS: dict[str, Finder] = {}
 
 _T = ir.DataType
-_FLOATS = {_T.FLOAT16, _T.BFLOAT16, _T.FLOAT, _T.DOUBLE}
 # For each type, those that hold all its values.
 _HOLDS_ALL = {
-    _T.BOOL: {_T.UINT8, _T.INT8, _T.INT16, _T.INT32, _T.INT64, *_FLOATS},
-    _T.UINT8: {_T.INT16, _T.INT32, _T.INT64, *_FLOATS},
-    _T.INT8: {_T.INT16, _T.INT32, _T.INT64, *_FLOATS},
+    _T.BOOL: {_T.UINT8, _T.INT8, _T.INT16, _T.INT32, _T.INT64, *FLOATS},
+    _T.UINT8: {_T.INT16, _T.INT32, _T.INT64, *FLOATS},
+    _T.INT8: {_T.INT16, _T.INT32, _T.INT64, *FLOATS},
     _T.INT16: {_T.INT32, _T.INT64, _T.FLOAT, _T.DOUBLE},
     _T.INT32: {_T.INT64, _T.DOUBLE},
     _T.FLOAT16: {_T.FLOAT, _T.DOUBLE},

@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from surgery.rewrite import Builder, Match, Tensor, only_with, op, rule
 from surgery.rules.affine import Coefficient, is_vector, scale_and_shift
-from surgery.rules.algebra import operands_below, polynomial, sole_reader
+from surgery.rules.algebra import operands_below, polynomial
 from surgery.rules.moments import Reduction, Spread, centred_at, spread_at, square_at
+from surgery.rules.plain import only_reader
 
 _HALF = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _ENDS = op["Add Sub Mul Div Cast"](...)
@@ -78,7 +79,7 @@ def whole_norm(match: Match, *, centred: bool) -> Norm:
     """The norm that ends at the root, provided that no longer one ends further on."""
     norm = match.given(norm_at(match.root))
     match.expect((norm.mean is not None) == centred)
-    reader = sole_reader(match.root)
+    reader = only_reader(match.root)
     longer = norm_at(reader) if reader is not None and reader.op in _ENDS.roots else None
     match.expect(longer is None or longer.spread.result != norm.spread.result)
     match.take(*norm.parts)

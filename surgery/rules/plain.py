@@ -1,4 +1,4 @@
-"""What the clean-up, layout and folding rules ask of a tensor. They leave the inside of a fused block alone."""
+"""Small questions that many rules ask of a tensor. They leave the inside of a fused block alone."""
 
 from typing import Any
 
@@ -18,8 +18,10 @@ def plain_op(tensor: Tensor) -> str:
 
 
 def only_reader(tensor: Tensor) -> Tensor | None:
-    readers = tensor.readers if tensor.use_count == 1 else []
-    return readers[0] if readers else None
+    """The one node that reads a tensor, if only once or twice, as `x * x` does."""
+    if tensor.use_count > 2 or tensor.is_output or len(tensor.value.consumers()) != 1:
+        return None
+    return next(tensor.each_reader(), None)
 
 
 def static_shape(tensor: Tensor) -> tuple[int, ...] | None:

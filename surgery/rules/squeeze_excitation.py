@@ -8,9 +8,10 @@ import onnx_ir as ir
 from surgery.graph import Array, Dim, sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, only_with, op, rule
 from surgery.rewrite.axes import Layout, layout_after, source_of, upstream
-from surgery.rules.algebra import monomial, over, read_only_by, sole_reader
+from surgery.rules.algebra import monomial, over, read_only_by
 from surgery.rules.curves import Curve, activation_at, gate_at, is_unit, write
 from surgery.rules.dense import Dense, product_at, settled
+from surgery.rules.plain import only_reader
 
 _DEEPEST_TAIL = 9  # ops in the longest spelled-out activation
 
@@ -176,7 +177,7 @@ def _rescaled(match: Match, gate: Curve) -> Tensor:
     """The block's result. `x * relu6(g + 3) / 6` brings its gate down to 1 only after the product."""
     if is_unit(gate):
         return match.root
-    reader = match.given(sole_reader(match.root))
+    reader = match.given(only_reader(match.root))
     factor = match.given(over(reader, match.root))
     match.expect(gate.height and factor.equals({monomial(match.root): 1 / gate.height}))
     match.take(*factor.parts)
@@ -209,7 +210,7 @@ def _weights(build: Builder, layer: _Layer, rank: int) -> tuple[Tensor, Tensor |
 def _with_tail(match: Match, build: Builder, end: Tensor, result: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
     """Take in a residual Add and then an activation, where each is all that reads the result so far."""
     shortcut = None
-    reader = sole_reader(end)
+    reader = only_reader(end)
     if reader is not None and reader.node is not None and reader.node.op_type == "Add" and len(set(reader.inputs)) == 2:
         (other,) = (operand for operand in reader.inputs if operand != end)
         if not other.is_weight and other.shape == end.shape:

@@ -46,11 +46,11 @@ class Desk:
     def __init__(self, editor: Editor, against: Editor | None) -> None:
         self.editor = editor
         self.against = against
-        with (against or editor).lock:
-            self.baseline = editor.original if against is None else clone(against.model)
+        with (against or editor)._lock:
+            self.baseline = editor._original if against is None else clone(against._model)
         self.baseline_ops = count_ops(self.baseline)
-        self.highest_opset = highest_opset(editor.original)
-        self.viewer = Viewer(editor.model, self.baseline)
+        self.highest_opset = highest_opset(editor._original)
+        self.viewer = Viewer(editor._model, self.baseline)
         self.viewer.shows_diff = against is not None
         self.export_path = f"{Path(editor.name).stem}.fused.onnx"
         self.check: Measured[Report] | None = None
@@ -66,13 +66,13 @@ class Desk:
 
     @property
     def is_drawn(self) -> bool:
-        return self._drawn_revision == self.editor.revision
+        return self._drawn_revision == self.editor._revision
 
     def draw(self) -> list[Placed]:
         workspace, (journal, read) = self.editor._session.workspace, self._drawn_journal
         # A hand edit or an undo starts a new journal, and may have altered any node.
         self.viewer.update(workspace.model, workspace.touched_since(read) if journal is workspace.journal else None)
-        self._drawn_revision, self._drawn_journal = self.editor.revision, (workspace.journal, len(workspace.journal))
+        self._drawn_revision, self._drawn_journal = self.editor._revision, (workspace.journal, len(workspace.journal))
         return self.viewer.draw(as_far_as=self.first_proposal.nodes if self.first_proposal else ())
 
     @property
@@ -96,11 +96,11 @@ class Desk:
 
     def flops(self) -> costs.Flops:
         """Call this without the lock: it counts on a copy, so that a large model holds up no click."""
-        with self.editor.lock:
-            revision = self.editor.revision
+        with self.editor._lock:
+            revision = self.editor._revision
             if self._flops is not None and self._flops.revision == revision:
                 return self._flops.result
-            model = clone(self.editor.model)
+            model = clone(self.editor._model)
             shapes = {name: points[1] for name, points in self.shape_points().items()}
         counted = costs.count_flops(model, shapes)
         self._flops = Measured(counted, revision)

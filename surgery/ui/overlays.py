@@ -83,7 +83,7 @@ def flops(desk: Desk) -> Overlay:
 
 
 def parameter_bytes(desk: Desk) -> Overlay:
-    with desk.editor.lock:
+    with desk.editor._lock:
         items = desk.viewer.items
         sizes = {name: costs.weight_totals([item.node])[1] for name, item in items.items() if item.node is not None}
     values = with_groups(items, {name: size for name, size in sizes.items() if size})
@@ -118,7 +118,7 @@ def _duration(milliseconds: float) -> str:
 
 
 def _age(desk: Desk, revision: int) -> str:
-    return "" if revision == desk.editor.revision else " The model has changed since."
+    return "" if revision == desk.editor._revision else " The model has changed since."
 
 
 BY_NAME: dict[str, Callable[[Desk], Overlay]] = {

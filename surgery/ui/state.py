@@ -19,12 +19,12 @@ MOST_OPS = 12
 def describe(desk: Desk) -> dict[str, Any]:
     editor, against = desk.editor, desk.against
     state = {
-        "revision": editor.revision,
+        "revision": editor._revision,
         "name": title(desk),
         "comparing": against is not None,
         "ops": [desk.baseline_ops, desk.viewer.count_ops()],
         "opset": editor.opset,
-        "opsets": sorted({editor.opset, *range(opset_of(editor.original), desk.highest_opset + 1)}),
+        "opsets": sorted({editor.opset, *range(opset_of(editor._original), desk.highest_opset + 1)}),
         "target": editor.target,
         "targets": targets.NAMES,
         "strategy": editor.strategy,
@@ -117,7 +117,7 @@ def parity_result(desk: Desk) -> dict[str, Any]:
     return {
         "verdict": report.verdict,
         "reason": report.reason,
-        "stale": desk.check.revision != desk.editor.revision,
+        "stale": desk.check.revision != desk.editor._revision,
         "files": [str(file) for file in report.files],
         "tables": [(name, {"head": ["", "Error", ""], "rows": rows}) for name, rows in tables.items() if rows],
         "sections": [(section.title, section.verdict, section.text, section.command) for section in report.sections],
@@ -125,7 +125,7 @@ def parity_result(desk: Desk) -> dict[str, Any]:
 
 
 def summary(desk: Desk, with_advice: bool = True) -> list[str]:
-    editor, ops = desk.editor, count_ops(desk.editor.model)
+    editor, ops = desk.editor, count_ops(desk.editor._model)
     change = f"{desk.baseline_ops:,} → " if ops != desk.baseline_ops else ""
     lines = [text.clip(title(desk), 100), f"{change}{text.count(ops, 'op')}, opset {editor.opset}"]
     if desk.against is not None:

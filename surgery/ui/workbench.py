@@ -16,7 +16,7 @@ from surgery.editor import Editor
 from surgery.errors import SurgeryError
 from surgery.startup import collector_paused
 from surgery.ui import bundle
-from surgery.ui.actions import ACTIONS
+from surgery.ui.actions import action_for
 from surgery.ui.desk import Desk, Job
 from surgery.ui.drawing.picture import picture
 from surgery.ui.drawing.scene import Placed, encode
@@ -53,7 +53,7 @@ class Workbench(anywidget.AnyWidget):
         self._placed: list[Placed] = []
         self._sent_tiles: set[str] = set()
         self._timer: threading.Timer | None = None
-        self._unsubscribe = editor.observe(lambda *_: self._publish_soon())
+        self._unsubscribe = editor._observe(lambda *_: self._publish_soon())
         if against is None and self._desk.baseline_ops > SCANNED_AT_ONCE and _someone_is_watching():
             self._desk.first_proposal = editor._first_proposal()
         if focus := self._first_nodes():
@@ -73,12 +73,12 @@ class Workbench(anywidget.AnyWidget):
         super().close()
 
     def __repr__(self) -> str:
-        with self.editor.lock:
+        with self.editor._lock:
             self._catch_up()
             return "\n".join(summary(self._desk))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        with self.editor.lock:
+        with self.editor._lock:
             self._catch_up()
             shown = super()._repr_mimebundle_(**kwargs)
             if shown is not None:
@@ -87,7 +87,7 @@ class Workbench(anywidget.AnyWidget):
             return shown
 
     def _first_nodes(self) -> tuple[str, ...]:
-        with self.editor.lock:
+        with self.editor._lock:
             if self._desk.first_proposal is not None:
                 return self._desk.first_proposal.nodes
             proposals = [] if self._desk.against else self.editor.proposals
@@ -95,7 +95,7 @@ class Workbench(anywidget.AnyWidget):
 
     def _drawing(self) -> dict[str, bytes]:
         """The new values of the traits."""
-        with self.editor.lock:
+        with self.editor._lock:
             self._placed = self._desk.draw()
             state = describe(self._desk) | {"layout": [[p.tile.key, p.x, p.y] for p in self._placed]}
         traits = {}
@@ -112,12 +112,12 @@ class Workbench(anywidget.AnyWidget):
                 setattr(self, name, value)
 
     def _publish(self) -> None:
-        with self.editor.lock:
+        with self.editor._lock:
             self._desk.first_proposal = None
             self._send_drawing()
 
     def _catch_up(self) -> None:
-        with self.editor.lock:
+        with self.editor._lock:
             if self._timer is not None:
                 self._timer.cancel()
                 self._timer = None
@@ -125,18 +125,24 @@ class Workbench(anywidget.AnyWidget):
                 self._publish()
 
     def _publish_soon(self) -> None:
-        with self.editor.lock:
+        with self.editor._lock:
             if self._timer is None:
                 self._timer = threading.Timer(SETTLE_SECONDS, self._catch_up)
                 self._timer.daemon = True
                 self._timer.start()
 
-    def _receive(self, message: dict[str, Any]) -> None:
-        name, arguments = message["action"], message["args"]
-        action = ACTIONS[name]
+    def _receive(self, message: object) -> None:
+        fields = message if isinstance(message, dict) else {}
+        name, arguments = str(fields.get("action")), fields.get("args", {})
 
         def send(**content: object) -> None:
-            self.send({"id": message["id"], **content})
+            self.send({"id": fields.get("id"), **content})
+
+        try:
+            action = action_for(name, arguments)
+        except SurgeryError as error:
+            send(error=str(error))
+            return
 
         def answer(work: Callable[[], object]) -> None:
             try:
@@ -158,7 +164,7 @@ class Workbench(anywidget.AnyWidget):
             work = self._desk.background(name, job, lambda: action.run(self._desk, job, **arguments))
             threading.Thread(target=answer, args=(work,), daemon=True, name=f"surgery {name}").start()
         else:
-            with self.editor.lock, collector_paused():
+            with self.editor._lock, collector_paused():
                 if action.redraws:
                     send(started=True)
                 answer(lambda: action.run(self._desk, **arguments))

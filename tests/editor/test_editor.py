@@ -155,7 +155,7 @@ def test_a_higher_opset_replays_the_steps_as_standard_ops(editor):
 
 def test_observers_hear_once_of_each_change(editor):
     heard = []
-    stop = editor.observe(lambda: heard.append(len(editor.steps)))
+    stop = editor._observe(lambda: heard.append(len(editor.steps)))
     editor.approve_all(SE)
     editor.approve_all(SE)
     editor.undo()
@@ -199,5 +199,5 @@ def test_each_block_of_a_reference_model_becomes_one_node(name, rule, count):
     editor = surgery.open(corpus.path(name))
     assert len(of_rule(editor, rule)) == count
     editor.approve_all(rule)
-    calls = [node.op_type.split("_")[0] for node in editor.model.graph if node.domain == "surgery"]
+    calls = [node.op_type.split("_")[0] for node in editor._model.graph if node.domain == "surgery"]
     assert calls == ["SqueezeExcitation" if rule == SE else "Linear"] * count

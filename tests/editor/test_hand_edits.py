@@ -198,7 +198,7 @@ def test_metadata(editor):
     editor.set_metadata("model_version", 3)
     proto = editor.to_proto()
     assert [(entry.key, entry.value) for entry in proto.metadata_props] == [("labels", "cat\ndog")]
-    assert (proto.doc_string, proto.model_version, dict(editor.original.metadata_props)) == ("Pets.", 3, {})
+    assert (proto.doc_string, proto.model_version, dict(editor._original.metadata_props)) == ("Pets.", 3, {})
 
 
 def test_bypass_keeps_the_outputs_name(editor, inner):
@@ -326,7 +326,7 @@ def test_a_refused_edit_says_why_and_changes_nothing(editor, call, message):
     before = as_bytes(editor)
     with pytest.raises(surgery.SurgeryError, match=message):
         call(editor)
-    assert (as_bytes(editor), editor.steps, editor.revision) == (before, [], 0)
+    assert (as_bytes(editor), editor.steps, editor._revision) == (before, [], 0)
 
 
 def test_undoing_an_edit_takes_its_dependents(editor):

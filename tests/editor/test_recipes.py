@@ -123,7 +123,7 @@ def test_a_missing_step_is_listed_and_nothing_changes():
     before = as_bytes(editor)
     with pytest.raises(surgery.SurgeryError, match=r"1 of its 4 steps.*\n  step 3, approve linear@s2, is missing"):
         editor.replay(approvals())
-    assert (as_bytes(editor), editor.steps, editor.revision) == (before, [], 0)
+    assert (as_bytes(editor), editor.steps, editor._revision) == (before, [], 0)
     result = editor.replay(approvals(), partial=True)
     assert [(problem.number, problem.kind) for problem in result.problems] == [(3, "missing")]
     assert [op for op in ops(editor.to_proto()) if op != "Elu"][:5] == ["Gemm", "Gemm", "MatMul", "Neg", "Gemm"]

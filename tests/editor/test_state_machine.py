@@ -28,13 +28,13 @@ WEIGHTS = "w scale shift mean var+ down up m b g"
 
 def moves(editor, rng):
     def tensor():
-        return rng.choice([value.name for value in graph.all_values(editor.model.graph)])
+        return rng.choice([value.name for value in graph.all_values(editor._model.graph)])
 
     def node():
-        return rng.choice([each.name for each in graph.all_nodes(editor.model.graph)] or ["none"])
+        return rng.choice([each.name for each in graph.all_nodes(editor._model.graph)] or ["none"])
 
     def run_of_nodes():
-        nodes = [each.name for each in editor.model.graph]
+        nodes = [each.name for each in editor._model.graph]
         start = rng.randrange(len(nodes) or 1)
         return nodes[start : start + rng.randint(1, 4)]
 
@@ -43,18 +43,18 @@ def moves(editor, rng):
         return rng.sample(names, rng.randint(min(len(names), 1), len(names)))
 
     def set_weight():
-        weight = rng.choice([*editor.model.graph.initializers.values(), *editor.model.graph.outputs])
+        weight = rng.choice([*editor._model.graph.initializers.values(), *editor._model.graph.outputs])
         editor.set_weight(weight.name, np.full([dim if isinstance(dim, int) else 1 for dim in weight.shape], 0.5))
 
     def set_shape():
-        port = rng.choice([*editor.model.graph.inputs, *editor.model.graph.outputs])
+        port = rng.choice([*editor._model.graph.inputs, *editor._model.graph.outputs])
         editor.set_shape(
             port.name, [rng.choice(["N", 2, 1]), *[dim if isinstance(dim, int) else None for dim in port.shape][1:]]
         )
 
     def set_attribute():
         chosen = {"Conv": ("strides", [2, 2]), "LeakyRelu": ("alpha", 0.3), "Softmax": ("axis", 0)}
-        found = [each for each in graph.all_nodes(editor.model.graph) if each.op_type in chosen]
+        found = [each for each in graph.all_nodes(editor._model.graph) if each.op_type in chosen]
         target = rng.choice(found) if found else None
         editor.set_attribute(*((target.name, *chosen[target.op_type]) if found else (node(), "axis", 0)))
 
@@ -66,11 +66,11 @@ def moves(editor, rng):
         "approve": lambda: editor.approve(proposal()),
         "reject": lambda: editor.reject(proposal()),
         "approve_all": editor.approve_all,
-        "cut outputs": lambda: editor.cut(outputs=[tensor(), *ports(editor.model.graph.outputs)[:1]]),
+        "cut outputs": lambda: editor.cut(outputs=[tensor(), *ports(editor._model.graph.outputs)[:1]]),
         "cut inputs": lambda: editor.cut(inputs=[tensor()]),
         "expose": lambda: editor.expose(tensor()),
-        "set_outputs": lambda: editor.set_outputs(ports(editor.model.graph.outputs)),
-        "set_inputs": lambda: editor.set_inputs(ports(editor.model.graph.inputs)),
+        "set_outputs": lambda: editor.set_outputs(ports(editor._model.graph.outputs)),
+        "set_inputs": lambda: editor.set_inputs(ports(editor._model.graph.inputs)),
         "rename": lambda: editor.rename(rng.choice([tensor, node])(), rng.choice([*"aelnyz", "one", "two", "three"])),
         "set_shape": set_shape,
         "set_attribute": set_attribute,

@@ -55,7 +55,7 @@ def test_external_data_in_many_files_after_a_chdir(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     editor = surgery.open("model.onnx")
     monkeypatch.chdir(tmp_path.parent)
-    assert len(graph.source_files(editor.original)) > 5
+    assert len(graph.source_files(editor._original)) > 5
     assert_is_sample(editor)
 
 
@@ -82,7 +82,7 @@ def test_weights_stay_on_disk_until_needed(tmp_path, monkeypatch):
 
 
 def test_no_file_stays_open(tmp_path):
-    weights = [onnx.numpy_helper.from_array(np.full(300, index, np.float32), f"w{index}") for index in range(1500)]
+    weights = [onnx.numpy_helper.from_array(np.full(300, index, np.float32), f"w{index}") for index in range(10_000)]
     proto = model("g (float[300] x) => (float[300] y) { y = Sum (x) }")
     proto.graph.initializer.extend(weights)
     proto.graph.node[0].input.extend(weight.name for weight in weights)

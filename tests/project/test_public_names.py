@@ -14,11 +14,9 @@ EDITOR = """
 approve approve_all bench bypass can_redo can_undo collect_ranges compare_strategies cut delete dependents evidence
 expand export expose freeze fuse inputs insert load_ranges name near_misses obstacles opset parity profile_from
 proposals ranges recipe redo reject rejected rename replace replay restore rule_errors rules set_attribute
-set_inputs set_metadata
-set_opset set_outputs set_profile set_shape set_strategy set_target set_weight shapes steps strategy target time_nodes
-to_fp16 to_proto to_python tune undo
+set_inputs set_metadata set_opset set_outputs set_profile set_shape set_strategy set_target set_weight shapes steps
+strategy target time_nodes to_fp16 to_proto to_python tune undo
 """
-FOR_THE_WORKBENCH = {"base", "lock", "model", "observe", "original", "revision"}  # undocumented, and free to change
 SHAPES = "--inputs --shapes --min-shapes --opt-shapes --max-shapes"
 FLAGS = {
     "lab": "",
@@ -40,7 +38,7 @@ def test_the_package():
 
 def test_the_editor():
     members = {name for name in dir(surgery.open(surgery.sample())) if not name.startswith("_")}
-    assert sorted(members - FOR_THE_WORKBENCH) == EDITOR.split()
+    assert sorted(members) == EDITOR.split()
     assert [name for name in EDITOR.split() if f"`{name}" not in DOCS] == []
 
 

@@ -80,7 +80,7 @@ def test_node_times_are_those_of_our_own_nodes(optimize):
     editor = surgery.open(detector(), shapes={"x": [1, 3, 64, 64]})
     editor.approve_all()
     times = editor.time_nodes(optimize=optimize)
-    assert times.milliseconds.keys() <= {node.name for node in editor.model.graph}
+    assert times.milliseconds.keys() <= {node.name for node in editor._model.graph}
     assert {"Conv", "Resize"} <= set(times.ops.values()) and (optimize or "HardSwish" in times.ops.values())
     assert times.slowest(1)[0][1] == max(times.milliseconds.values()) > 0
 

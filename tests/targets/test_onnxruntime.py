@@ -8,6 +8,7 @@ import onnxruntime as ort
 import pytest
 
 import surgery
+from surgery.graph import runtime
 from tests.judge import same
 from tests.rules.test_cases import CASES, load
 from tests.targets.models import NORM, classifier, encoder
@@ -73,6 +74,20 @@ def test_embeddings_fuse_only_with_positions_from_zero(start, count):
     assert counted(encoder(inputs=inputs, before=before))["EmbedLayerNormalization"] == count
 
 
+def test_fused_embeddings_take_and_refuse_the_ids_that_gather_does():
+    text = """g (int64[1,3] ids, float[5,8] words, float[3,8] places, float[8] w) => (float[1,3,8] y) {
+        a = Gather (words, ids)  s = Add (a, places)  y = LayerNormalization (s, w) }"""
+    source = model(text, weights="words places w")
+    editor = surgery.open(source, target="onnxruntime")
+    assert "ort-embed-layer-norm" in {step.rule for step in editor.approve_all()}
+    before, after = (runtime.session(each.SerializeToString()) for each in (source, editor.to_proto()))
+    feed = {"ids": np.array([[-5, -1, 4]])}
+    np.testing.assert_allclose(after.run(None, feed), before.run(None, feed), atol=1e-5)
+    for session in (before, after):
+        with pytest.raises(Exception, match="out of data bounds"):
+            session.run(None, {"ids": np.array([[0, 1, 5]])})
+
+
 def test_a_residual_sum_that_is_read_again_comes_from_the_kernel():
     text = """g (float[B,S,8] a, float[B,S,8] b, float[8] w) => (float[B,S,8] y) {
         s = Add (a, b)  n = %s <epsilon = 0.01> (s, w)  y = Mul (n, s) }"""
@@ -113,7 +128,7 @@ def test_the_rules_cases_keep_their_results(name):
 
 def rows_multiplied(original):
     editor = surgery.open(fused(original))
-    return [node.inputs[0].shape[1] for node in editor.model.graph if node.op_type == "MatMul"]
+    return [node.inputs[0].shape[1] for node in editor._model.graph if node.op_type == "MatMul"]
 
 
 def test_the_layers_after_the_last_attention_run_on_the_chosen_token():

@@ -76,7 +76,7 @@ def test_an_approval_redraws_only_the_sections_that_it_touches():
     placed = desk.draw()
     assert len(before) >= 5
     assert 1 <= len({p.tile.key for p in placed} - before) <= 2
-    check_drawing(editor.model, placed)
+    check_drawing(editor._model, placed)
 
 
 @pytest.mark.real
@@ -101,10 +101,10 @@ def test_the_kept_drawing_and_obstacles_equal_fresh_ones_after_every_approval(na
     while len(editor.steps) < 30:
         desk.draw()
         editor.approve([proposal for proposal in editor.proposals if proposal.exact][pick])
-        check_drawing(editor.model, desk.draw())
-        fresh = ItemMaker(editor.model.opset_imports, editor.model.functions).items(editor.model.graph)
+        check_drawing(editor._model, desk.draw())
+        fresh = ItemMaker(editor._model.opset_imports, editor._model.functions).items(editor._model.graph)
         assert list(map(vars, desk.viewer.items.values())) == list(map(vars, fresh))
-        assert editor.obstacles == targets.load("ncnn").obstacles(editor.model)
+        assert editor.obstacles == targets.load("ncnn").obstacles(editor._model)
 
 
 def test_a_node_shows_weight_shapes_small_constants_and_telling_attributes():
@@ -163,7 +163,7 @@ def test_layers_collapse_by_their_names_or_by_their_repetition(scoped):
 def test_vit_reads_as_twelve_blocks_also_after_its_rewrites():
     editor = surgery.open(corpus.path("vit_dynamo"))
     editor.approve_all("linear")
-    viewer = Viewer(editor.model, editor.original)
+    viewer = Viewer(editor._model, editor._original)
     viewer.fold(True)
     nodes = nodes_of(viewer.draw())
     assert [node["title"] for node in nodes if "layers" in node["title"]] == [f"layers.{n}" for n in range(12)]

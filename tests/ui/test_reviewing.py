@@ -168,4 +168,4 @@ def test_the_card_offers_the_opset_that_has_the_standard_op(show):
     expect(bench.card).to_contain_text("becomes the standard HardSwish")
     bench.click("Approve all exact")
     expect(bench.root).to_contain_text("Every proposal is decided")
-    assert "HardSwish" in bench.ask("[node.op_type for node in editor.model.graph]")
+    assert "HardSwish" in bench.ask("[node.op_type for node in editor._model.graph]")

@@ -30,7 +30,7 @@ def make(editor: Editor, action: HandEdit, settings: Settings) -> Step:
             return make(editor, ranked(action, unknown, subjects, settings), settings)
     from surgery.editor.hand import measuring
 
-    with editor.lock:
+    with editor._lock:
         session, revision = editor._session, editor._session.workspace.revision
         draft = Draft(session.workspace) if action.name == "to_fp16" else action.attempt(session.scanner)
     measure = measuring.measured if action.name == "to_fp16" else measuring.proved

@@ -57,10 +57,10 @@ def entries_of(decisions: Sequence[Decision]) -> list[Entry]:
 
 
 def record(editor: Editor) -> dict[str, Any]:
-    with editor.lock:
+    with editor._lock:
         session = editor._session
         entries = entries_of(session.decisions)
-    recorder = Recorder(editor.original, session.base)
+    recorder = Recorder(editor._original, session.base)
     for entry in entries:
         recorder.carry(entry)
     options = {name: getattr(session.options, name) for name in OPTIONS}
@@ -105,7 +105,7 @@ def _run(editor: Editor, recipe: Recipe, settings: Settings) -> Replay:
             name = step.renames.get(name, name)
         return name
 
-    finder = Finder(editor.original, session.base, recipe.places, renamed)
+    finder = Finder(editor._original, session.base, recipe.places, renamed)
     for number, entry in enumerate(recipe.entries, 1):
         settings.stop_if_cancelled()
         if settings.progress:

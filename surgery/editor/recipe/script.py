@@ -25,9 +25,9 @@ _LISTED = 64
 
 
 def to_python(editor: Editor) -> str:
-    with editor.lock:
+    with editor._lock:
         session, decisions = editor._session, list(editor._session.decisions)
-    files = graph.source_files(editor.original)
+    files = graph.source_files(editor._original)
     chosen = {name: getattr(session.options, name) for name in OPTIONS}
     options = {name: value for name, value in chosen.items() if value != getattr(Options, name)}
     options |= {name: value for name in ("shapes", "inputs") if _is_plain(value := getattr(editor, name))}

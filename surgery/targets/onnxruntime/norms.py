@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 
 from surgery.graph import sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
@@ -13,7 +12,6 @@ from surgery.rules.plain import plain_op, static_shape
 from surgery.targets.onnxruntime.contrib import contrib, expect_float32
 
 _NORMS = op["Add Sub Mul Div LayerNormalization RMSNormalization"](...)
-_INT32 = int(ir.DataType.INT32)
 
 
 class _Norm(NamedTuple):
@@ -84,8 +82,8 @@ def skip_layer_norm(match: Match, build: Builder) -> Replacement:
 def embed_layer_norm(match: Match, build: Builder) -> Tensor:
     """Join BERT's embeddings and their layer norm in ONNX Runtime's EmbedLayerNormalization.
 
-    `y = layer_norm(words[ids] + positions[0:length] + segments[type_ids])`, with or without segments. The kernel
-    refuses the negative ids that Gather takes, so the ids are first taken modulo the size of their table.
+    `y = layer_norm(words[ids] + positions[0:length] + segments[type_ids])`, with or without segments. The ids are
+    first looked up in a list of row numbers, so a negative one still counts from the end and one past it still fails.
     """
     norm = _take_norm(match, build)
     match.expect(norm.centred and norm.x.rank == 3 and plain_op(norm.x) == "Add" and not _read_elsewhere(match, norm.x))
@@ -100,7 +98,7 @@ def embed_layer_norm(match: Match, build: Builder) -> Tensor:
     match.take(*lookups)
     match.take(*(term for term in terms if term not in lookups and not term.is_weight), shared=True)
     lookups.sort(key=lambda term: -term.inputs[0].data.size)
-    ids = [build.op.Cast(build.op.Mod(t.inputs[1], t.inputs[0].data.shape[0]), to=_INT32) for t in lookups]
+    ids = [build.op.Gather(np.arange(t.inputs[0].data.shape.numpy()[0], dtype=np.int32), t.inputs[1]) for t in lookups]
     words, segments = (*(term.inputs[0] for term in lookups), None)[:2]
     table = tables[0] if tables[0].rank == 2 else build.op.Squeeze(tables[0], axes=[0])
     shift = np.zeros(norm.scale.data.size, np.float32) if norm.shift is None else norm.shift

@@ -23,7 +23,7 @@ def evidence(desk: Desk, job: Job, id: str, is_step: bool) -> dict[str, Any] | N
     with desk.evidence_turn:
         if desk.newest_evidence is not job:
             return None
-        with desk.editor.lock:
+        with desk.editor._lock:
             subject = desk.subject(id, is_step)
         found = desk.editor.evidence(subject, cancel=job.cancel)
     return {"verdict": found.verdict, "reason": found.reason}
@@ -31,7 +31,7 @@ def evidence(desk: Desk, job: Job, id: str, is_step: bool) -> dict[str, Any] | N
 
 @action(in_background=True, redraws=True)
 def parity(desk: Desk, job: Job) -> None:
-    editor, revision = desk.editor, desk.editor.revision
+    editor, revision = desk.editor, desk.editor._revision
     if desk.against is None:
         found = editor.parity(progress=job.progress, cancel=job.cancel)
     else:
@@ -43,8 +43,8 @@ def parity(desk: Desk, job: Job) -> None:
 
 
 def _as_source(editor: Editor) -> Source:
-    files = source_files(editor.original)
-    return files[0] if files and not editor.steps and editor.base is editor.original else editor.to_proto()
+    files = source_files(editor._original)
+    return files[0] if files and not editor.steps and editor._base is editor._original else editor.to_proto()
 
 
 @action()
@@ -56,7 +56,15 @@ def report(desk: Desk) -> str:
 
 @action(in_background=True, redraws=True)
 def export(
-    desk: Desk, job: Job, path: str, opset: int, target: str, overwrite: bool = False, **options: Any
+    desk: Desk,
+    job: Job,
+    path: str,
+    opset: int,
+    target: str,
+    overwrite: bool = False,
+    inline: bool = False,
+    force: bool = False,
+    ncnn_files: bool = False,
 ) -> dict[str, Any]:
     """The verdict and the files written, or else the files that `overwrite` would replace."""
     editor, path = desk.editor, path.strip()
@@ -73,8 +81,10 @@ def export(
             f"Nothing was written yet: with this opset and target, {len(dropped)} of your steps no longer apply "
             f"({names}) and were taken back. Export again to go on without them."
         )
-    revision = editor.revision
-    found = editor.export(path, overwrite=overwrite, **options, progress=job.progress, cancel=job.cancel)
+    revision = editor._revision
+    found = editor.export(
+        path, inline, force, overwrite, ncnn_files=ncnn_files, progress=job.progress, cancel=job.cancel
+    )
     desk.check, desk.export_path = Measured(found, revision), path
     return parity_result(desk) | {"written": found.written}
 
@@ -84,7 +94,7 @@ def _in_the_way(editor: Editor, path: str) -> list[Path]:
     stem = path[:-5] if path.lower().endswith(".onnx") else path
     names = [os.path.expanduser(name) for name in (path, *(stem + suffix for suffix in _BESIDE))]  # noqa: PTH111
     files = [Path(name).absolute() for name in names if os.path.isfile(name)]  # noqa: PTH113
-    sources = [source for source in source_files(editor.original) if source.exists()]
+    sources = [source for source in source_files(editor._original) if source.exists()]
     return [] if any(file.samefile(source) for file in files for source in sources) else files
 
 

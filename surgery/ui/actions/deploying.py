@@ -32,7 +32,7 @@ def deployment(desk: Desk) -> dict[str, Any]:
             "type": text.type_texts(value)[0],
             "points": ["x".join(map(str, shape)) for shape in points.get(value.name or "", ())],
         }
-        for value in editor.model.graph.inputs
+        for value in editor._model.graph.inputs
         if value.const_value is None and (value.name in points or value.shape is None or not value.shape.is_static())
     ]
     ranges = None if editor.ranges is None else "stale" if editor.ranges.stale else "fresh"
@@ -57,6 +57,8 @@ def set_profile(desk: Desk, job: Job, shapes: dict[str, list[str]]) -> None:
     """Each input has three texts. Those left empty take the value of a neighbour."""
     profile = {}
     for name, texts in shapes.items():
+        if not isinstance(texts, list) or len(texts) != 3 or not all(isinstance(entry, str) for entry in texts):
+            raise SurgeryError(f"Give {name} its min, opt and max shape.")
         low, usual, high = (_shape(name, entry) for entry in texts)
         if (usual := usual or high or low) is not None:
             profile[name] = [low or usual, usual, high or usual]
@@ -84,7 +86,7 @@ def collect_ranges(desk: Desk, job: Job) -> int:
 
 @action(in_background=True)
 def time_nodes(desk: Desk, job: Job) -> None:
-    revision = desk.editor.revision
+    revision = desk.editor._revision
     desk.timing = Measured(desk.editor.time_nodes(progress=job.progress, cancel=job.cancel), revision)
 
 

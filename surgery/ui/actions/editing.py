@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import TYPE_CHECKING, Any
 
 from surgery.errors import SurgeryError
@@ -22,7 +23,12 @@ def edit(desk: Desk, job: Job, call: str, arguments: list[Any]) -> dict[str, Any
     """In the background, because some edits run the model to prove themselves."""
     if call not in HAND_EDITS:
         raise SurgeryError(f"{call} is not a hand edit.")
-    step = getattr(desk.editor, call)(*arguments)
+    method = getattr(desk.editor, call)
+    try:
+        inspect.signature(method).bind(*arguments)
+    except TypeError as error:
+        raise SurgeryError(f"{call} was not given what it takes: {error}.") from None
+    step = method(*arguments)
     return {"title": step.title, "detail": step.detail, "exact": step.exact, "nodes": list(step.nodes)}
 
 
@@ -51,7 +57,8 @@ def replay(desk: Desk, job: Job, path: str, partial: bool) -> dict[str, Any]:
 @action(in_background=True, redraws=True)
 def resume(desk: Desk, job: Job, accept: bool) -> dict[str, Any] | None:
     """Answer the offer to restore the decisions of an earlier kernel."""
-    assert desk.autosave is not None
+    if desk.autosave is None:
+        raise SurgeryError("A comparison has no decisions to restore.")
     if accept:
         return _outcome(desk.autosave.restore())
     desk.autosave.discard()

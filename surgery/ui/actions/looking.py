@@ -6,6 +6,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from surgery.editor.options import choose
 from surgery.errors import SurgeryError
 from surgery.ui import details, overlays
 from surgery.ui.actions.registry import action
@@ -47,7 +48,7 @@ def search(desk: Desk, query: str) -> list[dict[str, str]]:
 
 @action()
 def model(desk: Desk) -> dict[str, Any]:
-    return details.model_details(desk.editor.model)
+    return details.model_details(desk.editor._model)
 
 
 @action()
@@ -55,25 +56,25 @@ def node(desk: Desk, id: str) -> dict[str, Any]:
     item = desk.viewer.item(id)
     if item.node is None:
         return {"contents": details.contents(_nodes(desk, item))}
-    return details.node_details(item.node, desk.editor.model) | {"editable": desk.can_edit}
+    return details.node_details(item.node, desk.editor._model) | {"editable": desk.can_edit}
 
 
 @action(in_background=True)
 def cost(desk: Desk, job: Job, id: str | None) -> list[tuple[str, str]]:
     """The parameters and FLOPs of a node, a collapsed layer or the whole model."""
     flops = None if desk.viewer.is_in_function else desk.flops()
-    with desk.editor.lock:
-        nodes = list(desk.editor.model.graph) if id is None else _nodes(desk, desk.viewer.item(id))
+    with desk.editor._lock:
+        nodes = list(desk.editor._model.graph) if id is None else _nodes(desk, desk.viewer.item(id))
         is_removed = id is not None and desk.viewer.item(id).facts.get("status") == "removed"
         return details.cost_facts(nodes, None if is_removed else flops)
 
 
 @action(in_background=True)
 def tensor(desk: Desk, job: Job, name: str) -> dict[str, Any]:
-    with desk.editor.lock:
+    with desk.editor._lock:
         value = desk.viewer.value(name)
         weight = stored(value)
-        answer = details.tensor_details(value, desk.editor.model) | {"editable": desk.can_edit}
+        answer = details.tensor_details(value, desk.editor._model) | {"editable": desk.can_edit}
         if (ranges := desk.editor.ranges) is not None and name in ranges and not desk.viewer.is_in_function:
             answer["range"] = [
                 ("Sizes", str(ranges[name])),
@@ -84,7 +85,7 @@ def tensor(desk: Desk, job: Job, name: str) -> dict[str, Any]:
 
 @action(in_background=True)
 def overlay(desk: Desk, job: Job, name: str) -> overlays.Overlay:
-    return overlays.BY_NAME[name](desk)
+    return overlays.BY_NAME[choose("overlay", name, list(overlays.BY_NAME))](desk)
 
 
 def _nodes(desk: Desk, item: Item) -> list[ir.Node]:

@@ -1,9 +1,14 @@
 """The table of actions, by the names that the browser uses."""
 
+import inspect
+import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from surgery.errors import SurgeryError
+
+_UNREADABLE = "The kernel cannot read what the page sent. Run the cell again."
 Run = TypeVar("Run", bound=Callable[..., object])
 
 
@@ -13,8 +18,20 @@ class Action:
     redraws: bool
     in_background: bool
 
+    def check(self, arguments: object) -> None:
+        """Refuse arguments that `run` does not take. What is inside a list or a dict is its own to judge."""
+        hints = typing.get_type_hints(self.run)
+        given = list(inspect.signature(self.run).parameters.values())[1 + self.in_background :]
+        if not isinstance(arguments, dict) or not arguments.keys() <= {parameter.name for parameter in given}:
+            raise SurgeryError(_UNREADABLE)
+        for parameter in given:
+            hint = hints[parameter.name]
+            kind = typing.get_origin(hint) if typing.get_origin(hint) in (list, dict) else hint
+            if not isinstance(arguments.get(parameter.name, parameter.default), kind or hint):
+                raise SurgeryError(_UNREADABLE)
 
-ACTIONS: dict[str, Action] = {}
+
+_ACTIONS: dict[str, Action] = {}
 
 
 def action(*, redraws: bool = False, in_background: bool = False) -> Callable[[Run], Run]:
@@ -24,7 +41,14 @@ def action(*, redraws: bool = False, in_background: bool = False) -> Callable[[R
     """
 
     def register(run: Run) -> Run:
-        ACTIONS[run.__name__.rstrip("_")] = Action(run, redraws, in_background)
+        _ACTIONS[run.__name__.rstrip("_")] = Action(run, redraws, in_background)
         return run
 
     return register
+
+
+def action_for(name: str, arguments: object) -> Action:
+    if name not in _ACTIONS:
+        raise SurgeryError(_UNREADABLE)
+    _ACTIONS[name].check(arguments)
+    return _ACTIONS[name]
