@@ -310,5 +310,6 @@ class _Judge:
         captured = sum(trial.startswith("captured") for trial in self.wanted)
         counts = {"captured": captured, "synthetic": len(self.wanted) - captured}
         inputs = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
-        reason = f"Error {figure(worst.difference.error)} (limit {figure(worst.limit)}) on {inputs} inputs."
+        inputs += " input" if len(self.wanted) == 1 else " inputs"
+        reason = f"Error {figure(worst.difference.error)} (limit {figure(worst.limit)}) on {inputs}."
         return self._found("pass", reason, worst)

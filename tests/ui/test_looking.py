@@ -1,12 +1,14 @@
 """Looking at a model in real JupyterLab."""
 
 import re
+from itertools import combinations
 from xml.etree import ElementTree
 
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from tests import corpus
 from tests.ui import models
 
 pytestmark = pytest.mark.browser
@@ -66,6 +68,32 @@ def test_pan_zoom_fit_minimap_and_stubs(show):
     expect(bench.card.get_by_role("heading", level=3)).to_have_text("mask")
     bench.painted()
     assert bench.shows(bench.node("⟨input⟩mask"))
+
+
+@pytest.mark.real
+def test_a_regions_rim_strikes_no_shape_through_and_no_tag_covers_another(show):
+    bench = show(repr(str(corpus.path("minilm"))))
+    expect(bench.root).not_to_contain_text("Looking for more")
+
+    def boxes(selector):
+        bench.painted()
+        sides = "(all) => all.map((one) => one.getBoundingClientRect()).map((b) => [b.left, b.top, b.right, b.bottom])"
+        return bench.graph.locator(selector).evaluate_all(sides)
+
+    def overlap(a, b):
+        return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+
+    [rim] = boxes(".region.current .area")
+    shapes = [box for box in boxes(".shape") if rim[1] < box[1] and box[3] < rim[3] and overlap(box, rim)]
+    assert len(shapes) >= 8
+    assert all(rim[0] < left and right < rim[2] for left, _, right, _ in shapes)
+
+    bench.go_to("/encoder/layer.0/attention/self/Shape")
+    for _ in range(2):  # Tags grow as the graph shrinks.
+        tags = [box for box in boxes(".tag rect") if box[2] > box[0]]
+        assert len(tags) >= 3
+        assert not [pair for pair in combinations(tags, 2) if overlap(*pair)]
+        bench.press("-", "-")
 
 
 def test_trace_and_walk(show):

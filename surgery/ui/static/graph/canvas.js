@@ -1,7 +1,8 @@
 // The graph on screen. It is SVG from close by, and a bitmap from far away.
 import { h, s } from "../dom.js";
 import { Camera, attachGestures } from "./camera.js";
-import { Minimap, Palette, paintOverview } from "./overview.js";
+import { Minimap } from "./minimap.js";
+import { Palette, paintOverview } from "./overview.js";
 import { Scene, contains, grow, union } from "./scene.js";
 import { Vectors, overlayStyle } from "./vectors.js";
 

@@ -1,6 +1,7 @@
 // A tile as SVG.
 import { s } from "../dom.js";
-import { grow, overlaps, seams } from "./scene.js";
+import { edgeLabels, textWidth } from "./labels.js";
+import { grow, seams } from "./scene.js";
 
 /** @typedef {{box: Box, paint: () => SVGElement, node?: NodeData}} Piece */
 
@@ -93,67 +94,6 @@ export function badge(text, style, x, y) {
   );
 }
 
-const ruler = /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
-/** @type {Map<string, number>} */
-const widths = new Map();
-
-/**
- * @param {string} text
- * @param {number} size
- * @param {number} weight
- */
-export function textWidth(text, size, weight = 400) {
-  const key = `${size} ${weight} ${text}`;
-  if (!widths.has(key)) {
-    ruler.font = `${weight} ${size}px Inter, system-ui, sans-serif`;
-    widths.set(key, ruler.measureText(text).width);
-  }
-  return widths.get(key) ?? 0;
-}
-
-/**
- * Each tensor's shape once, below its producer and clear of boxes and other labels.
- * @param {TileData} data
- * @returns {Piece[]}
- */
-function edgeLabels({ nodes, stubs, edges }) {
-  /** @type {Box[]} */
-  const taken = [...nodes, ...stubs];
-  /** @type {Map<string, EdgeData[]>} */
-  const leaving = new Map();
-  for (const edge of edges)
-    if (edge.label && !edge.part.startsWith("from-"))
-      leaving.set(edge.tensor, [...(leaving.get(edge.tensor) ?? []), edge]);
-  return [...leaving.values()].flatMap((group) => {
-    const { label, tensor } = group[0];
-    const w = textWidth(label, 10);
-    const y = Math.max(...group.map((edge) => edge.points[1])) + 15;
-    const xs = group.flatMap(({ points }) => [y, y + 10].map((level) => crossing(points, level)));
-    const spots = [Math.max(...xs) + 6, Math.min(...xs) - 6 - w].map((x) => ({ x, y, w, h: 10 }));
-    const spot = spots.find((box) => !taken.some((other) => overlaps(grow(box, 2), other)));
-    if (!spot) return [];
-    taken.push(spot);
-    const attributes = { class: "shape", x: spot.x.toFixed(1), y: y + 9, "data-tensor": tensor };
-    return [{ box: spot, paint: () => s("text", attributes, label) }];
-  });
-}
-
-/**
- * Where a spline first reaches a height.
- * @param {number[]} points
- * @param {number} level
- */
-function crossing(points, level) {
-  for (let at = 0; at + 7 < points.length; at += 6)
-    for (let t = 0; t <= 1; t += 1 / 32) {
-      const u = 1 - t;
-      const along = (/** @type {number} */ i) =>
-        u ** 3 * points[i] + 3 * u * u * t * points[i + 2] + 3 * u * t * t * points[i + 4] + t ** 3 * points[i + 6];
-      if (along(at + 1) >= level) return along(at);
-    }
-  return points[points.length - 2];
-}
-
 /**
  * @param {{tensor: string, points: number[], from?: string, to?: string | null}} edge
  * @param {number} arrowSize
@@ -167,6 +107,11 @@ function paintEdge({ tensor, points, from, to }, arrowSize) {
     s("path", { class: "line", d }),
     to != null && s("path", { class: "arrow", d: arrowhead(points, arrowSize) }),
   );
+}
+
+/** @param {import("./labels.js").Label} label */
+function paintLabel({ x, y, tensor, text }) {
+  return s("text", { class: "shape", x: x.toFixed(1), y: y + 9, "data-tensor": tensor }, text);
 }
 
 /**
@@ -202,7 +147,7 @@ export function piecesOf(tile, { compact = false } = {}) {
   const edges = [...seams(tile).map((seam) => ({ ...seam, from: producers.get(seam.tensor) })), ...data.edges];
   return [
     ...edges.map((edge) => ({ box: hull(edge.points), paint: () => paintEdge(edge, compact ? 5 : ARROW) })),
-    ...(compact ? [] : edgeLabels(data)),
+    ...(compact ? [] : edgeLabels(data)).map((label) => ({ box: label, paint: () => paintLabel(label) })),
     ...data.stubs.map((stub, index) => ({ box: stub, paint: () => paintStub(stub, index) })),
     ...data.nodes.map((node) => ({ box: node, node, paint: () => paintNode(node) })),
   ];

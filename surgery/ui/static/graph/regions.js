@@ -1,10 +1,19 @@
 // Proposals and near misses as tinted, labelled areas behind their nodes.
 import { s } from "../dom.js";
-import { curve, textWidth } from "./paint.js";
+import { along, edgeLabels, textWidth } from "./labels.js";
+import { curve } from "./paint.js";
 import { grow, seams, union } from "./scene.js";
 
 /** @import { Scene, SceneNode } from "./scene.js" */
 /** @typedef {{id: string, style: string, label: string, nodes: SceneNode[], box: Box, margin: number}} Region */
+/**
+ * @typedef {object} PaintedRegion Both elements are relative to the region's box.
+ * @property {SVGGElement} area
+ * @property {SVGGElement} tag
+ * @property {(magnify: number) => Box} tagBox in the scene
+ */
+
+const TAG_HEIGHT = 17;
 
 /**
  * One region for each part of each proposal, the largest first so that none is hidden.
@@ -34,84 +43,103 @@ export function findRegions(state, scene) {
  * The leftmost node of a region's top rank.
  * @param {Region} region
  */
-export function firstNode({ nodes }) {
+function firstNode({ nodes }) {
   const top = nodes.reduce((a, b) => (b.y < a.y ? b : a));
   return nodes.filter(({ y }) => y < top.y + top.h).reduce((a, b) => (b.x < a.x ? b : a));
 }
 
 /**
- * The edges inside a region, so that its nodes join into one shape.
+ * The edges inside a region and their labels, relative to its box.
  * @param {Region} region
  */
-function bridges({ nodes, box }) {
+function inside({ nodes, box }) {
   const ids = new Set(nodes.map((node) => node.data.id));
-  /** @type {string[]} */
-  const paths = [];
+  /** @type {number[][]} */
+  const curves = [];
+  /** @type {Box[]} */
+  const labels = [];
   for (const tile of new Set(nodes.map((node) => node.tile))) {
     /** @type {(owner: Box, points: number[]) => void} */
     const add = (owner, points) =>
-      void paths.push(curve(points.map((value, i) => value + (i % 2 ? owner.y - box.y : owner.x - box.x))));
+      void curves.push(points.map((value, i) => value + (i % 2 ? owner.y - box.y : owner.x - box.x)));
+    const tensors = new Set();
     for (const { from, to, part, tensor, points } of tile.data.edges) {
       if (to === null || !ids.has(from) || !ids.has(to) || part === "from-stub") continue;
       add(tile, points);
+      tensors.add(tensor);
       if (part !== "from-seam" || !tile.above) continue;
       for (const seam of seams(tile)) if (seam.tensor === tensor) add(tile, seam.points);
       for (const edge of tile.above.data.edges)
         if (edge.tensor === tensor && edge.part === "to-seam") add(tile.above, edge.points);
     }
+    for (const { tensor, x, y, w, h } of edgeLabels(tile.data))
+      if (tensors.has(tensor)) labels.push({ x: x + tile.x - box.x, y: y + tile.y - box.y, w, h });
   }
-  return paths.join("");
+  return { curves, labels };
 }
 
 /**
  * A rounded box where that takes in no other node and little blank, and otherwise a shape that hugs the region's own.
+ * The box goes around the labels and edges inside where it can, so that its rim strikes none through.
  * @param {Region} region
  * @param {Scene} scene
+ * @returns {{frame: Box | undefined, shape: SVGElement[]}}
  */
 function outline(region, scene) {
   const { box, nodes, margin } = region;
+  const { curves, labels } = inside(region);
   const own = new Set(nodes);
+  const tight = { ...box, x: 0, y: 0 };
+  const padded = labels.map((label) => grow(label, 5));
+  const bends = curves.flatMap((points) => [...along(points, 8)].map((at) => grow({ ...at, w: 0, h: 0 }, 7)));
   const isCompact = box.w * box.h < 7 * nodes.reduce((area, { w, h }) => area + w * (h + 40), 0);
-  if (isCompact && scene.nodesIn(box).every((node) => own.has(node)))
-    return { isBox: true, shape: [s("rect", { class: "area", width: box.w, height: box.h, rx: 6 + margin / 2 })] };
-  const d = bridges(region);
+  const frames = isCompact ? [union([tight, ...padded, ...bends]), union([tight, ...padded]), tight] : [];
+  const frame = frames.find(({ x, y, w, h }) =>
+    scene.nodesIn({ x: x + box.x, y: y + box.y, w, h }).every((node) => own.has(node)),
+  );
+  /** @type {(box: Box, more: object) => SVGElement} */
+  const rect = ({ x, y, w, h }, more) => s("rect", { x, y, width: w, height: h, ...more });
+  if (frame) return { frame, shape: [rect(frame, { class: "area", rx: 6 + margin / 2 })] };
+  const d = curves.map(curve).join("");
+  const parts = nodes.map((node) => grow({ ...node, x: node.x - box.x, y: node.y - box.y }, margin));
   /** @type {(style: string, extra: number) => SVGElement} */
   const layer = (style, extra) =>
     s(
       "g",
       { class: style },
       d && s("path", { d, "stroke-width": 2 * (margin + extra) + 4 }),
-      nodes.map((node) => {
-        const { x, y, w, h } = grow(node, margin + extra);
-        return s("rect", { x: x - box.x, y: y - box.y, width: w, height: h, rx: 6 + margin / 2 + extra });
-      }),
+      parts.map((part) => rect(grow(part, extra), { rx: 6 + margin / 2 + extra })),
     );
-  return { isBox: false, shape: [layer("rim", 1.3), layer("tint", 0)] };
+  return { frame, shape: [layer("rim", 1.3), layer("tint", 0)] };
 }
 
 /**
  * @param {Region} region
  * @param {Scene} scene
- * @returns {{area: SVGGElement, tag: SVGGElement}} both relative to the region's box
+ * @returns {PaintedRegion}
  */
 export function paintRegion(region, scene) {
   const { box, margin, label, style, id } = region;
-  const { isBox, shape } = outline(region, scene);
+  const { frame, shape } = outline(region, scene);
   const first = firstNode(region);
   const width = textWidth(label, 10.5, 600) + 14;
   // The tag ends left of the edge that enters the first node, in the gap between two ranks.
   const limit = first.x + first.w / 2 - box.x - 9;
-  const right = Math.min(limit, (isBox ? 0 : first.x - margin - box.x) + 8 + width);
-  const top = (isBox ? 0 : first.y - margin - box.y) + 4;
+  const right = Math.min(limit, (frame?.x ?? first.x - margin - box.x) + 8 + width);
+  const bottom = (frame?.y ?? first.y - margin - box.y) + 4;
   const attributes = { class: `region ${style}`, "data-region": id };
   const tag = s(
     "g",
     { class: "tag" },
-    s("rect", { x: -width, y: -17, width, height: 17, rx: 5 }),
+    s("rect", { x: -width, y: -TAG_HEIGHT, width, height: TAG_HEIGHT, rx: 5 }),
     s("text", { x: -width / 2, y: -4.8, "text-anchor": "middle" }, label),
   );
   return {
     area: s("g", attributes, shape),
-    tag: s("g", attributes, s("g", { transform: `translate(${right} ${top})` }, tag)),
+    tag: s("g", attributes, s("g", { transform: `translate(${right} ${bottom})` }, tag)),
+    tagBox(magnify) {
+      const [w, h] = [width * magnify, TAG_HEIGHT * magnify];
+      return { x: box.x + right - w, y: box.y + bottom - h, w, h };
+    },
   };
 }

@@ -1,12 +1,12 @@
 // The part of the graph near the view, as SVG. Style, layout and paint cost time for each element in the document.
 import { s, setChildren } from "../dom.js";
 import { badge, piecesOf } from "./paint.js";
-import { firstNode, paintRegion } from "./regions.js";
+import { paintRegion } from "./regions.js";
 import { contains, grow, overlaps } from "./scene.js";
 
 /** @import { Piece } from "./paint.js" */
-/** @import { Scene, SceneNode, Tile } from "./scene.js" */
-/** @import { Region } from "./regions.js" */
+/** @import { Scene, Tile } from "./scene.js" */
+/** @import { PaintedRegion, Region } from "./regions.js" */
 /**
  * @typedef {object} Emphasis What is drawn over the graph.
  * @property {string | null} current the selected region
@@ -38,12 +38,13 @@ export class Vectors {
   emphasis = { current: null, selected: new Set(), tensor: null, traced: null, overlay: null, marks: new Map() };
   /** @type {Map<Tile, MountedTile>} */
   #tiles = new Map();
-  /** @type {Map<Region, {area: SVGGElement, tag: SVGGElement}>} */
+  /** @type {Map<Region, PaintedRegion>} */
   #regions = new Map();
   /** @type {Box | null} What is in the document. */
   #covered = null;
   /** SVG keeps coordinates in single precision, so they are given from a height near the view. */
   #origin = 0;
+  #magnify = 1;
   #layers = { areas: s("g"), tiles: s("g"), tags: s("g") };
   element = s("g", { class: "world" }, Object.values(this.#layers));
 
@@ -61,8 +62,10 @@ export class Vectors {
    * @param {number} magnify of the regions' tags
    */
   show(subject, view, scale, magnify) {
-    const covered = this.#covered;
+    const [covered, isResized] = [this.#covered, magnify !== this.#magnify];
+    this.#magnify = magnify;
     if (!covered || !contains(covered, view) || covered.h > 3 * view.h) this.#cover(subject, view);
+    else if (isResized) this.#decorateRegions();
     const shift = `${-view.x * scale} ${(this.#origin - view.y) * scale}`;
     this.element.setAttribute("transform", `translate(${shift}) scale(${scale})`);
     this.#layers.tags.style.setProperty("--magnify", String(magnify));
@@ -136,21 +139,22 @@ export class Vectors {
   }
 
   #decorateRegions() {
-    /** @type {Map<SceneNode, SVGGElement>} One tag above a node: the selected region's, or else the largest's. */
+    /** @type {Map<SVGGElement, Box>} Of tags that would overlap, the selected region's stays, or else the largest's. */
     const tags = new Map();
     const chosen = [...this.#regions.keys()].filter(({ id }) => id === this.emphasis.current);
     const inChosen = new Set(chosen.flatMap((region) => region.nodes));
-    for (const [region, { area, tag }] of this.#regions) {
+    for (const region of new Set([...chosen, ...this.#regions.keys()])) {
+      const { area, tag, tagBox } = /** @type {PaintedRegion} */ (this.#regions.get(region));
       const isCurrent = region.id === this.emphasis.current;
       // The smaller rewrites inside the selected one would only clutter it.
       const isCovered = !isCurrent && region.nodes.every((node) => inChosen.has(node));
       for (const part of [area, tag]) part.classList.toggle("current", isCurrent);
       area.classList.toggle("covered", isCovered);
-      if (isCovered) continue;
-      const first = firstNode(region);
-      if (isCurrent || (!tags.has(first) && !region.style.startsWith("miss"))) tags.set(first, tag);
+      if (isCovered || (!isCurrent && region.style.startsWith("miss"))) continue;
+      const box = tagBox(this.#magnify);
+      if (![...tags.values()].some((other) => overlaps(grow(box, 1), other))) tags.set(tag, box);
     }
-    setChildren(this.#layers.tags, [...tags.values()]);
+    setChildren(this.#layers.tags, [...tags.keys()]);
   }
 
   /**
