@@ -4,6 +4,7 @@ python -m benchmarks.scale nodes [deep] [wide]
 python -m benchmarks.scale weights
 """
 
+import gc
 import json
 import sys
 import tempfile
@@ -58,6 +59,7 @@ def stages(path, result):
         lambda: editor.export(out, parity=False),
     ):
         stage()
+        gc.collect()  # or the next stage would pay for this one's garbage
         marks.append(time.process_time())
     Path(result).write_text(json.dumps(np.diff(marks).tolist()))
 

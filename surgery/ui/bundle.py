@@ -37,5 +37,5 @@ def script() -> str:
 
 @cache
 def styles() -> str:
-    sheets = ("theme", "frame", "panels", "graph")
+    sheets = ("theme", "frame", "stage", "dialog", "widths", "lists", "cards", "forms", "graph")
     return "\n".join((STATIC / "css" / f"{name}.css").read_text(encoding="utf-8") for name in sheets)
