@@ -16,6 +16,7 @@ def session(
     optimize: bool = False,
     threads: int = 1,
     entries: Mapping[str, str] | None = None,
+    thrifty: bool = False,
     **settings: Any,
 ) -> Any:
     """An `onnxruntime.InferenceSession` on the CPU, silent unless debugging. `settings` are session options."""
@@ -28,6 +29,10 @@ def session(
     options.intra_op_num_threads = threads
     options.log_severity_level = 2 if debugging() else 4
     ort.set_default_logger_severity(options.log_severity_level)
+    if thrifty:
+        # In its default order the runtime may derive every weight before it uses any, and a memory pattern would
+        # reserve that much again. This order follows the file.
+        options.execution_order, options.enable_mem_pattern = ort.ExecutionOrder.PRIORITY_BASED, False
     for name, value in settings.items():
         setattr(options, name, value)
     for key, text in (entries or {}).items():

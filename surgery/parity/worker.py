@@ -32,13 +32,8 @@ class Host:
         return function(*arguments)
 
     def load(self, model: bytes | Path, optimize: bool, threads: int, stateful: bool) -> None:
-        from onnxruntime import ExecutionOrder
-
         self.unload()
-        # In its default order the runtime may derive every weight before it uses any, and a memory pattern would
-        # reserve that much again. This order follows the file.
-        thrifty = {"execution_order": ExecutionOrder.PRIORITY_BASED, "enable_mem_pattern": False}
-        self.session = session(model, optimize, threads, None, **thrifty)
+        self.session = session(model, optimize=optimize, threads=threads, thrifty=True)
         self.reload = (model, optimize, threads) if stateful else None
         self.used = False
 
