@@ -132,3 +132,10 @@ def test_surgery_lab_opens_on_a_running_workbench(browser, tmp_path):
         assert [file.name for file in server.folder.glob("*.ipynb")] == ["surgery-sample.ipynb"]
         notebook.close()
     assert notebook.errors == []
+
+
+def test_a_report_keeps_its_own_alignment_in_an_output(notebook):
+    notebook.run("surgery.compare(surgery.sample(), surgery.sample())")
+    report = notebook.page.locator(".surgery-report")
+    expect(report.locator("td").first).to_have_css("text-align", "left")
+    expect(report.locator("td.number").first).to_have_css("text-align", "right")
