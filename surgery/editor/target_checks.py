@@ -137,7 +137,7 @@ class _Run:
             return Section("Latency", f"Not measured: {error}.")
         heading, *rows = found.table()
         alone = " The original does not run there on these inputs." * ("before" not in self.slots)
-        return Section("Latency", found.method + alone, None, heading, rows, data=found.to_dict())
+        return Section("Latency", f"{found.headline} {found.method}{alone}", None, heading, rows, data=found.to_dict())
 
     def _load_original(self) -> None:
         if all(takes(self.original, feed) for feed in self.feeds):

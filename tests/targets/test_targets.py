@@ -145,6 +145,8 @@ def test_the_export_runs_and_agrees_in_its_runtime(target, make, tmp_path):
     report = export(make(), target, tmp_path / "m.onnx")
     assert (report.verdict, section(report, targets.load(target).title).verdict) == ("pass", "pass")
     assert [row[0] for row in section(report, "Latency").rows] == ["before", "after"]
+    before, after = section(report, "Latency").rows
+    assert section(report, "Latency").text.startswith(f"{before[4]} ms before and {after[4]} ms after; {after[7]}")
     assert target == "onnxruntime" or not onnx.load(tmp_path / "m.onnx").functions
     assert not list(tmp_path.glob("*.param"))
 
