@@ -33,7 +33,7 @@ def test_the_wheel_holds_every_file_of_the_package(wheel):
 
 def test_the_installed_command_fuses_and_draws(wheel, tmp_path):
     # The dependencies are borrowed from this environment. Its own .pth files, and so the checkout, are not.
-    venv.create(tmp_path / "env")
+    venv.create(tmp_path / "env", symlinks=os.name != "nt")  # a copy of conda's Python would lose its libraries
     paths = sysconfig.get_paths("venv", {"base": tmp_path / "env", "platbase": tmp_path / "env"})
     Path(paths["purelib"], "dependencies.pth").write_text(sysconfig.get_path("purelib"), "utf-8")
     python, command = Path(paths["scripts"], "python"), Path(paths["scripts"], "surgery")

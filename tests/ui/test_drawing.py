@@ -10,7 +10,7 @@ import surgery
 from surgery import targets
 from surgery.graph import load
 from surgery.ui.desk import Desk
-from surgery.ui.drawing import engine
+from surgery.ui.drawing import engine, text
 from surgery.ui.drawing.items import ItemMaker
 from surgery.ui.drawing.picture import picture
 from surgery.ui.drawing.scene import Stage
@@ -201,3 +201,16 @@ def test_the_diff_finds_an_attribute_a_weight_and_an_op_whatever_the_names(scram
         ("changed", "Transpose", "perm: 0, 2, 1 → 0, 1, 2"),
         ("removed", "Sigmoid"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("values", "shown"),
+    [
+        ("[0.5844, 0.5123, -0.8718, 0.4126]", "[0.5844, 0.5123, …]"),
+        ("100, 200, 300, 400, 500, 600", "100, 200, 300, 400, 500, …"),
+        ("[0.5844, 0.5123, -0.8718]", "[0.5844, 0.5123, -0.8718]"),
+        ("a_name_that_is_far_too_long_to_show", "a_name_that_…_long_to_show"),
+    ],
+)
+def test_a_long_row_never_cuts_a_number(values, shown):
+    assert text.clip_values(values, 26) == shown

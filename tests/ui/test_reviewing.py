@@ -106,6 +106,21 @@ def test_the_keyboard_does_a_whole_review_and_jupyter_sees_none_of_it(show, note
     expect(notebook.page.locator(".jp-CodeCell")).to_have_count(cells)
 
 
+def test_a_key_does_not_overtake_one_that_waits(show):
+    bench = show()
+    order = bench.ids("proposals")
+    # This presses r between the first approval's drawing and its answer, while the second a still waits.
+    bench.root.evaluate(
+        """(root) => new MutationObserver((_, observer) => {
+          observer.disconnect();
+          root.dispatchEvent(new KeyboardEvent("keydown", {key: "r"}));
+        }).observe(root, {attributeFilter: ["data-decisions"]})"""
+    )
+    bench.root.evaluate("(root) => [...'aa'].forEach((key) => root.dispatchEvent(new KeyboardEvent('keydown', {key})))")
+    expect(bench.root).to_have_attribute("data-decisions", re.compile("1 rejected"))
+    assert (bench.ids("steps"), bench.ids("rejected")) == (order[:2], order[2:3])
+
+
 def test_a_double_click_approves_once_and_the_view_stays(show):
     bench = show()
     before = bench.node("stem/Div").bounding_box()

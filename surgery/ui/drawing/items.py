@@ -136,7 +136,7 @@ class ItemMaker:
                 ins.append([slot, value.name, text.type_texts(value)[0]])
             else:
                 shown = text.tensor_text(tensor)
-                ins.append([slot, value.name, text.tensor_type(tensor), text.clip(shown, 80)])
+                ins.append([slot, value.name, text.tensor_type(tensor), text.clip_values(shown, 80)])
                 if tensor.size:
                     rows.append((slot, shown))
         if len(rows) > 2 and len({shown for _, shown in rows}) == 1:  # A normalisation's four vectors take one row.
@@ -150,7 +150,7 @@ class ItemMaker:
         rows += [(a.name, attributes[a.name]) for a in node.attributes.values() if ops.is_informative(node, a, version)]
         facts: dict[str, Any] = {"op": op, "ins": ins, "outs": outs}
         if attributes:
-            facts["attrs"] = [[key, text.clip(value, 200)] for key, value in attributes.items()]
+            facts["attrs"] = [[key, text.clip_values(value, 200)] for key, value in attributes.items()]
         kind = "function" if function is not None else ops.kind(op)
         if not any(value.dtype in FLOATS or content(value) is None for value in node.outputs):
             kind = "shape"  # Arithmetic on sizes recedes, so that the way of the data stands out.
@@ -160,5 +160,5 @@ class ItemMaker:
             kind = "function" if function is not None else "control"
         if len(rows) > MOST_ROWS:
             rows[MOST_ROWS - 1 :] = [("", f"{len(rows) - MOST_ROWS + 1} more")]
-        rows = [(text.clip(key, 22), text.clip(value, 26)) for key, value in rows]
+        rows = [(text.clip(key, 22), text.clip_values(value, 26)) for key, value in rows]
         return Item(name, text.clip(op, 30), kind, tuple(dict.fromkeys(reads)), writes, rows, facts, node)

@@ -37,6 +37,13 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:head]}…{text[head + 1 - limit :]}"
 
 
+def clip_values(text: str, limit: int) -> str:
+    """Like `clip`, but a list loses whole items from its end: half a number would read as another."""
+    ending = ", …]" if text.endswith("]") else ", …"
+    kept = text[: limit - len(ending) + 2].rpartition(", ")[0]
+    return clip(kept + ending if kept and len(text) > limit else text, limit)
+
+
 def dtype_name(dtype: ir.DataType | None) -> str:
     return "?" if dtype is None else _TYPE_NAMES.get(dtype.name, dtype.name.lower())
 

@@ -118,7 +118,7 @@ export function attachKeys(app) {
   const bindings = Object.values(BINDINGS).flat();
   /** @type {Promise<unknown>} */
   let queue = Promise.resolve();
-  let queued = 0;
+  let [unfinished, waiting] = [0, 0];
   app.root.addEventListener("keydown", (event) => {
     const isAltGraph = event.getModifierState("AltGraph");
     const isChord = !isAltGraph && (event.ctrlKey || event.metaKey || event.altKey);
@@ -135,8 +135,14 @@ export function attachKeys(app) {
     if (event.repeat) return;
     // A second decision on the same proposal is meant for the one that follows it, so it waits its turn.
     const run = () => binding.run(app, event.key);
-    const mustWait = queued > 0 && (app.pending.has(app.currentId ?? "") || !"ar".includes(event.key));
-    queued++;
-    queue = Promise.all([queue, mustWait ? queue.then(run) : run()]).finally(() => queued--);
+    const isIndependent = !waiting && "ar".includes(event.key) && !app.pending.has(app.currentId ?? "");
+    const later = async () => {
+      waiting++;
+      await queue.finally(() => waiting--);
+      return run();
+    };
+    const turn = unfinished && !isIndependent ? later() : run();
+    unfinished++;
+    queue = Promise.all([queue, turn]).finally(() => unfinished--);
   });
 }
