@@ -69,7 +69,8 @@ def print_report(report: Report) -> None:
     for note in report.notes:
         say(f"  {note}")
     for section in report.sections:
-        say(f"  {section.title}: {section.text}".rstrip(": "))
+        if (line := f"{section.title}: {section.text}") != report.reason:
+            say(f"  {line}".rstrip(": "))
         if section.command:
             say(f"    {section.command}")
     for file in report.files:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import shutil
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ from surgery.parity.latency import LEAST_ROUNDS
 from surgery.parity.reading import read
 from surgery.parity.report import Section
 from surgery.parity.runner import Failure, Feed
-from surgery.targets.runtimes import Ncnn, OnnxRuntime
+from surgery.targets.runtimes import Ncnn, OnnxRuntime, Runtime
 from surgery.targets.target import Target
 
 if TYPE_CHECKING:
@@ -44,7 +45,10 @@ class TargetChecks:
         target, portable = self.target, self.target.name == "onnx"
         if obstacles := target.obstacles(checked.model):
             blocked = sum(each.blocking for each in obstacles)
-            text = f"It cannot run {blocked} of these, and would approximate {len(obstacles) - blocked}."
+            kinds = ", ".join(f"{n} {op}" for op, n in Counter(each.op for each in obstacles).most_common(6))
+            counts = {"cannot run": blocked, "approximates": len(obstacles) - blocked}
+            said = " and ".join(f"{verb} {n} node{'s' * (n != 1)}" for verb, n in counts.items() if n)
+            text = f"It {said}: {kinds}{', ...' * (len({each.op for each in obstacles}) > 6)}."
             rows = [[each.node, each.op, each.reason, each.remedy] for each in obstacles[:_LISTED]]
             data = {"obstacles": [dataclasses.asdict(each) for each in obstacles]}
             yield Section(f"Obstacles on {target.title}", text, None, ("Node", "Op", "Why", "Way out"), rows, data=data)
@@ -59,7 +63,9 @@ class TargetChecks:
             yield _ranges(checked)
         if target.deploy is not None and not target.missing:
             weights = graph.weight_bytes(checked.model) + graph.weight_bytes(self.original)
-            if portable and weights > 2 * _QUICK:
+            if portable and weights < process.free_memory() and (refusal := self._refusal(checked)):
+                yield refusal
+            elif portable and weights > 2 * _QUICK:
                 text = "Not measured, to keep the check of a large model short. Choose a runtime as the target, or run"
                 yield Section("Latency", f"{text} `surgery bench` on the two files.")
             elif 2 * weights > process.free_memory():
@@ -68,6 +74,26 @@ class TargetChecks:
             else:
                 with rig(target, checked.runner) as on:
                     yield from _Run(checked, on, self.original).sections(agree=not portable, timed=self.timed)
+
+    def _refusal(self, checked: Checked) -> Section | None:
+        """Parity runs without the runtime's own optimisation, but users load the file with it, and it has faults."""
+        with rig(self.target, checked.runner) as on:
+
+            def problem(runtime: Runtime) -> str:
+                try:
+                    on.stage.unload(on.stage.load(runtime))
+                except NOT_RUN as error:
+                    return str(error)
+                return ""
+
+            why = problem(OnnxRuntime(checked.file))
+            if not why or problem(OnnxRuntime(checked.file, optimize=False)):
+                return None
+            if problem(on.prepare(self.original, [], unedited=True)):
+                return None
+        text = f"With its default optimisation it loads the original, but not this file: {why}."
+        remedy = "Keep the original's opset or take back steps; for another runtime, export with force=True (--force)."
+        return Section("ONNX Runtime", f"{text} {remedy}", "fail")
 
     def _trtexec(self, checked: Checked, *, blocked: bool) -> Section:
         from surgery.targets.tensorrt import trtexec
