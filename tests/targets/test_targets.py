@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import surgery
@@ -149,6 +150,25 @@ def test_the_export_runs_and_agrees_in_its_runtime(target, make, tmp_path):
     assert section(report, "Latency").text.startswith(f"{before[4]} ms before and {after[4]} ms after; {after[7]}")
     assert target == "onnxruntime" or not onnx.load(tmp_path / "m.onnx").functions
     assert not list(tmp_path.glob("*.param"))
+
+
+@pytest.mark.parametrize("opset", [20, 23])
+def test_the_portable_export_passes_only_if_onnx_runtime_loads_it_as_users_do(opset, tmp_path):
+    """From opset 21, the optimiser of ONNX Runtime 1.32 trips over signed weights that are dequantised and moved."""
+    original = model(
+        """g (int64[1,4] ids) => (float[1,3,4] y) <int8[2,3] table = {1,2,3,-4,5,6}, float s = {0.5}, int8 z = {0}> {
+          rows = Gather(table, ids)  real = DequantizeLinear(rows, s, z)
+          moved = Transpose<perm=[0,2,1]>(real)  y = Tanh(moved)
+        }""",
+        opset=20,
+    )
+    report = surgery.open(original, opset=opset).export(tmp_path / "m.onnx", force=True)
+    try:
+        onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    except Exception:
+        assert (report.verdict, "it loads the original, but not this file" in report.reason) == ("fail", True)
+    else:
+        assert report.verdict == "pass"
 
 
 def test_openvino_gets_hard_swish_in_the_form_that_it_fuses():
