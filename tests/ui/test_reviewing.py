@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import surgery
 from tests.text_models import ops
+from tests.ui.page import Bench
 
 pytestmark = pytest.mark.browser
 FIRST, SECOND = "squeeze-excitation@block1/Mul_output", "squeeze-excitation@block2/Mul_output"
@@ -119,6 +120,21 @@ def test_a_key_does_not_overtake_one_that_waits(show):
     bench.root.evaluate("(root) => [...'aa'].forEach((key) => root.dispatchEvent(new KeyboardEvent('keydown', {key})))")
     expect(bench.root).to_have_attribute("data-decisions", re.compile("1 rejected"))
     assert (bench.ids("steps"), bench.ids("rejected")) == (order[:2], order[2:3])
+
+
+def test_what_an_approval_redraws_is_what_a_new_view_draws(show, notebook):
+    bench = show()
+    bench.node("head/Gemm").evaluate("(element) => (element.isOld = true)")
+    bench.press("a", "a")
+    bench.wait_for(steps=2)
+    assert bench.node("head/Gemm").evaluate("(element) => element.isOld")
+    fresh = Bench(notebook, notebook.run("bench", 1))
+    for view in (bench, fresh):
+        view.painted()
+    marks = "(all) => all.map((one) => one.outerHTML).sort()"
+    kept, new = (view.graph.locator(".tile > *").evaluate_all(marks) for view in (bench, fresh))
+    assert len(new) > 100
+    assert kept == new
 
 
 def test_a_double_click_approves_once_and_the_view_stays(show):

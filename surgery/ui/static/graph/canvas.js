@@ -93,7 +93,7 @@ export class Canvas {
     this.#regions = regions;
     camera.bounds = scene.bounds;
     if (old && kept) camera.moveTo(camera.x + kept.x + kept.w / 2 - old.x - old.w / 2, camera.y + kept.y - old.y);
-    this.vectors.clear();
+    this.vectors.retire();
     this.#refresh();
   }
 

@@ -3,7 +3,13 @@ import { s } from "../dom.js";
 import { edgeLabels, textWidth } from "./labels.js";
 import { grow, seams } from "./scene.js";
 
-/** @typedef {{box: Box, paint: () => SVGElement, node?: NodeData}} Piece */
+/**
+ * @typedef {object} Piece
+ * @property {Box} box
+ * @property {() => SVGElement} paint
+ * @property {NodeData} [node]
+ * @property {() => string} [look] equal for two pieces whose elements differ only by a move to their box
+ */
 
 const HEADER = 26;
 const ROW = 15;
@@ -111,7 +117,7 @@ function paintEdge({ tensor, points, from, to }, arrowSize) {
 
 /** @param {import("./labels.js").Label} label */
 function paintLabel({ x, y, tensor, text }) {
-  return s("text", { class: "shape", x: x.toFixed(1), y: y + 9, "data-tensor": tensor }, text);
+  return s("text", { class: "shape", transform: `translate(${x} ${y})`, y: 9, "data-tensor": tensor }, text);
 }
 
 /**
@@ -147,9 +153,18 @@ export function piecesOf(tile, { compact = false } = {}) {
   const edges = [...seams(tile).map((seam) => ({ ...seam, from: producers.get(seam.tensor) })), ...data.edges];
   return [
     ...edges.map((edge) => ({ box: hull(edge.points), paint: () => paintEdge(edge, compact ? 5 : ARROW) })),
-    ...(compact ? [] : edgeLabels(data)).map((label) => ({ box: label, paint: () => paintLabel(label) })),
+    ...(compact ? [] : edgeLabels(data)).map((label) => ({
+      box: label,
+      paint: () => paintLabel(label),
+      look: () => JSON.stringify([label.tensor, label.text]),
+    })),
     ...data.stubs.map((stub, index) => ({ box: stub, paint: () => paintStub(stub, index) })),
-    ...data.nodes.map((node) => ({ box: node, node, paint: () => paintNode(node) })),
+    ...data.nodes.map((node) => ({
+      box: node,
+      node,
+      paint: () => paintNode(node),
+      look: () => JSON.stringify({ ...node, x: 0, y: 0, ins: 0, outs: 0 }),
+    })),
   ];
 }
 

@@ -40,6 +40,8 @@ export class Vectors {
   #tiles = new Map();
   /** @type {Map<Region, PaintedRegion>} */
   #regions = new Map();
+  /** @type {MountedTile[]} The last scene's, still in the document. Text that stays there is not laid out again. */
+  #retired = [];
   /** @type {Box | null} What is in the document. */
   #covered = null;
   /** SVG keeps coordinates in single precision, so they are given from a height near the view. */
@@ -49,13 +51,19 @@ export class Vectors {
   element = s("g", { class: "world" }, Object.values(this.#layers));
 
   clear() {
-    if (!this.#covered) return;
+    this.retire();
+    this.#retired = [];
     for (const layer of Object.values(this.#layers)) layer.replaceChildren();
+  }
+
+  /** Forget the scene, but keep its elements for the next one to take over. */
+  retire() {
+    this.#retired.push(...this.#tiles.values());
     [this.#tiles, this.#regions, this.#covered] = [new Map(), new Map(), null];
   }
 
   /**
-   * Call `clear` first if the scene or the regions are new.
+   * Call `retire` first if the scene or the regions are new.
    * @param {{scene: Scene, regions: Region[]}} subject
    * @param {Box} view
    * @param {number} scale
@@ -100,6 +108,7 @@ export class Vectors {
       this.#tiles.delete(tile);
     }
     for (const tile of tiles) this.#coverTile(tile, { ...reach, x: reach.x - tile.x, y: reach.y - tile.y });
+    for (const { group } of this.#retired.splice(0)) group.remove();
 
     const near = regions.filter((region) => overlaps(region.box, reach));
     this.#regions = new Map(near.map((region) => [region, this.#regions.get(region) ?? paintRegion(region, scene)]));
@@ -116,17 +125,33 @@ export class Vectors {
    * @param {Box} reach in the tile's coordinates
    */
   #coverTile(tile, reach) {
-    let mounted = this.#tiles.get(tile);
-    if (!mounted) {
-      mounted = { group: s("g", { class: "tile" }), pieces: piecesOf(tile), shown: new Map() };
-      this.#tiles.set(tile, mounted);
-      this.#layers.tiles.append(mounted.group);
-    }
+    const mounted = this.#tiles.get(tile) ?? this.#mount(tile);
     const { group, pieces, shown } = mounted;
     const near = pieces.filter(({ box }) => overlaps(box, reach));
     mounted.shown = new Map(near.map((piece) => [piece, shown.get(piece) ?? this.#decorate(piece, piece.paint())]));
     setChildren(group, [...mounted.shown.values()]);
     this.#place(group, tile);
+  }
+
+  /**
+   * Give a tile a group. It takes over the retired one that shows some of its nodes, with all that looks the same.
+   * @param {Tile} tile
+   */
+  #mount(tile) {
+    const ids = new Set(tile.data.nodes.map(({ id }) => id));
+    const old = this.#retired.find(({ shown }) => [...shown.keys()].some(({ node }) => node && ids.has(node.id)));
+    this.#retired = this.#retired.filter((each) => each !== old);
+    const group = old?.group ?? this.#layers.tiles.appendChild(s("g", { class: "tile" }));
+    /** @type {MountedTile} */
+    const mounted = { group, pieces: piecesOf(tile), shown: new Map() };
+    const elements = new Map([...(old?.shown ?? [])].map(([piece, element]) => [piece.look?.(), element]));
+    for (const piece of old ? mounted.pieces : []) {
+      const element = piece.look && elements.get(piece.look());
+      element?.setAttribute("transform", `translate(${piece.box.x} ${piece.box.y})`);
+      if (element) mounted.shown.set(piece, this.#decorate(piece, element));
+    }
+    this.#tiles.set(tile, mounted);
+    return mounted;
   }
 
   /**
