@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from surgery.editor.verify import Checked
 
 _LISTED = 50  # obstacles
+_NAMED = 6  # of their ops, in the sentence above the list
 _SLOW = 5.0  # seconds for one run, above which a report times it only once
 _QUICK = 2**27  # bytes of weights, above which the portable target's report does without latency
 
@@ -45,10 +46,10 @@ class TargetChecks:
         target, portable = self.target, self.target.name == "onnx"
         if obstacles := target.obstacles(checked.model):
             blocked = sum(each.blocking for each in obstacles)
-            kinds = ", ".join(f"{n} {op}" for op, n in Counter(each.op for each in obstacles).most_common(6))
+            kinds = [f"{n} {op}" for op, n in Counter(each.op for each in obstacles).most_common()]
             counts = {"cannot run": blocked, "approximates": len(obstacles) - blocked}
             said = " and ".join(f"{verb} {n} node{'s' * (n != 1)}" for verb, n in counts.items() if n)
-            text = f"It {said}: {kinds}{', ...' * (len({each.op for each in obstacles}) > 6)}."
+            text = f"It {said}: {', '.join(kinds[:_NAMED])}{', ...' * (len(kinds) > _NAMED)}."
             rows = [[each.node, each.op, each.reason, each.remedy] for each in obstacles[:_LISTED]]
             data = {"obstacles": [dataclasses.asdict(each) for each in obstacles]}
             yield Section(f"Obstacles on {target.title}", text, None, ("Node", "Op", "Why", "Way out"), rows, data=data)
@@ -163,7 +164,8 @@ class _Run:
             return Section("Latency", f"Not measured: {error}.")
         heading, *rows = found.table()
         alone = " The original does not run there on these inputs." * ("before" not in self.slots)
-        return Section("Latency", f"{found.headline} {found.method}{alone}", None, heading, rows, data=found.to_dict())
+        text = f"{found._headline()} {found.method}{alone}"
+        return Section("Latency", text, None, heading, rows, data=found.to_dict())
 
     def _load_original(self) -> None:
         if all(takes(self.original, feed) for feed in self.feeds):

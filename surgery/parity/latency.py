@@ -90,11 +90,12 @@ class Latency:
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
         return f"{self.runtime}, {threads}, {self.clock} time, {runs}, on {inputs}{', ...' * (len(self.inputs) > 6)}."
 
-    @property
-    def headline(self) -> str:
+    def _headline(self) -> str:
         """The medians, and what the last ratio shows."""
         medians = " and ".join(f"{_figure(timing.median)} ms {timing.name}" for timing in self.timings)
-        return medians + "".join(f"; {last.finding}, at a ratio of {last}" for last in self.ratios[-1:]) + "."
+        if not (ratios := self.ratios):
+            return f"{medians}."
+        return f"{medians}; {ratios[-1].finding}, at a ratio of {ratios[-1]}."
 
     def table(self) -> list[list[str]]:
         """The heading, then a row for each model."""

@@ -79,8 +79,19 @@ function inside({ nodes, box }) {
 }
 
 /**
+ * The boxes that could frame a region, the roomiest first, so that the rim strikes no label or edge through.
+ * @param {Box} tight
+ * @param {number[][]} curves
+ * @param {Box[]} labels
+ */
+function framesAround(tight, curves, labels) {
+  const labelled = union([tight, ...labels.map((label) => grow(label, 5))]);
+  const bends = curves.flatMap((points) => [...along(points, 8)].map((at) => grow({ ...at, w: 0, h: 0 }, 7)));
+  return [union([labelled, ...bends]), labelled, tight];
+}
+
+/**
  * A rounded box where that takes in no other node and little blank, and otherwise a shape that hugs the region's own.
- * The box goes around the labels and edges inside where it can, so that its rim strikes none through.
  * @param {Region} region
  * @param {Scene} scene
  * @returns {{frame: Box | undefined, shape: SVGElement[]}}
@@ -89,11 +100,8 @@ function outline(region, scene) {
   const { box, nodes, margin } = region;
   const { curves, labels } = inside(region);
   const own = new Set(nodes);
-  const tight = { ...box, x: 0, y: 0 };
-  const padded = labels.map((label) => grow(label, 5));
-  const bends = curves.flatMap((points) => [...along(points, 8)].map((at) => grow({ ...at, w: 0, h: 0 }, 7)));
   const isCompact = box.w * box.h < 7 * nodes.reduce((area, { w, h }) => area + w * (h + 40), 0);
-  const frames = isCompact ? [union([tight, ...padded, ...bends]), union([tight, ...padded]), tight] : [];
+  const frames = isCompact ? framesAround({ ...box, x: 0, y: 0 }, curves, labels) : [];
   const frame = frames.find(({ x, y, w, h }) =>
     scene.nodesIn({ x: x + box.x, y: y + box.y, w, h }).every((node) => own.has(node)),
   );
