@@ -16,10 +16,10 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import surgery
 from surgery import graph
-from surgery.parity.measure import difference
-from surgery.parity.reading import read
-from surgery.parity.runner import Runner
-from surgery.parity.settings import Settings
+from surgery.run.measure import difference
+from surgery.run.reading import read
+from surgery.run.runner import Runner
+from surgery.run.settings import Settings
 from tests import corpus
 from tests.corpus.feeds import FEEDS, Feed
 from tests.corpus.score import score

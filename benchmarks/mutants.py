@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 
 from surgery import Rule, op, rule
-from surgery.parity.program import Op, Program
 from surgery.rewrite import Builder, Match, Tensor
+from surgery.run.program import Op, Program
 
 Rewrite = Callable[[Builder, Tensor], Tensor]  # from the node's output to what wrongly replaces it
 SWAPS = {"Relu": "Elu", "Sigmoid": "HardSigmoid", "HardSigmoid": "Sigmoid", "Erf": "Tanh", "Tanh": "Softsign"}

@@ -26,12 +26,12 @@ import surgery
 from benchmarks.mutants import Mutant, mutants
 from surgery import graph
 from surgery.graph.runtime import session
-from surgery.parity.capture import Capture
 from surgery.parity.comparison import examine_pair
-from surgery.parity.program import Program
-from surgery.parity.reading import read
-from surgery.parity.runner import Runner
-from surgery.parity.subject import Subject
+from surgery.run.capture import Capture
+from surgery.run.program import Program
+from surgery.run.reading import read
+from surgery.run.runner import Runner
+from surgery.run.subject import Subject
 from tests import corpus
 from tests.corpus.feeds import FEEDS
 

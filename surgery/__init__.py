@@ -11,9 +11,11 @@ from surgery.startup import import_libraries
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from surgery.editor import Editor, Proposal, Step
-    from surgery.editor.timing import bench
+    from surgery.deploy.timing import bench
+    from surgery.editor import Editor
     from surgery.graph import Source
+    from surgery.history.decisions import Step
+    from surgery.history.proposal import Proposal
     from surgery.parity import Report, compare
     from surgery.rewrite import NearMiss, Rule, const, op, optional, rule, scalar, var
     from surgery.sample_model import sample
@@ -44,8 +46,10 @@ __all__ = [
 
 # Loaded on first use, so that `import surgery` costs nothing.
 _HOMES = {
-    "editor": ("Editor", "Proposal", "Step"),
-    "editor.timing": ("bench",),
+    "editor": ("Editor",),
+    "history.decisions": ("Step",),
+    "history.proposal": ("Proposal",),
+    "deploy.timing": ("bench",),
     "parity": ("Report", "compare"),
     "rewrite": ("NearMiss", "Rule", "const", "op", "optional", "rule", "scalar", "var"),
     "sample_model": ("sample",),

@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.graph.facts import DECLARED, STORED_NAME
-from surgery.graph.inference import Inference
 from surgery.graph.names import rename_value, unused
 from surgery.graph.schema import opset_of, signature
+from surgery.graph.shapes.inference import Inference
 from surgery.graph.walk import all_nodes, all_values, reads, subgraphs, use_count
 
 

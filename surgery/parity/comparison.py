@@ -6,20 +6,20 @@ import threading
 from pathlib import Path
 
 from surgery import graph
-from surgery.parity.align import align
-from surgery.parity.audit import audit_types
+from surgery.parity.align.alignment import align
 from surgery.parity.evidence import Evidence
-from surgery.parity.feeds import Trials
 from surgery.parity.findings import Findings, StepResult, unreached
-from surgery.parity.given import Inputs, Shapes, checked_feeds, checked_points
 from surgery.parity.outputs import EndToEnd, check_outputs, interface_faults
-from surgery.parity.program import Program
-from surgery.parity.provenance import ModelInfo, repeating, runnable_file
-from surgery.parity.reading import read
-from surgery.parity.report import Report
-from surgery.parity.runner import Runner
-from surgery.parity.settings import TIMEOUT_SECONDS, Progress, Settings
-from surgery.parity.subject import Subject
+from surgery.parity.report.provenance import ModelInfo, repeating, runnable_file
+from surgery.parity.report.report import Report
+from surgery.parity.type_audit import audit_types
+from surgery.run.inputs.feeds import Trials
+from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
+from surgery.run.program import Program
+from surgery.run.reading import read
+from surgery.run.runner import Runner
+from surgery.run.settings import TIMEOUT_SECONDS, Progress, Settings
+from surgery.run.subject import Subject
 
 
 def compare(

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from surgery.parity.program import Program
-from surgery.parity.runner import Feed
+from surgery.run.program import Program
+from surgery.run.runner import Feed
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 Finding = Literal["pass", "fail", "inconclusive", "measured"]

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from surgery.parity.align import idle_bodies
-from surgery.parity.audit import TypeNote
-from surgery.parity.capture import Capture
+from surgery.parity.align.alignment import idle_bodies
 from surgery.parity.evidence import Case, Evidence, Verdict, figure
-from surgery.parity.feeds import Trials
 from surgery.parity.outputs import EndToEnd
-from surgery.parity.program import Program
-from surgery.parity.runner import Runner
-from surgery.parity.sketches import Sketches, distance
-from surgery.parity.subject import Subject
+from surgery.parity.type_audit import TypeNote
+from surgery.run.capture import Capture
+from surgery.run.inputs.feeds import Trials
+from surgery.run.program import Program
+from surgery.run.runner import Runner
+from surgery.run.sketches import Sketches, distance
+from surgery.run.subject import Subject
 
 Drift = list[tuple[int, str, float]]  # an op's position in the original, its tensor, and that tensor's error
 _PLOTTED = 120

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from surgery.parity import measure
 from surgery.parity.evidence import Case, Evidence, Finding, figure
-from surgery.parity.given import signature
-from surgery.parity.ports import ports_of
-from surgery.parity.program import Program
-from surgery.parity.runner import Failure, Feed, Result, Runner
-from surgery.parity.subject import Subject, memory_problem
+from surgery.run import measure
+from surgery.run.inputs.given import signature
+from surgery.run.inputs.ports import ports_of
+from surgery.run.program import Program
+from surgery.run.runner import Failure, Feed, Result, Runner
+from surgery.run.subject import Subject, memory_problem
 
 DECADES = range(-9, 0)  # a histogram counts exact elements, those up to each of these powers of ten, and the rest
 

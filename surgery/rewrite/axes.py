@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from surgery.graph import Dim, Dims, sizes
-from surgery.graph.content_rules import RESHAPES
+from surgery.graph.shapes.content_rules import RESHAPES
 from surgery.rewrite.tensor import Tensor
 
 LAYOUT_OPS = RESHAPES | {"Transpose"}

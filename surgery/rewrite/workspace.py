@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from surgery.graph import DOMAIN, all_nodes, constant, opset_of, stored, subgraphs
 from surgery.graph.facts import KNOWN
-from surgery.graph.inference import Inference
+from surgery.graph.shapes.inference import Inference
 from surgery.graph.walk import own_values
 from surgery.rewrite.functions import FunctionLibrary
 

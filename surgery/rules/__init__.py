@@ -1,31 +1,31 @@
 """The built-in rules, one family a file."""
 
 from surgery.rewrite import Rule
-from surgery.rules.activations import gelu, hard_sigmoid, hard_swish, mish, silu
-from surgery.rules.attention import attention
-from surgery.rules.constant_folding import constant_folding
-from surgery.rules.crop import crop
-from surgery.rules.dead_code import constant_if, dead_code
-from surgery.rules.duplicates import common_subexpression, duplicate_weights
-from surgery.rules.group_norm import group_norm
-from surgery.rules.indexing import whole_index
-from surgery.rules.l2_norm import l2_norm
-from surgery.rules.layout import layout_chain
-from surgery.rules.linear import linear
-from surgery.rules.losses import smooth_l1
-from surgery.rules.measuring import measured_only
-from surgery.rules.neighbours import merge_neighbours
-from surgery.rules.no_ops import no_op
-from surgery.rules.norms import layer_norm, rms_norm
-from surgery.rules.padding import fold_pad
-from surgery.rules.rotary import rotary_embedding
-from surgery.rules.row_order import linear_transposes
-from surgery.rules.shape_arithmetic import constant_target, shape_arithmetic
-from surgery.rules.shuffle import channel_shuffle, pixel_shuffle
-from surgery.rules.siblings import sibling_linears
-from surgery.rules.split import sibling_slices
-from surgery.rules.squeeze_excitation import squeeze_excitation
-from surgery.rules.weight_folding import fold_batch_norm, fold_bias, fold_scale
+from surgery.rules.attention.dot_product import attention
+from surgery.rules.attention.rotary import rotary_embedding
+from surgery.rules.cleanup.constant_folding import constant_folding
+from surgery.rules.cleanup.dead_code import constant_if, dead_code
+from surgery.rules.cleanup.duplicates import common_subexpression, duplicate_weights
+from surgery.rules.cleanup.neighbours import merge_neighbours
+from surgery.rules.cleanup.no_ops import no_op
+from surgery.rules.cleanup.shape_arithmetic import constant_target, shape_arithmetic
+from surgery.rules.cleanup.shape_only import measured_only
+from surgery.rules.layers.activations import gelu, hard_sigmoid, hard_swish, mish, silu
+from surgery.rules.layers.group_norm import group_norm
+from surgery.rules.layers.l2_norm import l2_norm
+from surgery.rules.layers.linear import linear
+from surgery.rules.layers.losses import smooth_l1
+from surgery.rules.layers.norms import layer_norm, rms_norm
+from surgery.rules.layers.padding import fold_pad
+from surgery.rules.layers.siblings import sibling_linears
+from surgery.rules.layers.squeeze_excitation import squeeze_excitation
+from surgery.rules.layers.weight_folding import fold_batch_norm, fold_bias, fold_scale
+from surgery.rules.layout.chains import layout_chain
+from surgery.rules.layout.crop import crop
+from surgery.rules.layout.indexing import whole_index
+from surgery.rules.layout.row_order import linear_transposes
+from surgery.rules.layout.shuffle import channel_shuffle, pixel_shuffle
+from surgery.rules.layout.split import sibling_slices
 
 # The order in which `approve_all` tries them, and in which blocks are listed:
 # clean-up, then larger blocks before the smaller ones inside them.

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from surgery.graph import dims
-from surgery.rules.early_select import early_select
+from surgery.rules.layout.early_select import early_select
 from surgery.targets.runtimes import OpenVino
 from surgery.targets.target import Job, Objection, Target, inlined, lacking, late, words
 

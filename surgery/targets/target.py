@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from surgery import graph
 from surgery.errors import SurgeryError
-from surgery.graph.inference import Inference
+from surgery.graph.shapes.inference import Inference
 from surgery.rewrite import Rule
 
 if TYPE_CHECKING:

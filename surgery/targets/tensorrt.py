@@ -11,7 +11,7 @@ from surgery.errors import SurgeryError
 from surgery.graph import UNKNOWN, all_nodes, constant, dims, param
 from surgery.graph.names import unused
 from surgery.graph.schema import named_input
-from surgery.rules.early_select import early_select
+from surgery.rules.layout.early_select import early_select
 from surgery.targets.target import Objection, Target, lacking, late, words
 
 VERSION = "10.15"

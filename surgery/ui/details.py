@@ -13,9 +13,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from surgery.analysis import costs
 from surgery.graph import all_nodes, count_ops, dims
 from surgery.graph.sizes import public_name
-from surgery.ui import costs
 from surgery.ui.drawing import ops, text
 from surgery.ui.drawing.items import is_constant_node, stored
 

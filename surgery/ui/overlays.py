@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
+from surgery.analysis import costs
 from surgery.errors import SurgeryError
-from surgery.ui import costs
-from surgery.ui.desk import Desk
+from surgery.ui.context import Desk
 from surgery.ui.drawing.items import Item
 from surgery.ui.state import figure
 

@@ -6,10 +6,11 @@ from collections import Counter
 from typing import Any
 
 from surgery import targets
-from surgery.editor import Editor, Proposal
+from surgery.editor import Editor
 from surgery.graph import count_ops, opset_of
+from surgery.history.proposal import Proposal
 from surgery.rules import RULES
-from surgery.ui.desk import Desk
+from surgery.ui.context import Desk
 from surgery.ui.drawing import text
 
 MOST_STEPS = 12

@@ -17,7 +17,7 @@ from surgery.errors import SurgeryError
 from surgery.startup import collector_paused
 from surgery.ui import bundle
 from surgery.ui.actions import action_for
-from surgery.ui.desk import Desk, Job
+from surgery.ui.context import Desk, Job
 from surgery.ui.drawing.picture import picture
 from surgery.ui.drawing.scene import Placed, encode
 from surgery.ui.state import describe, summary

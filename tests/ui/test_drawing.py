@@ -9,7 +9,7 @@ import pytest
 import surgery
 from surgery import targets
 from surgery.graph import load
-from surgery.ui.desk import Desk
+from surgery.ui.context import Desk
 from surgery.ui.drawing import engine, text
 from surgery.ui.drawing.items import ItemMaker
 from surgery.ui.drawing.picture import picture

@@ -9,8 +9,9 @@ import onnx_ir as ir
 import pytest
 
 import surgery
+from surgery.analysis import costs
 from surgery.graph import load
-from surgery.ui import bundle, costs, details, lab
+from surgery.ui import bundle, details, lab
 from tests import text_models
 from tests.ui import models
 

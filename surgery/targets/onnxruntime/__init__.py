@@ -4,8 +4,8 @@ import onnx_ir as ir
 
 from surgery.graph import runtime
 from surgery.graph.schema import signature_of
-from surgery.rules.early_select import early_select
-from surgery.rules.upsampled_conv import upsampled_conv
+from surgery.rules.layers.upsampled_conv import upsampled_conv
+from surgery.rules.layout.early_select import early_select
 from surgery.targets.onnxruntime import activations, attention, norms
 from surgery.targets.runtimes import OnnxRuntime
 from surgery.targets.target import Objection, Target, late, spelled

@@ -1,10 +1,10 @@
 """Activations, alone or joined to the op before them."""
 
 from surgery.rewrite import Builder, Match, Tensor, op, rule
-from surgery.rules.curves import bounds_at, self_gated_at
-from surgery.rules.dense import dense_at, operands
-from surgery.rules.heads import is_call
-from surgery.rules.plain import attributes_of, plain_op
+from surgery.rules.recognise.curves import bounds_at, self_gated_at
+from surgery.rules.recognise.dense import dense_at, operands
+from surgery.rules.recognise.heads import is_call
+from surgery.rules.recognise.queries import attributes_of, plain_op
 from surgery.targets.onnxruntime.contrib import contrib, expect_float32
 
 _PARAMETERS = {"Relu": (), "Sigmoid": (), "Tanh": (), "LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta")}

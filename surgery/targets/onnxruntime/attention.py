@@ -8,16 +8,16 @@ import onnx_ir as ir
 from surgery.graph import Dim, sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rewrite.axes import layout_after, source_of
-from surgery.rules import masks
-from surgery.rules.algebra import ONE, monomial, operands_below, over
-from surgery.rules.attention import ROOTS, may_hide_a_row, take_attention
-from surgery.rules.attention_block import AttentionBlock, attention_at
-from surgery.rules.dense import Dense, dense_at, operands
-from surgery.rules.heads import SWAP, Heads, merged_layout, window_at
-from surgery.rules.layout import arranged, steps_to
-from surgery.rules.plain import plain_op
-from surgery.rules.rotary import head_order, merged_source, padded, pair_table
-from surgery.rules.rotation import rotation_at
+from surgery.rules.attention.dot_product import ROOTS, may_hide_a_row, take_attention
+from surgery.rules.attention.rotary import head_order, merged_source, padded, pair_table
+from surgery.rules.layout.chains import arranged, steps_to
+from surgery.rules.recognise import masks
+from surgery.rules.recognise.algebra import ONE, monomial, operands_below, over
+from surgery.rules.recognise.attention_block import AttentionBlock, attention_at
+from surgery.rules.recognise.dense import Dense, dense_at, operands
+from surgery.rules.recognise.heads import SWAP, Heads, merged_layout, window_at
+from surgery.rules.recognise.queries import plain_op
+from surgery.rules.recognise.rotation import rotation_at
 from surgery.targets.onnxruntime.contrib import contrib, expect_float32
 
 _LOWEST = masks.lowest(ir.DataType.FLOAT)

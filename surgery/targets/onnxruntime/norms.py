@@ -6,9 +6,9 @@ import numpy as np
 
 from surgery.graph import sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
-from surgery.rules.dense import dense_at, operands
-from surgery.rules.norms import norm_at, whole_norm
-from surgery.rules.plain import plain_op, static_shape
+from surgery.rules.layers.norms import norm_at, whole_norm
+from surgery.rules.recognise.dense import dense_at, operands
+from surgery.rules.recognise.queries import plain_op, static_shape
 from surgery.targets.onnxruntime.contrib import contrib, expect_float32
 
 _NORMS = op["Add Sub Mul Div LayerNormalization RMSNormalization"](...)

@@ -10,7 +10,7 @@ from surgery.editor import Editor
 from surgery.errors import SurgeryError
 from surgery.graph import Source, source_files
 from surgery.ui.actions.registry import action
-from surgery.ui.desk import Desk, Job, Measured
+from surgery.ui.context import Desk, Job, Measured
 from surgery.ui.state import parity_result
 
 _BESIDE = (".parity.html", ".parity.json", ".recipe.json")

@@ -8,7 +8,7 @@ from typing import Any
 from surgery import targets
 from surgery.errors import SurgeryError
 from surgery.ui.actions.registry import action
-from surgery.ui.desk import Desk, Job, Measured
+from surgery.ui.context import Desk, Job, Measured
 from surgery.ui.drawing import text
 
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from surgery.errors import SurgeryError
 from surgery.ui.actions.registry import action
-from surgery.ui.desk import Desk, Job
+from surgery.ui.context import Desk, Job
 
 if TYPE_CHECKING:
-    from surgery.editor.recipe.replay import Replay
+    from surgery.history.recipe.replay import Replay
 
 HAND_EDITS = {
     *("cut", "expose", "set_inputs", "set_outputs", "rename", "set_shape", "freeze", "set_metadata"),

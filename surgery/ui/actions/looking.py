@@ -6,11 +6,11 @@ from typing import Any
 
 import onnx_ir as ir
 
-from surgery.editor.options import choose
 from surgery.errors import SurgeryError
+from surgery.history.options import choose
 from surgery.ui import details, overlays
 from surgery.ui.actions.registry import action
-from surgery.ui.desk import Desk, Job
+from surgery.ui.context import Desk, Job
 from surgery.ui.drawing.items import Item, stored
 
 

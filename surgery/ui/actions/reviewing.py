@@ -7,7 +7,7 @@ from typing import Any
 from surgery.graph import content, count_ops
 from surgery.rewrite.fragment import Fragment
 from surgery.ui.actions.registry import action
-from surgery.ui.desk import Desk
+from surgery.ui.context import Desk
 from surgery.ui.drawing.items import ItemMaker
 from surgery.ui.drawing.scene import thumbnail
 

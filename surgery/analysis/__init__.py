@@ -1,0 +1,1 @@
+"""Read facts off a model: costs, shape ranges and a target's obstacles."""

@@ -1,0 +1,1 @@
+"""Check, export, time and tune a snapshot of the history."""

@@ -1,0 +1,257 @@
+"""What a parity report says about the target: obstacles, a run in its runtime, latency, and the shape profile."""
+
+from __future__ import annotations
+
+import dataclasses
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery import graph
+from surgery.analysis import ranges
+from surgery.deploy import profiles
+from surgery.deploy.timing import NOT_RUN, Rig, rig, takes
+from surgery.errors import SurgeryError
+from surgery.parity.evidence import figure
+from surgery.parity.report.report import Section
+from surgery.run import measure, process
+from surgery.run.reading import read
+from surgery.run.runner import Failure, Feed
+from surgery.run.timing import workload
+from surgery.run.timing.latency import LEAST_ROUNDS
+from surgery.targets.runtimes import Ncnn, OnnxRuntime, Runtime
+from surgery.targets.target import Target
+
+if TYPE_CHECKING:
+    from surgery.deploy.verify import Checked
+
+_LISTED = 50  # obstacles
+_NAMED = 6  # of their ops, in the sentence above the list
+_SLOW = 5.0  # seconds for one run, above which a report times it only once
+_QUICK = 2**27  # bytes of weights, above which the portable target's report does without latency
+
+
+@dataclasses.dataclass(frozen=True)
+class TargetChecks:
+    target: Target
+    original: ir.Model
+    profiled: bool = False  # the user gave shapes or feeds
+    with_ranges: bool = False
+    timed: bool = True
+
+    def __call__(self, checked: Checked) -> Iterator[Section]:
+        target, portable = self.target, self.target.name == "onnx"
+        if obstacles := target.obstacles(checked.model):
+            blocked = sum(each.blocking for each in obstacles)
+            kinds = [f"{n} {op}" for op, n in Counter(each.op for each in obstacles).most_common()]
+            counts = {"cannot run": blocked, "approximates": len(obstacles) - blocked}
+            said = " and ".join(f"{verb} {n} node{'s' * (n != 1)}" for verb, n in counts.items() if n)
+            text = f"It {said}: {', '.join(kinds[:_NAMED])}{', ...' * (len(kinds) > _NAMED)}."
+            rows = [[each.node, each.op, each.reason, each.remedy] for each in obstacles[:_LISTED]]
+            data = {"obstacles": [dataclasses.asdict(each) for each in obstacles]}
+            yield Section(f"Obstacles on {target.title}", text, None, ("Node", "Op", "Why", "Way out"), rows, data=data)
+        if target.name == "tensorrt":
+            yield self._trtexec(checked, blocked=any(each.blocking for each in obstacles))
+        elif target.missing:
+            text = f"It was not run in {target.title}, which is not installed."
+            yield Section(target.title, text, command=target.missing)
+        if checked.trials.problem or checked.report.verdict == "fail":
+            return
+        if self.with_ranges and checked.destination:
+            yield _ranges(checked)
+        if target.deploy is not None and not target.missing:
+            weights = graph.weight_bytes(checked.model) + graph.weight_bytes(self.original)
+            if portable and weights < process.free_memory() and (refusal := self._refusal(checked)):
+                yield refusal
+            elif portable and weights > 2 * _QUICK:
+                text = "Not measured, to keep the check of a large model short. Choose a runtime as the target, or run"
+                yield Section("Latency", f"{text} `surgery bench` on the two files.")
+            elif 2 * weights > process.free_memory():
+                text = f"It was not run in {target.title}: there is too little memory for both models at once."
+                yield Section(target.title, text, None if portable else "inconclusive")
+            else:
+                with rig(target, checked.runner) as on:
+                    yield from _Run(checked, on, self.original).sections(agree=not portable, timed=self.timed)
+
+    def _refusal(self, checked: Checked) -> Section | None:
+        """Parity runs without the runtime's own optimisation, but users load the file with it, and it has faults."""
+        with rig(self.target, checked.runner) as on:
+
+            def problem(runtime: Runtime) -> str:
+                try:
+                    on.stage.unload(on.stage.load(runtime))
+                except NOT_RUN as error:
+                    return str(error)
+                return ""
+
+            why = problem(OnnxRuntime(checked.file))
+            if not why or problem(OnnxRuntime(checked.file, optimize=False)):
+                return None
+            if problem(on.prepare(self.original, [], unedited=True)):
+                return None
+        text = f"With its default optimisation it loads the original, but not this file: {why}."
+        remedy = "Keep the original's opset or take back steps; for another runtime, export with force=True (--force)."
+        return Section("ONNX Runtime", f"{text} {remedy}", "fail")
+
+    def _trtexec(self, checked: Checked, *, blocked: bool) -> Section:
+        from surgery.targets.tensorrt import trtexec
+
+        held = "It has obstacles on" if blocked else "Its ops and opset are on"
+        text = f"It was not run in TensorRT. {held} the operator list of {self.target.title}."
+        inputs = [value for value in checked.model.graph.inputs if not value.is_initializer()]
+        free = [value.name for value in inputs if value.shape is None or not value.shape.is_static()]
+        profile = {name: three for name, three in profiles.exported(checked.trials).items() if name in free}
+        if profile and not self.profiled:
+            text += " The shapes below are only those that parity made up: give the profile that you need."
+        try:
+            command = trtexec(checked.destination.name if checked.destination else "model.onnx", profile)
+        except SurgeryError as error:
+            return Section(self.target.title, f"{text} {error}", data={"run": False})
+        return Section(self.target.title, text, command=command, data={"run": False, "profile": profile})
+
+
+def _ranges(checked: Checked) -> Section:
+    found = ranges.collect(
+        checked.runner, read(checked.model), checked.trials.feeds, ranges.structure_of(checked.model)
+    )
+    profile = profiles.exported(checked.trials)
+    file = checked.file.with_name(f"{checked.file.name.removesuffix('.onnx')}.shapes.json")
+    file.write_text(found.to_json(profile), encoding="utf-8")
+    rows = [[name, *(str(list(shape)) for shape in three)] for name, three in profile.items()]
+    text = f"{file.name} holds this profile and the shape ranges of {len(found):,} tensors."
+    return Section("Shape profile", text, None, ("Input", "Min", "Opt", "Max"), rows)
+
+
+class _Run:
+    """The edited model in the target's runtime, and beside it the original if that runs there too."""
+
+    def __init__(self, checked: Checked, on: Rig, original: ir.Model) -> None:
+        self.checked, self.on, self.original, self.title = checked, on, original, on.target.title
+        plainest = workload.plainest(checked.trials)
+        feeds = [plainest, *(feed for feed in checked.trials.feeds if feed is not plainest)]
+        self.feeds = on.target.suit(checked.model, feeds)
+        self.slots: dict[str, int] = {}
+        self.before: list[Feed] = []  # the original's outputs in the target's runtime
+        self._original_outputs: list[Feed] = []  # and in ONNX Runtime
+
+    def sections(self, *, agree: bool, timed: bool) -> Iterator[Section]:
+        checked, stage = self.checked, self.on.stage
+        checked.runner.tell(f"Running it in {self.title if agree else 'ONNX Runtime'}")
+        self._load_original()
+        try:
+            runtime = self.on.deploy(checked.model, checked.file, self.feeds)
+            self.slots["after"] = stage.load(runtime)
+            started = time.monotonic()
+            results = [stage.run(self.slots["after"], feed) for feed in self.feeds[: None if agree else 1]]
+            took = (time.monotonic() - started) / len(results)
+        except NOT_RUN as error:
+            yield self._does_not_run(str(error)) if agree else Section("Latency", f"Not measured: {error}.")
+            return
+        if agree:
+            section = self._agreement(results)
+            yield self._with_layers(section, runtime) if isinstance(runtime, Ncnn) else section
+        if timed:
+            yield self._latency(patient=took < (_SLOW if agree else _SLOW / 5))
+
+    def _latency(self, *, patient: bool) -> Section:
+        self.checked.runner.tell("Timing it")
+        try:
+            found = self.on.stage.time(self.slots, self.feeds[0], 0.5, LEAST_ROUNDS if patient else 1, 30)
+        except NOT_RUN as error:
+            return Section("Latency", f"Not measured: {error}.")
+        heading, *rows = found.table()
+        alone = " The original does not run there on these inputs." * ("before" not in self.slots)
+        text = f"{found._headline()} {found.method}{alone}"
+        return Section("Latency", text, None, heading, rows, data=found.to_dict())
+
+    def _load_original(self) -> None:
+        if all(takes(self.original, feed) for feed in self.feeds):
+            try:
+                slot = self.on.stage.load(self.on.prepare(self.original, self.feeds, unedited=True))
+                feeds = self.feeds[: 1 if self.on.target.name == "onnx" else None]
+                self.before = [self.on.stage.run(slot, feed) for feed in feeds]
+            except NOT_RUN:
+                return
+            self.slots["before"] = slot
+
+    def _does_not_run(self, why: str) -> Section:
+        if "before" in self.slots:
+            return Section(self.title, f"It does not run there, though the original does: {why}.", "fail")
+        return Section(self.title, f"It does not run there, and nor does the original: {why}.", "inconclusive")
+
+    def _agreement(self, results: Sequence[Feed]) -> Section:
+        """Held against the same file in ONNX Runtime without optimisation, which parity has just checked."""
+        checked, program = self.checked, read(self.checked.model)
+        try:
+            wanted = self._reference(OnnxRuntime(checked.file, optimize=False), reuse=checked.report.exact)
+        except NOT_RUN as fault:
+            return Section(self.title, f"It runs there, but has nothing to be compared with: {fault}.", "inconclusive")
+        limits = {output.name: output.limit or 0 for output in checked.report.outputs}
+        rows, over, unsure = [], list[str](), list[str]()
+        for name in dict.fromkeys(program.outputs):
+            error, precision = _error(wanted, results, name), measure.precision(program, wanted[0][name])
+            limit, floor = max(precision.limit, limits.get(name, 0)), None
+            if error > limit:  # other kernels round otherwise: the original shows by how much
+                floor = self._floor(name)
+                limit = max(limit, precision.ceiling if floor is None else 10 * min(floor, precision.ceiling))
+            if error > limit:
+                excused = bool(program.random_ops) or floor is None or floor > precision.ceiling
+                (unsure if excused else over).append(f"output '{name}' is {figure(error)} off ONNX Runtime's")
+            rows.append([name, figure(error), figure(limit), "" if floor is None else figure(floor)])
+        columns, count = ("Output", "Error", "Limit", "The original's error"), len(results)
+        if over:
+            return Section(self.title, f"It runs there, but {over[0]}, unlike the original.", "fail", columns, rows)
+        if unsure:
+            cause = "it draws random numbers" if program.random_ops else "the original does not agree there either"
+            return Section(self.title, f"It runs there, but {unsure[0]}, and {cause}.", "inconclusive", columns, rows)
+        text = f"It runs there, and agrees with unoptimised ONNX Runtime on {count} feed{'s' * (count != 1)}."
+        return Section(self.title, text, "pass", columns, rows)
+
+    def _reference(self, runtime: OnnxRuntime, *, reuse: bool) -> list[Feed]:
+        """Its outputs on each feed; with `reuse`, those that parity has of the original, if the feeds are its own."""
+        known = {id(t.feed): t.outputs for t in self.checked.trials.runs if not isinstance(t.outputs, Failure)}
+        if reuse and all(id(feed) in known for feed in self.feeds):
+            return [known[id(feed)] for feed in self.feeds]
+        slot = self.on.stage.load(runtime)
+        try:
+            return [self.on.stage.run(slot, feed) for feed in self.feeds]
+        finally:
+            self.on.stage.unload(slot)
+
+    def _floor(self, name: str) -> float | None:
+        if not self.before or name not in self.before[0]:
+            return None
+        if not self._original_outputs:
+            file = self.on.save(self.original)[0]
+            self._original_outputs = self._reference(OnnxRuntime(file, optimize=False), reuse=True)
+        return _error(self._original_outputs, self.before, name)
+
+    def _with_layers(self, section: Section, runtime: Ncnn) -> Section:
+        from surgery.targets.pnnx import layers
+
+        counts = layers(runtime.file)
+        text = f"{section.text} Its layers: {', '.join(f'{n} {kind}' for kind, n in counts.most_common())}."
+        blobs = {f"in{i}": name for i, name in enumerate(runtime.inputs)}
+        blobs |= {f"out{i}": name for i, name in enumerate(runtime.outputs)}
+        text += f" Its blobs: {', '.join(f'{blob} is {name}' for blob, name in blobs.items())}."
+        text += " It ran in float32; by default ncnn approximates with float16 where the processor has it."
+        if self.checked.ncnn_files:
+            for file in (runtime.file, runtime.file.with_suffix(".bin")):
+                shutil.move(file, self.checked.file.with_name(file.name))
+        return dataclasses.replace(section, text=text, data={"layers": dict(counts), "blobs": blobs})
+
+
+def _error(wanted: Sequence[Feed], results: Sequence[Feed], name: str) -> float:
+    def alike(want: object, got: object) -> object:
+        """A runtime may give another width, and drop axes of size 1."""
+        if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) and want.squeeze().shape == got.squeeze().shape:
+            return got.reshape(want.shape).astype(want.dtype)
+        return got
+
+    pairs = [(want[name], got[name]) for want, got in zip(wanted, results, strict=True)]
+    return max(measure.difference(want, alike(want, got)).error for want, got in pairs)

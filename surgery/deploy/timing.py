@@ -1,0 +1,181 @@
+"""Time models on a target."""
+
+from __future__ import annotations
+
+import math
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+
+from surgery import graph, targets
+from surgery.deploy.verify import current_subject
+from surgery.errors import SurgeryError
+from surgery.history.options import choose
+from surgery.parity.report.provenance import runnable_file
+from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
+from surgery.run.reading import read
+from surgery.run.runner import Feed, Runner
+from surgery.run.settings import Progress, Settings
+from surgery.run.subject import Subject
+from surgery.run.timing import workload
+from surgery.run.timing.latency import LEAST_ROUNDS, Latency
+from surgery.run.timing.loaded_models import RuntimeFailedError, Stage
+from surgery.run.timing.node_times import NodeTimes, time_nodes
+from surgery.targets.runtimes import OnnxRuntime, Runtime
+from surgery.targets.target import CannotRunError, Job, Target
+
+if TYPE_CHECKING:
+    from surgery.editor import Editor
+
+NOT_RUN = (CannotRunError, RuntimeFailedError)
+
+
+class Rig:
+    """A target's runtime, and a folder for the models that it is given."""
+
+    def __init__(self, target: Target, stage: Stage, folder: Path, threads: int) -> None:
+        self.target, self.stage, self.threads = target, stage, threads
+        self._folder = folder
+
+    def folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._folder))
+
+    def save(self, model: ir.Model) -> list[Path]:
+        try:
+            return graph.save(model, self.folder() / "model.onnx")
+        except OSError as error:
+            raise SurgeryError(
+                f"Cannot write a model to {self._folder}: {error.strerror}. "
+                "Free some space there, or set TMPDIR to a larger disk."
+            ) from error
+
+    def deploy(self, model: ir.Model, file: Path, feeds: Sequence[Feed]) -> Runtime:
+        """For a finished model and its file."""
+        assert self.target.deploy is not None
+        return self.target.deploy(Job(model, file, feeds, self.folder(), self.threads, self.stage.runner.check))
+
+    def prepare(self, model: ir.Model, feeds: Sequence[Feed], *, unedited: bool) -> Runtime:
+        """For a model as it is in an Editor, which gets the target's finishing step and nothing else."""
+        finished = self.target.finish(graph.clone(model))
+        as_it_is = unedited and not model.functions  # no target changes the file of such a model, or reads it if so
+        file = runnable_file(model) if as_it_is else None
+        return self.deploy(finished, file if file and file.exists() else self.save(finished)[0], feeds)
+
+
+@contextmanager
+def rig(target: Target, runner: Runner, threads: int = 1) -> Iterator[Rig]:
+    if target.deploy is None:
+        raise SurgeryError(f"surgery cannot run {target.title}, so it cannot time it. Use the report's command.")
+    if target.missing:
+        raise SurgeryError(f"{target.title} is not installed. Install it with: {target.missing}")
+    _check_threads(threads)
+    with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder, Stage(runner) as stage:
+        yield Rig(target, stage, Path(folder), threads)
+
+
+def _check_threads(threads: object) -> None:
+    if not isinstance(threads, int) or isinstance(threads, bool) or not 1 <= threads <= 1024:
+        raise SurgeryError(f"threads must be a whole number from 1 to 1024, not {threads!r}.")
+
+
+def check_seconds(name: str, seconds: object) -> None:
+    if not isinstance(seconds, int | float) or isinstance(seconds, bool) or not 0 < seconds < math.inf:
+        raise SurgeryError(f"{name} must be a number of seconds above 0, not {seconds!r}.")
+
+
+def bench(
+    *models: graph.Source,
+    shapes: Shapes | None = None,
+    inputs: Inputs | None = None,
+    threads: int = 1,
+    target: str = "onnxruntime",
+    optimize: bool = True,
+    seconds: float = 3,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> Latency:
+    """Time one model, or several in turn on the same feed, with each one's ratio to the first.
+
+    The feed is the first of `inputs`, or is made for the opt point of `shapes`. `optimize` is ONNX Runtime's own
+    graph optimisation.
+    """
+    if not models:
+        raise SurgeryError("bench needs at least one model.")
+    check_seconds("seconds", seconds)
+    chosen = targets.load(choose("target", target, targets.NAMES))
+    paths = [Path(model) if isinstance(model, str | os.PathLike) else None for model in models]
+    stems = [path.name if path else f"model {index + 1}" for index, path in enumerate(paths)]
+    named: dict[str, ir.Model] = {}
+    for model, path, stem in zip(models, paths, stems, strict=True):
+        name = stem if stems.count(stem) == 1 else str(path)
+        named[graph.names.unused(name, named)] = graph.load(model)
+    program = read(next(iter(named.values())))
+    points = checked_points(program, shapes)
+    points = {"opt": points["opt"]} if "opt" in points else points
+    subject = Subject(program, checked_feeds(program, inputs)[:1], points, 0)
+    with Runner(Settings(progress=progress, cancel=cancel)) as runner, rig(chosen, runner, threads) as on:
+        feed = workload.usual(runner, subject)
+        return _interleaved(on, named, feed, seconds, optimize=optimize)
+
+
+def before_and_after(editor: Editor, threads: int, seconds: float, settings: Settings) -> Latency:
+    check_seconds("seconds", seconds)
+    with editor._lock:
+        models, target = {"before": editor._original, "after": graph.clone(editor._model)}, targets.load(editor.target)
+    with Runner(settings) as runner, rig(target, runner, threads) as on:
+        feed = workload.usual(runner, current_subject(editor, runner))
+        if not takes(models["before"], feed):  # it was cut, or its inputs were changed
+            del models["before"]
+        return _interleaved(on, models, feed, seconds, edited="after")
+
+
+def takes(model: ir.Model, feed: Feed) -> bool:
+    try:
+        checked_feeds(read(model), feed)
+    except SurgeryError:
+        return False
+    return True
+
+
+def _interleaved(
+    on: Rig, models: Mapping[str, ir.Model], feed: Feed, seconds: float, *, optimize: bool = True, edited: str = ""
+) -> Latency:
+    runner, slots = on.stage.runner, {}
+    feed = on.target.suit(next(iter(models.values())), [feed])[0]
+    for index, (name, model) in enumerate(models.items()):
+        runner.tell(f"Loading {name}", index, len(models) + 1)
+        try:
+            runtime = on.prepare(model, [feed], unedited=name != edited)
+            if not optimize and not isinstance(runtime, OnnxRuntime):
+                raise SurgeryError("Only ONNX Runtime can run without its own optimisation. Leave `optimize` on.")
+            slots[name] = on.stage.load(
+                replace(runtime, optimize=optimize) if isinstance(runtime, OnnxRuntime) else runtime
+            )
+            on.stage.run(slots[name], feed)
+        except NOT_RUN as error:
+            raise SurgeryError(
+                f"{name} does not run on the target {on.target.name}: {error}. "
+                "Models that are timed together must take the same inputs, and `editor.obstacles` lists what a "
+                "target lacks."
+            ) from error
+    runner.tell("Timing", len(models))
+    found = on.stage.time(slots, feed, seconds, LEAST_ROUNDS)
+    runner.finish()
+    return found
+
+
+def node_times(editor: Editor, optimize: bool, threads: int, settings: Settings) -> NodeTimes:
+    _check_threads(threads)
+    with editor._lock:
+        model = graph.clone(editor._model)
+    with Runner(settings) as runner:
+        found = time_nodes(runner, model, workload.usual(runner, current_subject(editor, runner)), optimize, threads)
+        runner.finish()
+    return found

@@ -1,0 +1,118 @@
+"""A private copy of the model that one hand edit works on. It replaces the model only if it passes every check."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import onnx_ir as ir
+
+from surgery import graph
+from surgery.edits import annotations, checks
+from surgery.errors import SurgeryError
+from surgery.graph.names import unused
+from surgery.graph.write import NodeWriter
+from surgery.history.decisions import DoesNotApplyError
+from surgery.rewrite import Workspace
+
+T = TypeVar("T")
+
+
+class Draft:
+    def __init__(self, workspace: Workspace) -> None:
+        self.before = workspace.model
+        self.model = graph.clone(workspace.model)
+        self.graph = self.model.graph
+        self.values = {value.name or "": value for value in graph.all_values(self.graph)}
+        self.nodes = {node.name or "": node for node in graph.all_nodes(self.graph)}
+        self.taken = set(workspace.names_ever)
+        self.touched: list[ir.Node] = []  # made or changed by the edit
+        self.reshapes = True  # whether any type or shape may have changed
+        self.subject = "model"
+        self.detail = ""
+        self.exact = True
+        self.renames: dict[str, str] = {}
+        self.budget: float | None = None
+        self.notes: dict[str, str] = {}
+
+    def tensor(self, name: str) -> ir.Value:
+        hint = ""
+        if name not in self.values and (node := self.nodes.get(name)) is not None:
+            hint = f"That is a node, whose output is {node.outputs[0].name!r}."
+        return _find("tensor", name, self.values, hint)
+
+    def outer_tensor(self, name: str) -> ir.Value:
+        if (value := self.tensor(name)).graph is not self.graph:
+            raise SurgeryError(f"{name!r} exists only inside an If, Loop or Scan. Choose a tensor of the main graph.")
+        return value
+
+    def input(self, name: str) -> ir.Value:
+        inputs = {value.name or "": value for value in self.graph.inputs}
+        return _find("input", name, inputs, f"The inputs are {listing(inputs)}." if inputs else "")
+
+    def node(self, name: str) -> ir.Node:
+        """A node by its name, or by that of an output, since many files name no nodes."""
+        if name not in self.nodes and name in self.values and (node := self.values[name].producer()) is not None:
+            return node
+        return _find("node", name, self.nodes, "")
+
+    def some_nodes(self, names: Sequence[str]) -> list[ir.Node]:
+        """At least one node, each once, in graph order."""
+        if not (chosen := {self.node(name) for name in names}):
+            raise SurgeryError("No node is given. Name at least one.")
+        nodes = [node for node in self.nodes.values() if node in chosen]
+        self.subject = nodes[0].name or ""
+        return nodes
+
+    def fresh(self, wanted: str) -> str:
+        self.taken.add(name := unused(wanted, self.taken))
+        return name
+
+    def writer(self, place: ir.Node | ir.Graph, stem: ir.Value) -> NodeWriter:
+        return NodeWriter(self.model, place, stem.name or "", self.taken)
+
+    def finish(self) -> None:
+        """Prove the facts again, refuse what the edit broke, and bring the file's annotations up to date."""
+        self._drop_uncalled_functions()
+        graph.infer(self.model)
+        if self.reshapes:
+            checks.check(self.before, self.model, set(self.touched))
+            annotations.refresh(self.before, self.model, set(self.touched))
+
+    def _drop_uncalled_functions(self) -> None:
+        lost = _called(self.before) - _called(self.model)
+        for key in lost:
+            del self.model.functions[key]
+        if lost:
+            bodies = [self.graph, *(function.graph for function in self.model.functions.values())]
+            used = {node.domain for body in bodies for node in graph.all_nodes(body)}
+            for domain in {key[0] for key in lost} - used - {key[0] for key in self.model.functions} - {""}:
+                self.model.opset_imports.pop(domain, None)
+
+
+def _called(model: ir.Model) -> set[ir.OperatorIdentifier]:
+    called: set[ir.OperatorIdentifier] = set()
+    pending = [model.graph] if model.functions else []
+    while pending:
+        for node in graph.all_nodes(pending.pop()):
+            if (key := node.op_identifier()) in model.functions and key not in called:
+                called.add(key)
+                pending.append(model.functions[key].graph)
+    return called
+
+
+def _find(kind: str, name: str, known: Mapping[str, T], hint: str) -> T:
+    if name in known:
+        return known[name]
+    if not hint:
+        close = difflib.get_close_matches(name, list(known)[:5000], n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else "Look its name up in the workbench's search."
+    raise DoesNotApplyError(f"The model has no {kind} {name!r}. {hint}")
+
+
+def listing(names: Iterable[str | None], most: int = 6) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,216 @@
+"""Measure a model to find the nodes that must stay in float32."""
+
+import heapq
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery import graph
+from surgery.edits.precision.convert import convert
+from surgery.edits.precision.plan import LARGE, LARGEST, Plan, Planner, Role, misfit, weights_of
+from surgery.edits.precision.simulation import Switchboard
+from surgery.errors import SurgeryError
+from surgery.graph.opsets.expand import expand
+from surgery.graph.write import names_in
+from surgery.run import measure
+from surgery.run.capture import Capture
+from surgery.run.emit import Mode
+from surgery.run.reading import read
+from surgery.run.runner import Failure, Result, Run, Runner
+from surgery.run.subject import Subject
+
+_HEADROOM = 4  # other inputs will reach further than the ones measured
+_SMALLEST = 1e-4  # below it, float16's steps of 6e-8 are coarser than its usual rounding
+_MOST_TRIALS = 400  # after these, suspect groups stay whole instead of being narrowed down
+
+
+class Search:
+    """`wide` holds each node that must compute in float32 with the reason; those in `full` keep their weights so."""
+
+    def __init__(self, model: ir.Model, runner: Runner, subject: Subject, weights_only: bool) -> None:
+        self.planner, self.runner, self.subject, self.weights_only = Planner(model), runner, subject, weights_only
+        self.numbers = {node: number for number, node in enumerate(self.planner.nodes)}
+        self.wide: dict[ir.Node, str] = {}
+        self.full: set[ir.Node] = set()
+        self.trials = subject.trials(runner)
+        flat, self._owners = _flattened(model)
+        self._flat = subject.counterpart(read(flat))
+
+    def keep(self, node: ir.Node, reason: str) -> None:
+        if node in self.planner.roles:
+            self.wide.setdefault(node, reason)
+            self.full.add(node)
+
+    def plan(self) -> Plan:
+        return self.planner.plan(self.wide, self.full, weights_only=self.weights_only)
+
+    def check_weights(self) -> None:
+        self.runner.tell("Measuring the weights")
+        faults: dict[str, str] = {}
+        for op in self._flat.all_ops:
+            fills = (
+                [ir.serde.deserialize_tensor(op.get("value"))] if op.kind == "ConstantOfShape" and op.attributes else []
+            )
+            weights = {name: self._flat.weights[name] for name in op.inputs if name in self._flat.weights}
+            for name, data in (*weights.items(), *((op.name, fill) for fill in fills)):
+                if data.dtype == ir.DataType.FLOAT and (data.size > LARGE or not self.weights_only):
+                    faults[name] = faults[name] if name in faults else misfit(data)
+                    if faults[name]:
+                        self.keep(self.planner.nodes[self._owners[op.name]], faults[name])
+
+    def check_ranges(self) -> None:
+        self.runner.tell("Measuring the activations")
+        tops: dict[str, float] = {}
+
+        def visit(name: str, _: int, value: Any) -> None:
+            if isinstance(value, np.ndarray) and value.dtype == np.float32:
+                top = float(np.abs(value).max(initial=0))
+                top = top if math.isfinite(top) else float(np.abs(value[np.isfinite(value)]).max(initial=0))
+                tops[name] = max(tops.get(name, 0), top)
+
+        for feed in self.trials.feeds:
+            for name, value in feed.items():
+                visit(name, 0, value)
+        Capture(self._flat, self.trials.feeds).sweep(self.runner, visit, keep=False)
+        for op in self._flat.all_ops:
+            node = self.planner.nodes[self._owners[op.name]]
+            if node not in self.planner.roles or op.bodies or op.kind in ("Shape", "Size"):
+                continue
+            for verb, names in (("makes", op.outputs), ("reads", op.inputs)):
+                for top in (tops[name] for name in names if name in tops):
+                    if top * _HEADROOM > LARGEST:
+                        self.wide.setdefault(node, f"it {verb} values up to {top:.3g}, and float16 ends at 65504")
+                    elif 0 < top < _SMALLEST:
+                        self.wide.setdefault(node, f"it {verb} values of at most {top:.3g}, too small for float16")
+
+    def error(self) -> float:
+        """Convert a copy, and run it with a rounding after every op."""
+        self.runner.tell("Running the float16 model")
+        copy, plan = graph.clone(self.planner.model), self.plan()
+        twins = dict(zip(self.planner.nodes, graph.all_nodes(copy.graph), strict=True))
+        convert(copy, Plan({twins[n] for n in plan.half}, {}, {twins[n] for n in plan.full}), names_in(copy.graph))
+        graph.infer(copy)
+        results = self.runner.run(self.subject.counterpart(read(copy)), self.trials.feeds)
+        return max(map(self._error_of, range(len(results)), results))
+
+    def _error_of(self, index: int, result: Result) -> float:
+        wanted = self.trials.runs[index].outputs
+        if isinstance(result, Failure) and (result.lost or not result.loaded):
+            raise SurgeryError(f"The float16 model could not be run: {result}. Try weights_only=True.")
+        if isinstance(result, Failure) or isinstance(wanted, Failure):
+            return math.inf
+        return max(measure.difference(wanted[name], result[name]).error for name in wanted if name in result)
+
+    def meet(self, budget: float) -> float:
+        """Keep further nodes in float32 until the error is within the budget, and return that error."""
+        if (error := self.error()) <= budget:
+            return error
+        rounded = {self.numbers[node] for node in self.planner.roles}
+        owners = {name: number for name, number in self._owners.items() if number in rounded}
+        board = Switchboard(self._flat, owners, len(self.numbers))
+        for target in (budget, budget / 2, budget / 8, 0):  # the switches stand for the conversion, but not to the bit
+            with self.runner.session(board.program, Mode(emulate=self._flat.has_halves)) as run:
+                self._narrow(_Trial(self, board, run), target)
+            if (error := self.error()) <= budget:
+                return error
+        raise SurgeryError(f"Even in float32 the results move by {error:.1e} from run to run. Give a larger budget.")
+
+    def suspects(self) -> list[ir.Node]:
+        """The nodes at which the present plan rounds anything."""
+        plan, roles = self.plan(), self.planner.roles
+        computing = (node for node in roles if node in plan.half and roles[node] is Role.COMPUTES)
+        storing = (n for n in roles if n not in plan.full and any(weight.size > LARGE for weight in weights_of(n)))
+        return sorted({*computing, *storing}, key=self.numbers.__getitem__)
+
+    def _narrow(self, trial: "_Trial", target: float) -> None:
+        """Halve the group that does the most harm alone until it is one node, keep that, and go on."""
+        half, known = self.plan().half, dict(self.wide)
+        groups: list[tuple[float, int, list[ir.Node]]] = []
+        added: list[ir.Node] = []
+
+        def weigh(group: list[ir.Node]) -> None:
+            if group:
+                heapq.heappush(groups, (-trial.alone(group, half), self.numbers[group[0]], group))
+
+        weigh(self.suspects())
+        while groups:
+            harm, _, group = heapq.heappop(groups)
+            if len(group) > 1 and trial.count < _MOST_TRIALS:
+                weigh(group[: len(group) // 2])
+                weigh(group[len(group) // 2 :])
+                continue
+            share = "it alone" if len(group) == 1 else f"with {len(group) - 1} others it"
+            for node in group:
+                effect = f"adds an error of {-harm:.1e}" if math.isfinite(harm) else "ruins the result"
+                self.keep(node, f"in float16 {share} {effect}")
+            added += group
+            if trial.within(target):
+                break
+        self._prune(trial, target, added, known)
+
+    def _prune(self, trial: "_Trial", target: float, added: list[ir.Node], known: Mapping[ir.Node, str]) -> None:
+        """A later choice may have made an earlier one needless. Those that cost the most bytes are tried first."""
+        sizes = {node: sum(weight.size for weight in weights_of(node) if weight.size > LARGE) for node in added}
+        for node in sorted(added, key=lambda node: sizes[node])[::-1][:_MOST_TRIALS]:
+            reason = self.wide.pop(node)
+            self.wide |= {node: known[node]} if node in known else {}
+            self.full.remove(node)
+            if trial.within(target):
+                continue
+            self.wide.setdefault(node, reason)
+            if node in known or self.weights_only or not sizes[node] or not trial.within(target):
+                self.full.add(node)
+
+
+class _Trial:
+    """Runs of the switchboard."""
+
+    def __init__(self, search: Search, board: Switchboard, run: Run) -> None:
+        self.search, self.board, self.run = search, board, run
+        self.order = list(range(len(search.trials.runs)))  # the feed that last broke the budget goes first
+        self.count = 0
+
+    def _error(self, index: int, half: Collection[ir.Node], stored: Collection[ir.Node]) -> float:
+        numbers = self.search.numbers
+        feed = self.board.feed(
+            self.search.trials.feeds[index], [numbers[n] for n in half], [numbers[n] for n in stored]
+        )
+        return self.search._error_of(index, self.run(feed))
+
+    def _tell(self) -> None:
+        self.count += 1
+        self.search.runner.tell(f"Searching: trial {self.count}, {len(self.search.full)} nodes kept in float32")
+
+    def alone(self, group: Sequence[ir.Node], half: Collection[ir.Node]) -> float:
+        self._tell()
+        return max(self._error(index, [node for node in group if node in half], group) for index in self.order)
+
+    def within(self, target: float) -> bool:
+        self._tell()
+        plan = self.search.plan()
+        stored = [node for node in self.search.planner.roles if node not in plan.full]
+        for index in self.order:
+            if self._error(index, plan.half, stored) > target:
+                self.order.sort(key=lambda other: other != index)
+                return False
+        return True
+
+
+def _flattened(model: ir.Model) -> tuple[ir.Model, dict[str, int]]:
+    """A copy with every call expanded, and for each of its nodes the number of the one that it came from."""
+    flat, owners = graph.clone(model), {}
+    taken = names_in(flat.graph)
+    pending = [(node, number, 0) for number, node in enumerate(graph.all_nodes(flat.graph))]
+    while pending:
+        node, number, depth = pending.pop()
+        owners[node.name or ""] = number
+        if node.op_identifier() in flat.functions and depth < 32:
+            parts = expand(flat, node, taken)
+            inner = [each for part in parts for body in graph.subgraphs(part) for each in graph.all_nodes(body)]
+            pending += [(part, number, depth + 1) for part in (*parts, *inner)]
+    flat.functions.clear()
+    graph.infer(flat)
+    return flat, owners

@@ -1,0 +1,72 @@
+"""A float32 model in which each node's float16 rounding is switched by an input, so that one load serves a search."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+from onnx import helper
+
+from surgery.edits.precision.plan import LARGE
+from surgery.run.program import LAYOUT, SIZES, Block, Op, Program
+from surgery.run.runner import Feed
+
+_SWITCHES = "surgery/switches"
+
+
+class Switchboard:
+    def __init__(self, program: Program, owners: Mapping[str, int], count: int) -> None:
+        """`owners` gives, for the name of each op that can be rounded, its node's number below `count`."""
+        self._source, self._owners, self._count = program, owners, count
+        self._weights = dict(program.weights)
+        self._dtypes = {**program.dtypes, _SWITCHES: ir.DataType.BOOL}
+        self._picks: dict[int, Op] = {}
+        ops = self._ops(program.ops)
+        self.program = program.replace(
+            inputs=(*program.inputs, _SWITCHES),
+            ops=(*self._picks.values(), *ops),
+            weights=self._weights,
+            dtypes=self._dtypes,
+        )
+
+    def feed(self, feed: Feed, half: Collection[int], half_weights: Collection[int]) -> Feed:
+        switches = np.zeros((2, self._count), bool)
+        switches[0, list(half)] = switches[1, list(half_weights)] = True
+        return feed | {_SWITCHES: switches.ravel()}
+
+    def _ops(self, ops: Sequence[Op]) -> list[Op]:
+        written: list[Op] = []
+        for op in ops:
+            bodies = {k: Block(b.inputs, tuple(self._ops(b.ops)), b.outputs) for k, b in op.bodies.items()}
+            if (owner := self._owners.get(op.name)) is None or bodies or op.kind in SIZES:
+                written.append(dataclasses.replace(op, bodies=bodies) if bodies else op)
+                continue
+            inputs = list(op.inputs)
+            for slot, name in enumerate(op.inputs[:1] if op.kind in ("Resize", "Upsample") else op.inputs):
+                producer, weight = self._source.producers.get(name), self._source.weights.get(name)
+                if self._is_wide(name) and (producer is None or self._owners.get(producer.name) != owner):
+                    inputs[slot] = f"{op.outputs[0]}/switched/{slot}"
+                    large = weight is not None and weight.size > LARGE
+                    written.append(self._gate(name, inputs[slot], owner + self._count * large))
+            outputs = [f"{n}/unswitched" if self._is_wide(n) and op.kind not in LAYOUT else n for n in op.outputs]
+            written.append(dataclasses.replace(op, inputs=tuple(inputs), outputs=tuple(outputs)))
+            written += [self._gate(raw, n, owner) for raw, n in zip(outputs, op.outputs, strict=True) if raw != n]
+        return written
+
+    def _is_wide(self, name: str) -> bool:
+        return self._source.dtypes.get(name) == ir.DataType.FLOAT and name not in self._source.types
+
+    def _gate(self, source: str, result: str, switch: int) -> Op:
+        def step(kind: str, read: str, suffix: str, **attributes: int) -> Op:
+            made = {key: helper.make_attribute(key, value) for key, value in attributes.items()}
+            return Op(f"{result}/{suffix}", kind, (read,), (f"{result}/{suffix}",), made)
+
+        on = f"{_SWITCHES}/{switch}"
+        if switch not in self._picks:
+            self._weights[f"{on}/index"] = ir.Tensor(np.array(switch, np.int64))
+            self._picks[switch] = Op(on, "Gather", (_SWITCHES, f"{on}/index"), (on,))
+        down = step("Cast", source, "down", to=int(ir.DataType.FLOAT16))
+        up, same = step("Cast", down.name, "up", to=int(ir.DataType.FLOAT)), step("Identity", source, "same")
+        branches = {"then_branch": Block((), (down, up), up.outputs), "else_branch": Block((), (same,), same.outputs)}
+        self._dtypes[down.name] = ir.DataType.FLOAT16
+        return Op(f"{result}/gate", "If", (on,), (result,), bodies=branches)

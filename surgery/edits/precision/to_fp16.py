@@ -1,0 +1,80 @@
+"""Half precision as an edit. What was measured is an argument, so that running it again measures nothing."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from surgery import graph
+from surgery.edits.arguments import BUDGET, FLAG, NODES, Kind
+from surgery.edits.definition import edit
+from surgery.edits.draft import Draft, counted
+from surgery.edits.precision.convert import convert
+from surgery.edits.precision.plan import Planner
+from surgery.errors import SurgeryError
+from surgery.graph.io.encode import stored_tensors
+from surgery.history.decisions import DoesNotApplyError
+
+DEFAULT_BUDGET = 0.02
+
+
+def _measured(value: Any) -> dict[str, Any]:
+    fields = {"structure": str, "weights": str, "float32": list}
+    entry = {"node": str, "number": int, "weights": bool, "why": str}
+
+    def has(item: Any, types: Mapping[str, type]) -> bool:
+        return isinstance(item, dict) and all(type(item.get(key)) is kind for key, kind in types.items())
+
+    if not (has(value, fields) and all(has(item, entry) for item in value["float32"])):
+        raise ValueError("as it was written, or left out so that it is measured again")
+    return dict(value)
+
+
+def structure_digest(model: ir.Model) -> str:
+    text = " ".join(node.op_type for node in graph.all_nodes(model.graph))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def weights_digest(model: ir.Model) -> str:
+    digest = hashlib.sha256()
+    for tensor in stored_tensors(model):
+        digest.update(tensor.tobytes() if tensor.dtype == ir.DataType.FLOAT else b"-")
+    return digest.hexdigest()[:16]
+
+
+@edit(
+    "Half precision",
+    budget=BUDGET.or_none(),
+    keep=NODES,
+    weights_only=FLAG,
+    keep_io_types=FLAG,
+    measured=Kind(_measured).or_none(),
+)
+def to_fp16(
+    draft: Draft,
+    budget: float | None = DEFAULT_BUDGET,
+    keep: Sequence[str] = (),
+    weights_only: bool = False,
+    keep_io_types: bool = True,
+    measured: Mapping[str, Any] | None = None,
+) -> None:
+    planner = Planner(draft.model)
+    if measured is None or measured["structure"] != structure_digest(draft.model):
+        raise DoesNotApplyError("Half precision was measured on another graph. Call `to_fp16` again.")
+    if not all(0 <= entry["number"] < len(planner.nodes) for entry in measured["float32"]):
+        raise SurgeryError("The measurements name a node that the model lacks. Leave `measured` out.")
+    wide = {planner.nodes[entry["number"]]: entry["why"] for entry in measured["float32"]}
+    full = {planner.nodes[entry["number"]] for entry in measured["float32"] if entry["weights"]}
+    plan, size = planner.plan(wide, full, weights_only=weights_only), graph.weight_bytes(draft.model)
+    convert(draft.model, plan, draft.taken, keep_io_types=keep_io_types or weights_only)
+    smaller = graph.weight_bytes(draft.model)
+    if not plan.half and smaller == size:
+        cause = next((f"{node.name}: {why}" for node, why in plan.reasons.items()), "")
+        way = f"Everything has to stay in float32 ({cause}). Give a larger budget." if cause else ""
+        raise SurgeryError(way or "The model has no float32 work or large float32 weight that could be halved.")
+    draft.exact, draft.budget, draft.reshapes = False, budget, False
+    draft.notes = {node.name or "": why for node, why in plan.reasons.items()}
+    draft.touched += plan.reasons
+    kept = f"{counted(len(plan.reasons), 'node')} kept in float32"
+    draft.detail = f"{'weights only, ' * weights_only}{kept}, weights at {smaller / size if size else 1:.0%}"

@@ -1,0 +1,1 @@
+"""Give a model other input shapes."""

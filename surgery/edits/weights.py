@@ -1,0 +1,88 @@
+"""Give a weight or an input other numbers."""
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery import graph
+from surgery.edits.annotations import proven_shape, shown
+from surgery.edits.arguments import ARRAY, TENSOR
+from surgery.edits.definition import edit
+from surgery.edits.draft import Draft
+from surgery.errors import SurgeryError
+from surgery.graph.write import remove, take_over
+from surgery.rewrite.fragment import weight_value
+
+
+@edit("Set a weight", tensor=TENSOR, value=ARRAY)
+def set_weight(draft: Draft, tensor: str, value: graph.Array) -> None:
+    old = draft.tensor(tensor)
+    if not old.is_initializer() and graph.constant(old) is None:
+        way = "Use `freeze` for an input." if old.is_graph_input() else "Choose an initializer or a Constant's output."
+        raise SurgeryError(f"{tensor!r} is not a weight: it is known only at run time. {way}")
+    data, node = as_tensor(value, old.dtype, repr(tensor)), old.producer()
+    draft.touched += old.consumers()
+    if old.is_graph_input():
+        _check_fit(old, data)
+    if node is None:
+        old.const_value = data
+    elif node.op_type == "Constant":
+        node.attributes.clear()
+        node.attributes["value"] = ir.AttrTensor("value", data)
+    else:
+        assert node.graph is not None
+        node.graph.initializers.add(new := weight_value(draft.fresh(tensor), data))
+        take_over(old, new)
+        remove([node])
+    draft.subject, draft.detail, draft.exact = tensor, f"{tensor} {shown(value.shape)}", False
+
+
+@edit("Freeze an input", input=TENSOR, value=ARRAY.or_none())
+def freeze(draft: Draft, input: str, value: graph.Array | None = None) -> None:
+    port = draft.input(input)
+    if not isinstance(port.type, ir.TensorType):
+        raise SurgeryError(f"{input!r} is not a plain tensor, so no constant can stand for it.")
+    if value is None and not port.is_initializer():
+        raise SurgeryError(f"The input {input!r} has no default. Give the value to freeze it to.")
+    if value is not None:
+        static = [dim for dim in graph.dims(port) or () if isinstance(dim, int)]
+        if not value.ndim and port.shape is not None and len(static) == len(port.shape):
+            value = np.full(static, value)
+        _check_fit(port, data := as_tensor(value, port.dtype, repr(input)))
+        port.const_value = data
+        draft.graph.initializers.add(port)
+    draft.graph.inputs.remove(port)
+    if not port.is_graph_output():
+        graph.undeclare(port)
+    assert port.const_value is not None
+    small = port.const_value.size <= 4
+    draft.subject = input
+    draft.detail = f"{input} = {port.const_value.numpy().tolist() if small else shown(port.const_value.shape.dims)}"
+
+
+def as_tensor(array: graph.Array, dtype: ir.DataType | None, what: str) -> ir.TensorProtocol:
+    """The array in the type that the model needs. Floats may be rounded; any other loss is refused."""
+    if dtype is None:
+        return ir.tensor(array)
+    if dtype == ir.DataType.STRING:
+        raise SurgeryError(f"{what} holds strings, and only numbers can be given.")
+    with np.errstate(all="ignore"):
+        real = array.real if array.dtype.kind == "c" and dtype.numpy().kind != "c" else array
+        converted = real.astype(dtype.numpy(), copy=False)
+        if dtype.is_floating_point():
+            lost = (np.isfinite(converted) != np.isfinite(real)) | (real != array) & (array == array)
+        else:
+            lost = converted != array
+    if np.any(lost):
+        raise SurgeryError(
+            f"{what} is {dtype.name.lower()}, which cannot hold {array[lost].flat[0]}. Convert it first."
+        )
+    return ir.Tensor(converted, dtype)
+
+
+def _check_fit(port: ir.Value, data: ir.TensorProtocol) -> None:
+    shape = proven_shape(port)
+    if shape is None:
+        return
+    pairs = zip(shape, data.shape, strict=False)
+    if len(shape) != len(data.shape) or any(isinstance(dim, int) and dim != size for dim, size in pairs):
+        raise SurgeryError(f"{port.name!r} is {shown(shape)}, and the value is {shown(data.shape.dims)}. Reshape it.")

@@ -1,0 +1,1 @@
+"""Take a model to another opset, and composite ops apart."""

@@ -1,0 +1,1 @@
+"""Prove each value's type, shape and small content."""

@@ -1,0 +1,1 @@
+"""The only mutable state: a model and the decisions made about it."""

@@ -1,0 +1,82 @@
+"""What an Editor is opened with, checked once."""
+
+import difflib
+import functools
+import importlib.metadata
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from surgery import targets
+from surgery.errors import SurgeryError
+from surgery.rewrite import Rule
+from surgery.rules import RULES
+
+ENTRY_POINTS = "surgery.rules"
+STRATEGIES = ("patterns", "groups")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The choices that shape the base model and the proposals. Changing one replays the history."""
+
+    opset: int | None = None
+    target: str = "onnx"
+    strategy: str = "patterns"
+    own_rules: tuple[Rule, ...] = ()
+
+    def __post_init__(self) -> None:
+        choose("target", self.target, targets.NAMES)
+        choose("strategy", self.strategy, STRATEGIES)
+        for given in self.own_rules:
+            if not isinstance(given, Rule):
+                raise SurgeryError(f"{given!r} is not a rule. Decorate the function with @surgery.rule(pattern).")
+
+    @property
+    def withheld_ops(self) -> frozenset[str]:
+        return targets.load(self.target).withheld_ops
+
+    def rules(self) -> list[Rule]:
+        """The user's rules go first, and take the place of any other with the same name."""
+        target = targets.load(self.target)
+        built_in = [rule for rule in RULES if rule.name not in target.withheld_rules]
+        chosen: dict[str, Rule] = {}
+        for rule in (*self.own_rules, *_installed_rules(), *built_in, *target.rules, *self._grouping()):
+            chosen.setdefault(rule.name, rule)
+        return list(chosen.values())
+
+    def _grouping(self) -> list[Rule]:
+        if self.strategy != "groups":
+            return []
+        from surgery.rules.groups.fusion_group import fusion_group
+
+        return [fusion_group]
+
+
+def choose(kind: str, name: object, known: Sequence[str]) -> str:
+    """Return `name` if it is one of `known`, and otherwise say what there is."""
+    if isinstance(name, str) and name in known:
+        return name
+    close = difflib.get_close_matches(str(name), known, n=1)
+    hint = f"Did you mean {close[0]}? " if close else ""
+    raise SurgeryError(f"There is no {kind} {name!r}. {hint}The choices are: {', '.join(known)}.")
+
+
+@functools.lru_cache(maxsize=1)
+def _entry_points(search_path: tuple[str, ...]) -> list[importlib.metadata.EntryPoint]:
+    """Reading every installed package's metadata would be most of the time of an undo."""
+    return sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name)
+
+
+def _installed_rules() -> Iterable[Rule]:
+    for entry in _entry_points(tuple(sys.path)):
+        try:
+            loaded = entry.load()
+            rules = [loaded] if isinstance(loaded, Rule) else list(loaded)
+            if not all(isinstance(rule, Rule) for rule in rules):
+                raise TypeError("it is neither a rule nor a list of rules")
+        except Exception as error:  # another package's fault must not stop ours
+            warnings.warn(f"The rules {entry.name} ({entry.value}) were left out: {error!r}", stacklevel=2)
+        else:
+            yield from rules

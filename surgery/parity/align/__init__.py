@@ -1,0 +1,1 @@
+"""Find the regions in which two models differ."""

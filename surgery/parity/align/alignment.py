@@ -1,0 +1,211 @@
+"""Find the regions in which two programs differ, and check each on the original's tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from surgery.parity.align.false_pairs import Doubts
+from surgery.parity.align.pairing import Matcher, Pair, Pairing, Side
+from surgery.parity.evidence import Evidence
+from surgery.parity.regions.check import Region, check_regions
+from surgery.run.capture import Capture
+from surgery.run.inputs import synthetic
+from surgery.run.program import LAYOUT, SIZES, Op, Program
+from surgery.run.runner import Runner
+from surgery.run.sketches import Sketches
+from surgery.run.subject import Subject
+
+_ROUNDS = 32  # of growing a region that fails, to see whether what follows makes up for it
+_OPENINGS = 6  # of growing a region upstream, until both sides read the same data
+
+
+@dataclass
+class Alignment:
+    regions: list[Evidence] = field(default_factory=list)  # in the edited program's order
+    drift: list[tuple[int, str, float]] = field(default_factory=list)  # position, tensor and error, in the original
+    partners: dict[str, str] = field(default_factory=dict)  # edited tensor: the original's
+
+
+def align(runner: Runner, subject: Subject, after: Program, tolerance: float | None) -> Alignment:
+    """`after` has the subject's interface."""
+    matcher = Matcher(subject.program, after)
+    found = matcher.pair()
+    if all(found.classes.get(b) == matcher.classes.get(a) for a, b in _outputs(matcher)):
+        return Alignment()
+    runner.tell("Aligning the inner tensors")
+    feeds = subject.trials(runner).feeds
+    same = {name for op in after.ops if op in found.twins for name in op.outputs}
+    unsettled = [name for name in after.producers if name not in same]
+    matcher.use(
+        subject.sketches(runner), Sketches(Capture(after, feeds), runner, keep=False, only=unsettled), len(feeds)
+    )
+    return _Aligner(runner, subject, matcher, tolerance).run()
+
+
+def _outputs(matcher: Matcher) -> list[Pair]:
+    return list(zip(matcher.before.program.outputs, matcher.after.program.outputs, strict=True))
+
+
+class _Aligner:
+    def __init__(self, runner: Runner, subject: Subject, matcher: Matcher, tolerance: float | None) -> None:
+        self.runner, self.subject, self.matcher, self.tolerance = runner, subject, matcher, tolerance
+        self.before, self.after = matcher.before.program, matcher.after.program
+        self.checked: dict[Hashable, Evidence] = {}
+
+    def run(self) -> Alignment:
+        doubts = Doubts(self.matcher)
+        for _ in range(_ROUNDS):
+            found = self.matcher.pair(doubts.banned)
+            regions = self._regions(found)
+            evidence = self._check(regions)
+            if not doubts.weigh(found, regions, evidence):
+                break
+        else:
+            unsure = (cut for cut in regions if evidence[cut].verdict == "fail" and cut not in doubts.confirmed)
+            evidence |= {cut: replace(evidence[cut], verdict="inconclusive") for cut in unsure}
+        partners = {name: self.matcher.members[number][0] for name, number in found.classes.items()}
+        made = ((self.before.producers.get(partners[name]), partners[name], gap) for name, gap in found.drift.items())
+        drift = sorted((self.before.positions[op], name, gap) for op, name, gap in made if op)
+        results = [self._with_branches(evidence[cut], regions[cut], found) for cut in regions]
+        return Alignment([*results, *self._recomputed(found)], drift, partners)
+
+    def _recomputed(self, found: Pairing) -> list[Evidence]:
+        """Sizes, masks and constants are paired by their values alone. In a model of nothing else, that is weak."""
+        if not found.recomputed:
+            return []
+        feeds, names = self.matcher.feeds, tuple(dict.fromkeys(op.name for op in found.recomputed))
+        reason = f"These ops are new, and give exactly the original's sizes, masks or constants on {feeds} inputs."
+        return [Evidence("pass" if self.before.activations else "inconclusive", reason, 0.0, 0.0, edited_nodes=names)]
+
+    def _regions(self, found: Pairing) -> dict[Pair, Region]:
+        cuts = {cut: self.after.positions[self.after.producers[cut[1]]] for cut in found.cuts}
+        classes = self.matcher.classes
+        cuts |= {
+            (a, b): len(self.after.all_ops) for a, b in _outputs(self.matcher) if found.classes.get(b) != classes[a]
+        }
+        closed = {classes[a] for a, _ in found.cuts}
+        return {cut: self._region(cut, position, found, closed) for cut, position in cuts.items()}
+
+    def _region(self, cut: Pair, position: int, found: Pairing, closed: Collection[int]) -> Region:
+        classes, opened = self.matcher.classes, set[int]()
+        paired_here = position < len(self.after.all_ops)
+
+        def shared(number: int | None) -> bool:
+            return number is not None and number not in opened and found.settled.get(number, position) < position
+
+        def build() -> Region:
+            before = _upstream(self.before, cut[0], lambda name: shared(classes.get(name)))
+            after = _upstream(
+                self.after, cut[1], lambda n: shared(found.classes.get(n)) and not (paired_here and n == cut[1])
+            )
+            keys = (
+                [classes.get(n, n) for n in before.inputs],
+                [found.classes.get(n, ("edited", n)) for n in after.inputs],
+            )
+            ranges = {key: self._freedom(key) for key in (*keys[0], *keys[1])}
+            assert self.matcher.before.sketches
+            return Region(
+                before,
+                after,
+                keys,
+                self._captured,
+                {key: bounds for key, bounds in ranges.items() if bounds},
+                _named(before, self.matcher.before, after, self.matcher.after),
+                _named(after, self.matcher.after, before, self.matcher.before),
+                only=self.matcher.before.sketches.forms.get(cut[0], ()),
+            )
+
+        smallest = region = build()
+        for _ in range(_OPENINGS):
+            lopsided = region.data_keys(0) ^ region.data_keys(1)
+            if not lopsided:
+                return region
+            makers = {key: self.before.producers.get(self._members(key)[0]) for key in lopsided}
+            openable = {key: self.before.positions[op] for key, op in makers.items() if op and not op.bodies}
+            latest = max(openable, key=openable.__getitem__, default=None)
+            if not isinstance(latest, int) or latest in closed:
+                break
+            opened.add(latest)
+            region = build()
+        return smallest
+
+    def _members(self, key: Any) -> list[str]:
+        return self.matcher.members.get(key, [])[:4]
+
+    def _freedom(self, key: Any) -> synthetic.Range | None:
+        return next((self.subject.freedom(name) for name in self._members(key)), None)
+
+    def _captured(self, key: Any) -> dict[int, Any]:
+        capture, values = self.subject.capture(self.runner), dict[int, Any]()
+        for name in self._members(key):
+            values = capture.get(name) | values
+        return values
+
+    def _check(self, regions: dict[Pair, Region]) -> dict[Pair, Evidence]:
+        marks = {cut: (cut, *map(tuple, r.keys), len(r.before.ops), len(r.after.ops)) for cut, r in regions.items()}
+        new = [cut for cut in regions if marks[cut] not in self.checked]
+        wanted = (name for cut in new for side in regions[cut].keys for key in side for name in self._members(key))
+        self.subject.capture(self.runner).fetch(self.runner, wanted)
+        results = check_regions(self.runner, [regions[cut] for cut in new], self.subject.seed, self.tolerance)
+        self.checked |= {marks[cut]: result for cut, result in zip(new, results, strict=True)}
+        return {cut: self.checked[marks[cut]] for cut in regions}
+
+    def _with_branches(self, evidence: Evidence, region: Region, found: Pairing) -> Evidence:
+        """A region that holds a whole If says nothing about a branch that no feed took."""
+        sides = (
+            (self.matcher.before, region.before, found.twins.values()),
+            (self.matcher.after, region.after, found.twins),
+        )
+        for side, part, twins in sides if evidence.verdict == "pass" else ():
+            assert side.sketches
+            for op in part.all_ops:
+                idle = idle_bodies(op, side.sketches.forms) if op not in twins else []
+                if idle and _follows_inputs(side.program, op):
+                    reason = f"No input reached {idle[0]} of {op}, which may differ. Pass inputs= that lead there."
+                    return replace(evidence, verdict="inconclusive", reason=reason, unreached=True)
+        return evidence
+
+
+def idle_bodies(op: Op, ran: Collection[str]) -> list[str]:
+    """The subgraphs of an op in which nothing was seen to run."""
+    if op.kind not in ("If", "Loop"):
+        return []
+    return [
+        key for key, body in op.bodies.items() if body.ops and not any(n in ran for o in body.ops for n in o.outputs)
+    ]
+
+
+def _follows_inputs(program: Program, op: Op) -> bool:
+    """Whether inputs can change which way a control-flow op goes."""
+    reached = set(op.inputs[:2])
+    for earlier in reversed(program.all_ops):
+        static = earlier.kind in SIZES and all(isinstance(d, int) for d in program.dims(earlier.inputs[0]) or [None])
+        if not static and not reached.isdisjoint(earlier.outputs):
+            reached.update(earlier.reads)
+    return not reached.isdisjoint(program.inputs)
+
+
+def _upstream(program: Program, output: str, stop: Callable[[str], bool]) -> Program:
+    ops, stack = set[Op](), [output]
+    while stack:
+        name = stack.pop()
+        if (op := program.producers.get(name)) is not None and op not in ops and not stop(name):
+            ops.add(op)
+            stack += op.reads
+    return program.part(sorted(ops, key=program.positions.__getitem__), [output])
+
+
+def _named(part: Program, ours: Side, other: Program, theirs: Side) -> tuple[str, ...]:
+    """A region's ops, those first that are likeliest to hold the difference.
+
+    They are the ops that the other side has nothing like. If it has none such of its own, something was left out,
+    and the place for that is where it would have joined the rest: the last op, not the first.
+    """
+    own, others = {ours.likeness(op) for op in part.ops}, {theirs.likeness(op) for op in other.ops}
+    ops = part.ops[:: -1 if others < own else 1]
+    ranked = sorted(
+        ops, key=lambda op: (ours.likeness(op) in others, op.outputs[0] not in part.activations, op.kind in LAYOUT)
+    )
+    return tuple(op.name for op in ranked)

@@ -1,0 +1,1 @@
+"""Run the old and the new form of a region on the same tensors."""

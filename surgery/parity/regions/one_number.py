@@ -1,0 +1,70 @@
+"""Spot two regions that are the same but for one number, such as an epsilon or a slope.
+
+The same kernels then run in the same order, so rounding cannot explain a difference, however small.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx
+
+from surgery.run.program import FLOATS, Op, Program
+
+_RESPELLED = 1e-3  # two numbers this close may be one constant, written with other digits
+
+
+class _Unlike(Exception):
+    """The regions differ in more than numbers."""
+
+
+def retuned(before: Program, after: Program, same: Mapping[str, str]) -> str | None:
+    """The one number that differs, in words. `same` maps the inputs of `after` to those of `before`."""
+    try:
+        changes = list(_changes(before, after, dict(same)))
+    except _Unlike:
+        return None
+    if len(changes) != 1:
+        return None
+    what, old, new = changes[0]
+    return None if math.isclose(old, new, rel_tol=_RESPELLED) else f"{what} went from {old:.6g} to {new:.6g}"
+
+
+def _changes(before: Program, after: Program, same: dict[str, str]) -> Iterator[tuple[str, float, float]]:
+    kinds = [[(op.domain, op.kind, len(op.inputs), len(op.outputs)) for op in side.ops] for side in (before, after)]
+    plain = not any(op.bodies or op.domain for op in (*before.ops, *after.ops))
+    if kinds[0] != kinds[1] or not plain or before.opsets.get("") != after.opsets.get(""):
+        raise _Unlike
+    for old, new in zip(before.ops, after.ops, strict=True):
+        ours, theirs = _attributes(before, old), _attributes(after, new)
+        for name in sorted(ours.keys() | theirs.keys()):
+            if ours.get(name) != theirs.get(name):
+                if not (isinstance(ours.get(name), float) and isinstance(theirs.get(name), float)):
+                    raise _Unlike
+                yield f"the {name} of {old}", ours[name], theirs[name]
+        for a, b in zip(old.inputs, new.inputs, strict=True):
+            if same.get(b) != a and (a or b):
+                yield from ((f"a constant of {old}", *values) for values in _constants(before, a, after, b))
+        same.update(zip(new.outputs, old.outputs, strict=True))
+
+
+def _attributes(program: Program, op: Op) -> dict[str, Any]:
+    try:
+        formals = onnx.defs.get_schema(op.kind, program.opsets[""]).attributes
+    except onnx.defs.SchemaError:
+        raise _Unlike from None
+    defaults = {name: formal.default_value for name, formal in formals.items() if formal.default_value.type}
+    return {name: onnx.helper.get_attribute_value(value) for name, value in {**defaults, **op.attributes}.items()}
+
+
+def _constants(before: Program, a: str, after: Program, b: str) -> Iterator[tuple[float, float]]:
+    old, new = before.weights.get(a), after.weights.get(b)
+    if old is None or new is None or old.dtype != new.dtype:
+        raise _Unlike
+    if old.size == new.size == 1 and old.dtype in FLOATS:
+        values = float(old.numpy().item()), float(new.numpy().item())
+        yield from [values] if values[0] != values[1] else []
+    elif old is not new and (old.dtype.is_string() or old.shape != new.shape or old.tobytes() != new.tobytes()):
+        raise _Unlike

@@ -1,0 +1,121 @@
+"""Evidence for rewrites: each changed region, before and after, on the tensors of the model that they start from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from surgery.parity.evidence import Evidence
+from surgery.parity.regions.check import Region, check_regions, run_jobs
+from surgery.rewrite import Change
+from surgery.run.capture import Store
+from surgery.run.inputs import synthetic
+from surgery.run.program import Program, pin_random
+from surgery.run.reading import read
+from surgery.run.runner import Failure, Runner
+from surgery.run.subject import Subject
+
+
+class Witness:
+    """A name means the same tensor across exact rewrites, so one run of the starting model serves them all."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self._found: WeakKeyDictionary[Change, dict[float | None, Evidence]] = WeakKeyDictionary()
+
+    def evidence(
+        self,
+        runner: Runner,
+        changes: Sequence[Change],
+        earlier: Iterable[Change],
+        tolerance: float | None,
+        *,
+        gated: bool = True,
+        soon: Iterable[str] = (),
+    ) -> list[Evidence]:
+        """`earlier` changes have made tensors that these may read. `soon` names tensors to capture while at it."""
+        if new := [change for change in changes if tolerance not in self._found.get(change, {})]:
+            tensors = _Tensors(self.subject, runner, earlier)
+            tensors.fetch((name for change in new for name in _inputs(change)), soon)
+            regions = [self._region(change, tensors, gated) for change in new]
+            for change, found in zip(new, check_regions(runner, regions, self.subject.seed, tolerance), strict=True):
+                self._found.setdefault(change, {})[tolerance] = found
+        return [self._found[change][tolerance] for change in changes]
+
+    def _region(self, change: Change, tensors: _Tensors, gated: bool) -> Region:
+        before, after = pin_random(read(change.before.to_model()), read(change.after.to_model()), self.subject.seed)
+        free = {name: bounds for name in _inputs(change) if (bounds := tensors.freedom(name))}
+        edited = tuple(op.name for op in after.ops)
+        return Region(
+            before, after, (before.inputs, after.inputs), tensors.get, free, change.nodes, edited, gated=gated
+        )
+
+
+def _inputs(change: Change) -> list[str]:
+    return [*change.before.inputs, *change.after.inputs] if change.before.outputs else []
+
+
+class _Tensors:
+    """The starting model's tensors, and those that rewrites have added since."""
+
+    def __init__(self, subject: Subject, runner: Runner, earlier: Iterable[Change]) -> None:
+        self.subject, self.runner, self.capture = subject, runner, subject.capture(runner)
+        self.added = Store()
+        self.free: dict[str, synthetic.Range | None] = {}
+        self.changes = list(earlier)
+        known = subject.program.producers
+        self.makers = {
+            port.name: index
+            for index, change in enumerate(self.changes)
+            for op in change.after.ops
+            for port in op.outputs
+            if port.name not in known and port.name not in change.after.outputs
+        }
+
+    def get(self, name: str) -> dict[int, Any]:
+        return self.added.get(name) if name in self.makers else self.capture.get(name)
+
+    def freedom(self, name: str) -> synthetic.Range | None:
+        return self.free.get(name) if name in self.makers else self.subject.freedom(name)
+
+    def fetch(self, names: Iterable[str], soon: Iterable[str]) -> None:
+        wanted, stack = set[str](), list(names)
+        while stack:
+            if (name := stack.pop()) not in wanted:
+                wanted.add(name)
+                stack += self.changes[self.makers[name]].after.inputs if name in self.makers else ()
+        if self.capture.lacks(wanted):
+            self.runner.tell("Capturing the tensors that the rewrites read")
+            self.capture.fetch(self.runner, [*wanted, *soon])
+        outputs: dict[int, list[str]] = {}
+        for name in sorted(wanted.intersection(self.makers)):
+            outputs.setdefault(self.makers[name], []).append(name)
+        depths: dict[int, int] = {}
+        for index in sorted(outputs):
+            sources = (self.makers.get(name, -1) for name in self.changes[index].after.inputs)
+            depths[index] = 1 + max((depths.get(source, 0) for source in sources), default=0)
+        for depth in sorted(set(depths.values())):
+            parts = [self._part(index, outputs[index]) for index in depths if depths[index] == depth]
+            self._compute(parts)
+
+    def _part(self, index: int, outputs: list[str]) -> Program:
+        whole = read(self.changes[index].after.to_model())
+        part = whole.reaching([name for name in outputs if name in whole.producers or name in whole.weights], [])
+        carries = any(self.freedom(name) and synthetic.reads_values(part, name) for name in part.inputs)
+        self.free |= {name: synthetic.freedom(part, name) for name in part.outputs if carries}
+        return part
+
+    def _compute(self, parts: Sequence[Program]) -> None:
+        values = [{name: self.get(name) for name in part.inputs} for part in parts]
+        indices = [
+            [i for i in range(len(self.capture.feeds)) if all(i in v for v in given.values())] for given in values
+        ]
+        jobs = [
+            (part, [{name: value[index] for name, value in given.items()} for index in reached])
+            for part, given, reached in zip(parts, values, indices, strict=True)
+        ]
+        for reached, results in zip(indices, run_jobs(self.runner, jobs), strict=True):
+            for index, result in zip(reached, results, strict=True):
+                for name, value in () if isinstance(result, Failure) else result.items():
+                    self.added.put(name, index, value)

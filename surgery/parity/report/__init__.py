@@ -1,0 +1,1 @@
+"""The parity report: in Python, as JSON and as a page."""

@@ -1,0 +1,38 @@
+"""Cut an earlier model down to a later one's interface, so that the two can be compared after hand edits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import onnx_ir as ir
+
+from surgery.run.emit import renamed
+from surgery.run.program import Program
+
+
+def restricted(before: Program, after: Program, renames: Mapping[str, str]) -> Program | None:
+    """`before` with the inputs and outputs of `after`, or None if it lacks some of those tensors."""
+    if renames:
+        before = renamed(before, lambda name: renames.get(name, name))
+    frozen = {name: after.weights[name] for name in before.inputs if name in after.weights and name not in after.fed}
+    known = {*before.inputs, *before.weights, *(name for op in before.ops for name in op.outputs)}
+    if not known.issuperset((*after.inputs, *after.outputs)):
+        return None
+    weights = {
+        name: tensor for name, tensor in before.weights.items() if name not in after.fed or name in after.weights
+    }
+    result = before.replace(weights=weights | frozen).reaching(after.outputs, after.inputs)
+    if result.inputs != after.inputs:
+        return None
+    shapes = {
+        name: _common(before.shapes.get(name), after.shapes[name]) for name in after.inputs if name in after.shapes
+    }
+    dtypes = {name: after.dtypes[name] for name in after.inputs if name in after.dtypes}
+    return result.replace(shapes={**before.shapes, **shapes}, dtypes={**dtypes, **before.dtypes})
+
+
+def _common(old: ir.Shape | None, new: ir.Shape) -> ir.Shape:
+    """The shapes that both take: a size that either side fixes is fixed."""
+    if old is None or len(old) != len(new):
+        return new
+    return ir.Shape([a if isinstance(a, int) and not isinstance(b, int) else b for a, b in zip(old, new, strict=True)])

@@ -1,0 +1,1 @@
+"""Rules for attention and its position embedding."""

@@ -1,0 +1,204 @@
+"""Scaled dot-product attention as one node."""
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery.graph import sizes
+from surgery.graph.schema import first_opset
+from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
+from surgery.rewrite.axes import Layout, downstream
+from surgery.rules.layout.chains import Step, arranged, steps_to
+from surgery.rules.recognise import masks
+from surgery.rules.recognise.attention_block import AttentionBlock, Flaw, Result, attention_at
+from surgery.rules.recognise.dense import dense_at
+from surgery.rules.recognise.heads import SWAP, Heads, data_readers, is_call
+
+ROOTS = op["MatMul Einsum Attention Reshape Transpose"](...)  # the last two end our own function
+
+
+@rule(ROOTS)
+def attention(match: Match, build: Builder) -> Replacement:
+    """Fuse scaled dot-product attention, with the splitting and merging of its heads, into one node.
+
+    `y = softmax(scale * q @ kᵀ + mask) @ v`, as Attention from opset 23 and otherwise as the function `Attention`.
+    The scale is a constant and may stand on `q`, on `k` or on the scores. Masks may be added or filled in with
+    `Where`, the scores may be soft-capped, keys and values may be shared by groups of heads, and `q`, `k` and `v`
+    may be packed in one tensor. The Softmax must run over the keys, and nothing else may read the scores or weights.
+
+    A row that is masked throughout keeps its result: even weights for a finite mask, NaN for minus infinity, or
+    zeros where the model replaces that NaN. For this the standard op gets a mask that is one rounding step above the
+    type's lowest number, with a row for each query. A fill of -10,000 or less is taken to lie far below every score.
+    The block stays a function where the standard op would have to broadcast the batch or compute in float64, and
+    in half precision under a large finite mask, where a fully masked row depends on how the runtime rounds.
+    """
+    block = take_attention(match)
+    q, k, _ = block.operands
+    match.detail = f"{_count(q)} of {q.shape[3]}" + (f", {k.shape[1]} for keys" if k.shape[1] != q.shape[1] else "")
+    obstacle = _obstacle(block)
+    if block.is_standard:
+        match.expect(obstacle is None)
+        parts = {part for each in (*block.operands, block.result) for part in each.parts}
+        packs = {each.source for each in block.operands if each.column is not None}
+        match.expect(len({part.node for part in parts}) > sum(map(len, _standard_steps(block)[1])) + len(packs))
+    if block.is_standard or (obstacle is None and build.has("Attention")):
+        return {block.result.tensor: _standard_op(match, build, block)}
+    if obstacle is not None and match.opset >= (first_opset("Attention") or 0):
+        match.detail += f"; a function, since {obstacle}"
+    return {block.result.tensor: _function(match, build, block)}
+
+
+def take_attention(match: Match) -> AttentionBlock:
+    """The block at the root, with its ops taken; one that is only nearly attention is refused."""
+    block = match.given(attention_at(match.root))
+    if isinstance(block, Flaw):
+        match.take(*block.parts)
+        match.refuse(block.reason, block.at)
+    match.take(*block.core, *block.result.parts)
+    match.take(*(part for each in block.operands for part in each.parts), shared=True)
+    return block
+
+
+def _count(q: Heads) -> str:
+    return "1 head" if q.shape[1] == 1 else f"{q.shape[1]} heads"
+
+
+def _obstacle(block: AttentionBlock) -> str | None:
+    """Why the standard op cannot stand for this block."""
+    q, k, v = block.operands
+    batch, heads, length, _ = q.shape
+    dtype = q.source.dtype
+    if k.shape[:2] != v.shape[:2] or sizes.exact_quotient(heads, k.shape[1]) is None:
+        return "the keys and values do not have the same batch and heads"
+    if k.shape[0] != batch or block.result.shape[:3] != (batch, heads, length):
+        return "the queries, keys and mask are not proven to have one batch size"
+    if block.scale <= 0:
+        return "the scale is not positive"
+    if block.is_standard:
+        return None
+    if ir.DataType.DOUBLE in (dtype, block.softmax_dtype):
+        return "ONNX Runtime's Attention would work out a float64 Softmax in float32"
+    if _is_only_causal(block):
+        return None
+    if not masks.is_additive(block.masks, dtype):
+        return "the number that fills masked scores is not low enough to be added to them instead"
+    if any(map(masks.may_round_scores_away, block.masks)):
+        return "in half precision, the mask may round a fully masked row's scores away"
+    return None
+
+
+def _is_only_causal(block: AttentionBlock) -> bool:
+    return len(block.masks) == 1 and masks.is_causal(block.masks[0], block.scores_shape, block.q.source.dtype)
+
+
+def _standard_steps(block: AttentionBlock) -> tuple[bool, list[list[Step]]]:
+    """Whether to give the op merged heads, and the layout steps for q, k, v and the result."""
+    ends = (*block.operands, block.result)
+    split = [each.split_steps() or [] for each in ends]
+    merged = [steps for each in ends if (steps := each.merge_steps()) is not None]
+    if len(merged) == len(ends) and sum(map(len, merged)) < sum(map(len, split)):
+        return True, merged
+    return False, split
+
+
+def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
+    is_merged, steps = _standard_steps(block)
+    q, k, v = (arranged(build, x, each) for x, each in zip(block.sources(build), steps, strict=False))
+    dtype, mask, is_causal = q.dtype, None, block.is_causal
+    assert dtype is not None
+    if block.is_standard:
+        mask = match.root.input(3)
+    elif _is_only_causal(block):
+        is_causal = True
+    elif block.masks:
+        mask = masks.for_standard_op(build, block.masks, dtype, zero_rows=block.zero_rows)
+        mask = masks.spread(match, build, mask, block.scores_shape[2:], [q, k])
+        if block.rank == mask.rank == 3 and (mask.shape or ())[0] != 1:
+            mask = build.op.Unsqueeze(mask, axes=[1])
+    y = build.op.Attention(
+        q,
+        k,
+        v,
+        mask,
+        scale=block.scale,
+        q_num_heads=block.q.shape[1] if is_merged else None,
+        kv_num_heads=block.k.shape[1] if is_merged else None,
+        is_causal=1 if is_causal else None,
+        softcap=block.softcap,
+        softmax_precision=None if block.softmax_dtype is None else int(block.softmax_dtype),
+    )
+    return arranged(build, y, steps[3])
+
+
+def _function(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
+    sources = block.sources(build)
+    q, k, v = (
+        _operand(match, build, block, heads, x, transposed=heads is block.k)
+        for heads, x in zip(block.operands, sources, strict=True)
+    )
+    # A scale that the model applies before the product keeps half-precision scores from overflowing.
+    scale, early = block.scale / (block.softcap or 1), (block.q.scale, block.k.scale) != (1, 1)
+    scores = build.op.MatMul(_times(build, q, scale), k) if early else _times(build, build.op.MatMul(q, k), scale)
+    if block.softcap is not None:
+        scores = _times(build, build.op.Tanh(scores), block.softcap)
+    for mask in block.masks:
+        scores = mask.applied(build, scores)
+    if block.softmax_dtype is not None:
+        scores = build.op.Cast(scores, to=int(block.softmax_dtype))
+    weights = build.op.Softmax(scores, axis=block.rank - 1)
+    if block.softmax_dtype is not None and q.dtype is not None:
+        weights = build.op.Cast(weights, to=int(q.dtype))
+    if block.zero_rows and may_hide_a_row(block):
+        weights = build.op.Where(build.op.IsNaN(weights), 0.0, weights)
+    result = block.result
+    layout, outside = result.from_heads, []
+    if _is_flattened_for_a_linear(result):
+        batch, count, length, size = result.shape
+        layout = match.given(Layout.of(result.shape).transposed(SWAP).reshaped((batch, length, count * size)))
+        outside = match.given(result.merge_steps())
+    steps = steps_to(_without_axes(Layout.of(result.shape), block.rank).shape, layout)
+    y = arranged(build, build.op.MatMul(weights, v), match.given(steps))
+    names = ["mask", *(f"mask_{index}" for index in range(2, len(block.masks) + 1))]
+    inputs = dict(zip(["q", "k", "v", *names], [*sources, *(mask.tensor for mask in block.masks)], strict=False))
+    return arranged(build, build.fuse("Attention", y, **inputs), outside)
+
+
+def _is_flattened_for_a_linear(result: Result) -> bool:
+    """Whether a layer reads the result as a matrix and restores the batch: `linear` drops both those Reshapes."""
+    readers = data_readers(result.tensor)
+    if result.tensor.rank != 2 or is_call(result.tensor) or len(readers) != 1 or dense_at(readers[0]) is None:
+        return False
+    return any((after.shape or ())[:-1] == result.shape[::2] for after in downstream(readers[0]))
+
+
+def _operand(
+    match: Match, build: Builder, block: AttentionBlock, heads: Heads, x: Tensor, *, transposed: bool
+) -> Tensor:
+    layout = heads.layout.transposed((0, 1, 3, 2)) if transposed else heads.layout
+    steps = match.given(steps_to(heads.source_shape, _without_axes(layout, block.rank)))
+    if len(steps) == 2 and block.rank == 4 and heads.is_merged and all(isinstance(d, int) for d in heads.shape[1::2]):
+        # Converters and runtimes recognise the head split only as a Reshape and then a Transpose.
+        order = [0, 2, 3, 1] if transposed else list(SWAP)
+        steps = [Step("Reshape", {"shape": [0, 0, *heads.shape[1::2]]}), Step("Transpose", {"perm": order})]
+    x = arranged(build, x, steps)
+    count = heads.shape[1]
+    if heads.repeats == 1 or (count == 1 and heads.repeats == block.q.shape[1]):  # one head is broadcast
+        return x
+    assert isinstance(count, int)
+    return build.op.Gather(x, np.arange(count).repeat(heads.repeats), axis=1)
+
+
+def _without_axes(layout: Layout, rank: int) -> Layout:
+    return Layout((*layout.axes[: rank - 2], *layout.axes[2:]))
+
+
+def _times(build: Builder, x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else build.op.Mul(x, factor)
+
+
+def may_hide_a_row(block: AttentionBlock) -> bool:
+    """Whether the masks may make a whole row minus infinity. In float16, so may an overflow."""
+    if (dtype := block.q.source.dtype) == ir.DataType.FLOAT16:
+        return True
+    if _is_only_causal(block):
+        return False
+    return sum(min(mask.bounds[0], 0) for mask in block.masks) < masks.lowest(dtype)

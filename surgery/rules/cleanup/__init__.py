@@ -1,0 +1,1 @@
+"""Rules that remove work which no result needs."""

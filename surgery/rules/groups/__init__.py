@@ -1,0 +1,1 @@
+"""The rule that the strategy "groups" adds."""

@@ -1,0 +1,1 @@
+"""Rules that fuse a layer, or fold something into its weights."""

@@ -1,0 +1,101 @@
+"""Compute only the row that a model goes on with."""
+
+import heapq
+
+import onnx_ir as ir
+
+from surgery.graph import DOMAIN, Dim, constant, dims, param, reads
+from surgery.rewrite import Builder, Match, Tensor, op, rule
+from surgery.rules.layout.chains import OPEN_END
+from surgery.rules.recognise.op_kinds import is_elementwise
+
+_ALONG_AN_AXIS = ("LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax")
+
+
+@rule(op.Gather(...), title="Early selection")
+def early_select(match: Match, build: Builder) -> Tensor:
+    """Pick a token before the layers that treat each token alone, not after them.
+
+    A classifier reads only the first token of its last layer, and a language model only the last. The Linears, norms
+    and elementwise ops between the last attention and that Gather then run on one token.
+    """
+    y = match.root
+    x, index = y.inputs
+    match.expect(y.node is not None and not y.node.domain and index.scalar is not None and x.shape and x.use_count == 1)
+    rank, shape = len(x.shape or ()), x.shape or ()
+    axis = y.param("axis") % rank - rank
+    match.expect(axis < -1 and shape[axis] != 1 and not x.is_constant)
+    nodes = _region(match, x, axis, shape[axis])
+    match.expect(any(map(_is_product, nodes)))
+    match.expect(not any(_is_matrix(t, nodes) for n in nodes if not _is_product(n) for t in match.tensors(n.inputs)))
+    start, swap = int(index.scalar or 0), {}
+    for source in match.tensors(value for node in nodes for value in reads(node) if value.producer() not in nodes):
+        if source not in swap and _size(source.value, axis) != 1 and not _is_matrix(source, nodes):
+            place = (source.rank or 0) + axis
+            swap[source] = build.op.Slice(source, starts=[start], ends=[start + 1 or OPEN_END], axes=[place])
+    match.take(*match.tensors(node.outputs[0] for node in nodes))
+    match.detail = f"index {start} of axis {rank + axis}, {len(nodes)} nodes earlier"
+    row = build.copy_nodes(nodes, swap)[x]
+    return build.op.Gather(row, index.array * 0, axis=rank + axis)
+
+
+def _is_product(node: ir.Node) -> bool:
+    return node.op_type == "MatMul" or node.op_type.startswith("Linear")
+
+
+def _is_matrix(source: Tensor, nodes: list[ir.Node]) -> bool:
+    return any(_is_product(node) and node.inputs[1] is source.value for node in nodes)
+
+
+def _size(value: ir.Value | None, axis: int) -> Dim | None:
+    shape = dims(value)
+    return None if shape is None else shape[axis] if len(shape) >= -axis else 1
+
+
+def _region(match: Match, x: Tensor, axis: int, length: Dim) -> list[ir.Node]:
+    """The row-wise nodes before `x` that nothing else needs, in graph order."""
+    workspace, inside = match.workspace, {match.root.node}
+    pending: list[tuple[list[int], int, ir.Node]] = []
+
+    def consider(value: ir.Value) -> None:
+        if (node := value.producer()) is not None and node.graph is x.value.graph and constant(value) is None:
+            heapq.heappush(pending, ([*(-part for part in workspace.position[node]), 1 << 62], id(node), node))
+
+    consider(x.value)
+    found = []
+    while pending:
+        node = heapq.heappop(pending)[2]
+        result = match.tensor(node.outputs[0])
+        private = result.use_count and not result.is_output and inside.issuperset(result.value.consumers())
+        if (
+            node not in inside
+            and private
+            and _size(result.value, axis) == length
+            and _row_wise(match, node, axis, length)
+        ):
+            inside.add(node)
+            found.append(node)
+            for value in reads(node):
+                consider(value)
+    return found[::-1]
+
+
+def _row_wise(match: Match, node: ir.Node, axis: int, length: Dim) -> bool:
+    """Whether row `i` of the result takes only row `i` of each input that has the axis."""
+    if len(node.outputs) != 1:
+        return False
+    if node.domain == DOMAIN and (function := match.workspace.model.functions.get(node.op_identifier())) is not None:
+        body = match.workspace.inference().body_of_call(node, function)
+        products = any(inner.op_type == "MatMul" for inner in body)
+        plain = all(inner.op_type == "Constant" or _row_wise(match, inner, axis, length) for inner in body)
+        return plain and products == _is_product(node)
+    if node.domain or (shape := dims(node.inputs[0]) if node.inputs else None) is None:
+        return False
+    if node.op_type == "MatMul":
+        matrix = constant(node.inputs[1])
+        return matrix is not None and len(matrix.shape) == 2 and _size(node.inputs[0], axis) == length
+    if node.op_type in _ALONG_AN_AXIS or node.op_type == "ReduceMean":
+        axes = param(node, "axes") if node.op_type == "ReduceMean" else [param(node, "axis")]
+        later = isinstance(axes, list) and bool(axes) and all(each % len(shape) - len(shape) > axis for each in axes)
+        return later and bool(param(node, "keepdims", 1))
+    return is_elementwise(node) and all(_size(value, axis) in (1, length) for value in reads(node))

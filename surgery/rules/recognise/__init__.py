@@ -1,0 +1,1 @@
+"""What rules share: code that recognises a structure and proposes nothing."""

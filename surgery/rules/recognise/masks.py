@@ -1,0 +1,238 @@
+"""What an attention mask can hold, and how to hand it to the standard op so that every row keeps its result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from surgery.graph import Dims, sizes
+from surgery.rewrite import Builder, Match, Tensor
+from surgery.rewrite.axes import LAYOUT_OPS, Factor, layout_after, source_of
+from surgery.rules.recognise.size_vector import sizes_tensor
+
+Bounds = tuple[float, float]
+_ANYTHING: Bounds = (-math.inf, math.inf)
+_KEEP_VALUES = LAYOUT_OPS | {"Expand", "Tile", "Slice", "Gather", "GatherND"}
+_DEEPEST = 24
+_LARGEST_READ = 2**24  # elements
+_SWALLOWS_SCORES = -1e30  # a score that is added to this is rounded away
+_MILD = -32  # adding no less than this costs a half-precision score little
+_SILENCES = -1e4  # beside any ordinary score, this one gets a weight of exactly 0
+
+
+@dataclass(frozen=True)
+class Mask:
+    """`scores + tensor`, or with a `fill`, `Where(tensor == keeps, scores, fill)`."""
+
+    tensor: Tensor
+    fill: float | None = None
+    keeps: bool = True
+
+    def applied(self, build: Builder, scores: Tensor) -> Tensor:
+        if self.fill is None:
+            return build.op.Add(scores, self.tensor)
+        return build.op.Where(self.tensor, *((scores, self.fill) if self.keeps else (self.fill, scores)))
+
+    @property
+    def changes_nothing(self) -> bool:
+        """It adds only zeros, or keeps every score. A fill of zero does change those that it replaces."""
+        low, high = bounds(self.tensor)
+        return low == high == (0 if self.fill is None else self.keeps)
+
+    @property
+    def bounds(self) -> Bounds:
+        """Of what it adds to the scores, or puts in their place."""
+        low, high = bounds(self.tensor)
+        if self.fill is None:
+            return low, high
+        return (0, 0) if low == high == self.keeps else (min(self.fill, 0), max(self.fill, 0))
+
+
+def lowest(dtype: ir.DataType | None) -> float:
+    assert dtype is not None
+    return float(ml_dtypes.finfo(dtype.numpy()).min)  # type: ignore[no-untyped-call]
+
+
+def bounds(tensor: Tensor, known: dict[Tensor, Bounds] | None = None, depth: int = 0) -> Bounds:
+    """Proven limits of a tensor's values, with booleans as 0 and 1."""
+    known = {} if known is None else known
+    if tensor not in known:
+        low, high = _ANYTHING if depth > _DEEPEST else _bounds(tensor, known, depth + 1)
+        if tensor.dtype == ir.DataType.BOOL:
+            low, high = max(low, 0), min(high, 1)
+        elif tensor.is_float and tensor.dtype is not None:
+            with np.errstate(over="ignore"):
+                low, high = np.array([low, high], float).astype(tensor.dtype.numpy()).astype(float).tolist()
+        elif tensor.dtype is not None and tensor.dtype.is_integer():
+            low, high = max(low, int(tensor.dtype.min)), min(high, int(tensor.dtype.max))
+        known[tensor] = (low, high) if low <= high else _ANYTHING
+    return known[tensor]
+
+
+def _bounds(tensor: Tensor, known: dict[Tensor, Bounds], depth: int) -> Bounds:
+    def of(index: int) -> Bounds:
+        return bounds(tensor.inputs[index], known, depth)
+
+    if tensor.is_constant:
+        readable = 0 < tensor.data.size <= _LARGEST_READ
+        return (float(tensor.array.min()), float(tensor.array.max())) if readable else _ANYTHING
+    if tensor.op in _KEEP_VALUES:
+        return of(0)
+    match tensor.op:
+        case "Cast" | "CastLike" if tensor.is_float or tensor.inputs[0].dtype == ir.DataType.BOOL:
+            return of(0)
+        case "ConstantOfShape":
+            number = 0.0 if (fill := tensor.param("value")) is None else float(fill.numpy().item())
+            return number, number
+        case "Range" if of(2)[0] > 0:
+            return of(0)[0], math.inf
+        case "GreaterOrEqual" if of(0)[0] >= of(1)[1] and not tensor.inputs[0].is_float and abs(of(1)[1]) < 2**53:
+            return 1, 1
+        case "Not":
+            return 1 - of(0)[1], 1 - of(0)[0]
+        case "And":
+            return min(of(0)[0], of(1)[0]), min(of(0)[1], of(1)[1])
+        case "Where" | "Concat":
+            choices = range(len(tensor.inputs)) if tensor.op == "Concat" else {2 - int(each) for each in of(0)}
+            return min(of(index)[0] for index in choices), max(of(index)[1] for index in choices)
+        case "Add" | "Sub" | "Mul" if tensor.is_float:
+            corners = [{"Add": a + b, "Sub": a - b, "Mul": a * b}[tensor.op] for a in of(0) for b in of(1)]
+            return _ANYTHING if any(map(math.isnan, corners)) else (min(corners), max(corners))
+    return _ANYTHING
+
+
+def is_causal(mask: Mask, shape: Dims, dtype: ir.DataType | None) -> bool:
+    """Whether a mask does nothing but hide later keys from square scores."""
+    if shape[-1] != shape[-2] or (sides := _triangle(mask.tensor, shape[-2:])) is None:
+        return False
+    if mask.fill is None:
+        return sides[0] == 0 and sides[1] <= max(-1e9, lowest(dtype))
+    return sides == (mask.keeps, not mask.keeps) and mask.fill <= _SILENCES
+
+
+def _triangle(tensor: Tensor, square: Dims, depth: int = 0) -> tuple[float, float] | None:
+    """The one value that a tensor has on and below the diagonal, and the one that it has above."""
+    low, high = bounds(tensor)
+    if low == high:
+        return low, high
+    if tensor.shape is None or tensor.shape[-2:] != square or 0 in tensor.shape or depth > _DEEPEST:
+        return None
+    if tensor.is_constant:
+        array = tensor.array.astype(float)
+        below, above = array.reshape(-1)[0], array.reshape(-1)[array.shape[-1] - 1]
+        return (below, above) if (np.where(np.tri(array.shape[-1], dtype=bool), below, above) == array).all() else None
+    if tensor.op in ("LessOrEqual", "Less", "GreaterOrEqual", "Greater"):
+        axes = [_counts_along(each, square[0]) for each in tensor.inputs]
+        if tensor.op in ("LessOrEqual", "Greater"):
+            axes.reverse()
+        return None if axes != [-2, -1] else (1, 0) if tensor.op.endswith("Equal") else (0, 1)
+    operands = tensor.inputs if tensor.op in ("Where", "Equal", "And") else tensor.inputs[:1]
+    if tensor.op not in {"Where", "Equal", "And", "Not", "Cast", "Trilu", "Expand", *LAYOUT_OPS} - {"Transpose"}:
+        return None
+    sides = [each for operand in operands if (each := _triangle(operand, square, depth + 1)) is not None]
+    if len(sides) < len(operands):
+        return None
+    below, above = sides[0]
+    if tensor.op == "Trilu":
+        return {(1, 1): (0, above), (0, 0): (below, 0)}.get((tensor.param("upper"), tensor.param("k", 0)))
+    if tensor.op == "Cast":
+        return (below, above) if {below, above} <= {0, 1} or tensor.dtype == operands[0].dtype else None
+    below, above = (_elementwise(tensor.op, values) for values in zip(*sides, strict=True))
+    return below, above
+
+
+def _elementwise(op_type: str, values: Sequence[float]) -> float:
+    match op_type:
+        case "Where":
+            return values[1] if values[0] else values[2]
+        case "Equal":
+            return values[0] == values[1]
+        case "And":
+            return all(values)
+    return not values[0] if op_type == "Not" else values[0]
+
+
+def _counts_along(tensor: Tensor, length: sizes.Dim) -> int | None:
+    """The axis, from the end, along which a tensor is 0, 1, 2 and so on."""
+    source, chain = source_of(tensor)
+    if source.op != "Range" or (source.inputs[0].scalar, source.inputs[2].scalar) != (0, 1):
+        return None
+    axes = layout.axes if (layout := layout_after(source, chain)) is not None else ()
+    return next((index - len(axes) for index, axis in enumerate(axes) if axis == (Factor(length, 1),)), None)
+
+
+def is_additive(masks: Sequence[Mask], dtype: ir.DataType | None) -> bool:
+    """Whether one added tensor can stand for these masks: each fill must hide the scores that it would be added to."""
+    fills = [mask.fill for mask in masks if mask.fill is not None]
+    if all(fill <= _SWALLOWS_SCORES for fill in fills):
+        return True
+    return len(masks) == 1 and fills[0] <= _SILENCES and lowest(dtype) <= _SWALLOWS_SCORES
+
+
+def may_round_scores_away(mask: Mask) -> bool:
+    """Whether a half-precision mask may lower a whole row by a large finite number.
+
+    Such a row comes out even where the sum is rounded, and as if unmasked where a runtime adds in float32, as ONNX
+    Runtime does on CPU for separate ops but not inside Attention.
+    """
+    tensor = mask.tensor
+    if mask.fill is not None or tensor.dtype not in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
+        return False
+    if tensor.is_constant and tensor.rank:
+        return bool((tensor.array.astype(float).max(-1) < _MILD).any())
+    while tensor.op in _KEEP_VALUES and not tensor.is_constant:
+        tensor = tensor.inputs[0]
+    choices = tensor.inputs[1:] if tensor.op == "Where" else [tensor]
+    return any(low < _MILD and high > -math.inf for low, high in map(bounds, choices))
+
+
+def additive(build: Builder, masks: Sequence[Mask], dtype: ir.DataType) -> Tensor:
+    """One tensor to add to the scores, for masks that are `is_additive`."""
+    total = None
+    for mask in masks:
+        if mask.fill is None:
+            total = mask.tensor if total is None else build.op.Add(total, mask.tensor)
+            continue
+        zero, fill = (np.array(number, dtype.numpy()) for number in (0, min(mask.fill, _SWALLOWS_SCORES)))
+        pair = (zero if total is None else total, fill)
+        total = build.op.Where(mask.tensor, *(pair if mask.keeps else pair[::-1]))
+    assert total is not None
+    return total
+
+
+def for_standard_op(build: Builder, masks: Sequence[Mask], dtype: ir.DataType, *, zero_rows: bool) -> Tensor:
+    """The mask with which Attention gives what Softmax gave, also in rows that are masked throughout.
+
+    Softmax weighs the keys evenly in a row of the type's lowest number, and gives NaN for a row of minus infinity,
+    unless the model then sets that to zero (`zero_rows`). ONNX Runtime's Attention gives zeros for both.
+    """
+    mask, floor = additive(build, masks, dtype), lowest(dtype)
+    low = bounds(mask)[0]
+    if low > floor or (mask.is_constant and mask.rank and (mask.array.astype(float).max(-1) > floor).all()):
+        return mask
+    # This factor takes the lowest number to the next one.
+    shrink = 1 - float(ml_dtypes.finfo(dtype.numpy()).epsneg)  # type: ignore[no-untyped-call]
+    choices = [each.scalar for each in mask.inputs[1:]] if mask.op == "Where" else []
+    scalars = [number for number in choices if number is not None]
+    if len(scalars) == 2 and mask.inputs[0].shape == mask.shape:
+        if low == floor:
+            lifted = (np.array(max(number, floor * shrink), dtype.numpy()) for number in scalars)
+            return build.op.Where(mask.inputs[0], *lifted)
+        if zero_rows and 0 in scalars:
+            return mask.inputs[0] if scalars[0] == 0 else build.op.Not(mask.inputs[0])
+    if low == floor:
+        return build.op.Max(mask, floor * shrink)
+    if zero_rows:
+        return build.op.Mul(mask, shrink)
+    open_rows = build.op.Greater(build.op.ReduceMax(mask, axes=[-1]), -math.inf)
+    return build.op.Mul(mask, build.op.Where(open_rows, np.array(shrink, dtype.numpy()), np.array(0, dtype.numpy())))
+
+
+def spread(match: Match, build: Builder, mask: Tensor, square: Dims, witnesses: Sequence[Tensor]) -> Tensor:
+    """A mask with one row for each query and one column for each key: runtimes broadcast only the other axes."""
+    if (mask.shape or ())[-2:] == square:
+        return mask
+    return build.op.Expand(mask, sizes_tensor(match, build, square, witnesses))

@@ -1,0 +1,202 @@
+"""Write a Program as a model for ONNX Runtime, with random ops seeded and half types emulated.
+
+The runtime's CPU kernels compute float16 in float32 and skip the roundings in between, and have
+almost no bfloat16. So half tensors are carried as float32 and rounded after every op, as hardware would.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx import helper
+
+from surgery.run.program import FLOATS, HALVES, LAYOUT, Block, Op, Program, needs
+
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision", "precision")
+_PAGE = 2**16
+
+
+@dataclass(frozen=True)
+class Mode:
+    optimize: bool = False  # the runtime's own graph optimisation
+    jitter: int = 0  # a seed: nudge every float result by a last bit, and do not round halves
+    emulate: bool = True
+
+
+def emit(program: Program, mode: Mode, folder: Path | None = None) -> bytes | Path:
+    """The model's bytes, or with a folder, its path there: the weights are then streamed to a file beside it."""
+    model = onnx.ModelProto(ir_version=max(10, helper.find_min_ir_version_for(_opsets(program), ignore_unknown=True)))
+    model.opset_import.extend(_opsets(program))
+    model.functions.extend(program.functions.values())
+    writer = _Writer(program, mode)
+    writer.block(model.graph, Block(program.inputs, program.ops, tuple(dict.fromkeys(program.outputs))), nested=False)
+    with (folder / "weights").open("wb") if folder else contextlib.nullcontext() as data:
+        for name in program.used_weights:
+            writer.weight(model.graph.initializer.add(), name, data)
+    model.graph.initializer.extend(writer.factors.values())
+    if folder is None:
+        return model.SerializeToString()
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return folder / "model.onnx"
+
+
+def _opsets(program: Program) -> list[onnx.OperatorSetIdProto]:
+    return [helper.make_opsetid(domain, version) for domain, version in program.opsets.items()]
+
+
+class _Writer:
+    def __init__(self, program: Program, mode: Mode) -> None:
+        self.program, self.mode = program, mode
+        self.widened = HALVES if mode.emulate else frozenset()
+        self.factors: dict[str, onnx.TensorProto] = {}
+        self.coin = random.Random(mode.jitter)
+
+    def block(self, into: onnx.GraphProto, block: Block, *, nested: bool) -> None:
+        into.name = "body" if nested else "parity"
+        for name in block.inputs:
+            self._declare(into.input.add(), name, with_shape=nested)
+        for op in block.ops:
+            self._op(into, op)
+        made = {name for op in block.ops for name in op.outputs}
+        for index, name in enumerate(block.outputs):
+            output = into.output.add(name=name)
+            if nested and (name not in made or name in block.outputs[:index]):  # a subgraph must make its own outputs
+                output.name = f"{name}/out{index}/{self.coin.getrandbits(32)}"
+                into.node.add(op_type="Identity", input=[name], output=[output.name])
+            elif not self.mode.emulate or name not in made or (nested and name in self.program.shapes):
+                self._declare(output, name, with_shape=nested)
+
+    def _declare(self, into: onnx.ValueInfoProto, name: str, *, with_shape: bool) -> None:
+        into.name = name
+        dtype, special = self.program.dtypes.get(name), self.program.types.get(name)
+        inner = into.type
+        if special is not None:
+            inner.CopyFrom(special if isinstance(special, onnx.TypeProto) else ir.serde.serialize_type(special))
+            while (container := inner.WhichOneof("value")) in ("sequence_type", "optional_type"):
+                inner = getattr(inner, container).elem_type
+        if dtype is not None and inner.WhichOneof("value") in (None, "tensor_type"):
+            inner.tensor_type.elem_type = ir.DataType.FLOAT if dtype in self.widened else dtype
+            if with_shape and special is None and (shape := self.program.shapes.get(name)) is not None:
+                inner.tensor_type.shape.SetInParent()
+                for dim in shape:
+                    inner.tensor_type.shape.dim.add(dim_value=dim if isinstance(dim, int) else None)
+
+    def _op(self, into: onnx.GraphProto, op: Op) -> None:
+        node = into.node.add(name=op.name, op_type=op.kind, domain=op.domain, input=op.inputs, output=op.outputs)
+        if op.overload:
+            node.overload = op.overload
+        for name, attribute in op.attributes.items():
+            node.attribute.append(self._widen(name, attribute))
+        for name, body in op.bodies.items():
+            self.block(node.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g, body, nested=True)
+        if (op.random or op.outputs[0] in self.program.seeds) and "seed" not in op.attributes:
+            node.attribute.append(
+                helper.make_attribute("seed", float(self.program.seeds.get(op.outputs[0], 1) % 2**24))
+            )
+        if op.kind in LAYOUT or op.bodies:
+            return
+        for index, name in enumerate(op.outputs):
+            dtype = self.program.dtypes.get(name)
+            if dtype is None or dtype not in FLOATS or name in self.program.types:
+                continue
+            if self.mode.jitter and name in self.program.activations and op.kind != "Cast":
+                node.output[index] = f"{name}/exact"
+                into.node.add(op_type="Mul", input=[f"{name}/exact", self._factor(dtype)], output=[name])
+            elif dtype in self.widened and not self.mode.jitter:
+                node.output[index] = f"{name}/wide"
+                into.node.append(helper.make_node("Cast", [f"{name}/wide"], [f"{name}/half"], to=int(dtype)))
+                into.node.append(helper.make_node("Cast", [f"{name}/half"], [name], to=onnx.TensorProto.FLOAT))
+
+    def _factor(self, dtype: ir.DataType) -> str:
+        kind = np.float64 if dtype == ir.DataType.DOUBLE else np.float32
+        steps = self.coin.choice((-1, 1))
+        name = f"jitter/{kind.__name__}/{steps}"
+        self.factors.setdefault(
+            name, onnx.numpy_helper.from_array(np.array(1 + steps * np.finfo(kind).eps, kind), name)
+        )
+        return name
+
+    def _widen(self, name: str, attribute: onnx.AttributeProto) -> onnx.AttributeProto:
+        if name in _TYPE_ATTRIBUTES and attribute.i in self.widened:
+            return helper.make_attribute(name, onnx.TensorProto.FLOAT)
+        if attribute.type == onnx.AttributeProto.TENSOR and attribute.t.data_type in self.widened:
+            wide = onnx.numpy_helper.to_array(attribute.t).astype(np.float32)
+            return helper.make_attribute(name, onnx.numpy_helper.from_array(wide))
+        return attribute
+
+    def weight(self, into: onnx.TensorProto, name: str, data: BinaryIO | None) -> None:
+        tensor = self.program.weights[name]
+        dtype, into.name = tensor.dtype, name
+        into.dims.extend(tensor.shape.dims)  # type: ignore[arg-type]
+        into.data_type = ir.DataType.FLOAT if dtype in self.widened else dtype
+        if dtype == ir.DataType.STRING:
+            into.string_data.extend(x if isinstance(x, bytes) else str(x).encode() for x in tensor.numpy().flat)
+            return
+        raw = tensor.numpy().astype(np.float32).tobytes() if dtype in self.widened else tensor.tobytes()
+        if data is None or len(raw) < _PAGE:
+            into.raw_data = raw
+            return
+        offset = data.seek(-data.tell() % _PAGE, 1)
+        data.write(raw)
+        into.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in {"location": "weights", "offset": offset, "length": len(raw)}.items():
+            into.external_data.add(key=key, value=str(value))
+
+
+def renamed(program: Program, rename: Callable[[str], str], *, prefix: str = "") -> Program:
+    """The same program with other tensor names, and only the facts that it uses."""
+
+    def names(old: Sequence[str]) -> tuple[str, ...]:
+        return tuple(rename(name) if name else "" for name in old)
+
+    def ops(old: Sequence[Op]) -> tuple[Op, ...]:
+        return tuple(
+            dataclasses.replace(
+                op,
+                name=prefix + op.name,
+                inputs=names(op.inputs),
+                outputs=names(op.outputs),
+                bodies={k: Block(names(b.inputs), ops(b.ops), names(b.outputs)) for k, b in op.bodies.items()},
+            )
+            for op in old
+        )
+
+    inner = (name for op in program.all_ops for body in op.bodies.values() for name in body.inputs)
+    used = {*program.inputs, *needs(program.ops, program.outputs), *program.producers, *inner}
+
+    def table(old: Mapping[str, Any]) -> dict[str, Any]:
+        return {rename(name): old[name] for name in used if name in old}
+
+    tables = {key: table(getattr(program, key)) for key in ("weights", "dtypes", "types", "shapes", "seeds")}
+    return program.replace(inputs=names(program.inputs), ops=ops(program.ops), outputs=names(program.outputs), **tables)
+
+
+def joined(programs: Sequence[Program]) -> Program:
+    """Programs side by side as one. The names of the n-th start with `n:`."""
+    parts = [renamed(part, f"{n}:".__add__, prefix=f"{n}:") for n, part in enumerate(programs)]
+    lists = {key: tuple(x for part in parts for x in getattr(part, key)) for key in ("inputs", "ops", "outputs")}
+    keys = ("weights", "dtypes", "types", "shapes", "seeds", "opsets", "functions")
+    tables = {key: {k: v for part in parts for k, v in getattr(part, key).items()} for key in keys}
+    return parts[0].replace(**lists, **tables)
+
+
+def typed_by(program: Program, feed: Mapping[str, Any]) -> Program:
+    """Take the element types of inputs that inference left open from their values."""
+    dtypes, types = {}, {}
+    for name in program.inputs:
+        value = feed.get(name)
+        item = value[0] if isinstance(value, list) and value else value
+        if name not in program.dtypes and isinstance(item, np.ndarray):
+            dtypes[name] = ir.DataType.from_numpy(item.dtype)
+            if item is not value:
+                types[name] = ir.SequenceType(ir.TensorType(dtypes[name]))
+    return program.replace(dtypes={**program.dtypes, **dtypes}, types={**program.types, **types}) if dtypes else program

@@ -1,0 +1,1 @@
+"""The feeds that a model is run on: generated or given."""

@@ -1,0 +1,167 @@
+"""Run programs in the worker process, with progress, cancelling and a time limit."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from surgery.errors import SurgeryError
+from surgery.run import process
+from surgery.run.debug import log
+from surgery.run.emit import Mode, emit
+from surgery.run.program import HALVES, Program
+from surgery.run.settings import TIMEOUT_SECONDS, Settings
+
+Feed = dict[str, Any]
+
+_HALF_ARRAYS = frozenset(dtype.numpy() for dtype in HALVES)
+_MAPPED = 2**20  # weights above this go to the worker in a file, which it maps
+_LARGE = 2**25  # and above this get several threads
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a run gave no outputs."""
+
+    text: str
+    loaded: bool = True
+    lost: bool = False  # a crash, a hang or no memory, so the runtime gave no opinion on the model
+
+    @property
+    def node(self) -> str | None:
+        names = re.findall(r"Name:'(.*?)' Status|[Nn]ode \((.+?)\) Op|node with name '(.*?)'", self.text)
+        return "".join(names[-1]) if names else None
+
+    def __str__(self) -> str:
+        text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", self.text)
+        text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?", "", text)
+        text = re.sub(
+            r"Non-zero status code returned while running (\w+) node. Name:('.*?') Status Message", r"\1 \2", text
+        )
+        return " ".join(text.split()).rstrip(".")[:300]
+
+
+@contextmanager
+def temporary_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SurgeryError(
+            f"The check cannot write to {tempfile.gettempdir()}: {error.strerror or error}. "
+            "Free some space there, or set TMPDIR to a larger disk."
+        ) from error
+
+
+Result = Feed | Failure
+Run = Callable[[Mapping[str, Any]], Result]
+
+
+class Runner:
+    """The use of one worker process for the length of a check."""
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        settings = settings or Settings()
+        self.timeout, self.check, self._progress = settings.timeout, settings.stop_if_cancelled, settings.progress
+        self._worker: process.Worker | None = None
+        self._done, self._total = 0, 1
+
+    def __enter__(self) -> Self:
+        self.check()
+        self._worker = process.borrow()  # it starts up while the caller prepares
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._worker:
+            process.give_back(self._worker)
+        self._worker = None
+
+    def finish(self) -> None:
+        self.tell("Done", self._total)
+
+    def tell(self, text: str, done: int | None = None, total: int | None = None) -> None:
+        """Report what happens next, and how far the check has come."""
+        self._total = total or self._total
+        self._done = min(max(self._done, done or 0), self._total)
+        log(text)
+        if self._progress:
+            self._progress(self._done, self._total, text)
+        self.check()
+
+    def run(self, program: Program, feeds: Sequence[Mapping[str, Any]], mode: Mode | None = None) -> list[Result]:
+        with self.session(program, mode) as run:
+            return [run(feed) for feed in feeds]
+
+    @contextmanager
+    def session(self, program: Program, mode: Mode | None = None, file: Path | None = None) -> Iterator[Run]:
+        """Load `program`, or the `file` that it came from, and give a function from a feed to its outputs."""
+        mode, large = mode or Mode(), program.weight_bytes > _LARGE
+        threads = max(1, min(8, (os.cpu_count() or 1) // 2)) if large else 1
+        with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder:
+            with temporary_space():
+                model = file or emit(program, mode, Path(folder) if program.weight_bytes > _MAPPED else None)
+            load = ("load", model, mode.optimize, threads, bool(program.random_ops))
+            problem, stuck = self._ask(load), False
+
+            def run(feed: Mapping[str, Any]) -> Result:
+                nonlocal problem, stuck
+                if self._worker is None and not problem and not stuck:
+                    problem, stuck = self._ask(load), True  # one new start after a crash or a hang
+                if problem:
+                    return Failure(problem.text, loaded=False, lost=problem.lost)
+                answer = self._ask(("run", {name: _widen(feed[name]) for name in program.inputs if name in feed}))
+                if isinstance(answer, Failure):
+                    problem = answer if answer.lost and stuck else None
+                    return answer
+                return {n: _narrow(v, program, n) for n, v in zip(dict.fromkeys(program.outputs), answer, strict=False)}
+
+            try:
+                yield run
+            finally:
+                if self._worker and self._worker.alive:
+                    self._worker.ask(("unload",), TIMEOUT_SECONDS, lambda: None)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """What a module-level function returns in the worker, or a `Failure`."""
+        return self._ask(("call", function, *arguments))
+
+    def _ask(self, request: tuple[Any, ...]) -> Any:
+        self.check()
+        if self._worker is None or not self._worker.alive:
+            self._worker = process.borrow()
+        try:
+            limit = self.timeout if request[0] == "run" else max(self.timeout, TIMEOUT_SECONDS)
+            ok, answer = self._worker.ask(request, limit, self.check)
+        except process.WorkerLost as lost:
+            self._worker = None
+            return Failure(str(lost), lost=True)
+        if ok:
+            return answer
+        log(answer)
+        return Failure(answer, lost=bool(re.search("bad_alloc|Failed to allocate|MemoryError", answer)))
+
+
+def _widen(value: Any) -> Any:
+    """Half types cross to the worker as float32: `emit` has rewritten the model to match."""
+    if isinstance(value, list):
+        return [_widen(item) for item in value]
+    if isinstance(value, np.ndarray) and value.dtype in _HALF_ARRAYS:
+        return value.astype(np.float32)
+    return value
+
+
+def _narrow(value: Any, program: Program, name: str) -> Any:
+    dtype = program.dtypes.get(name)
+    if dtype is None or dtype not in HALVES:
+        return value
+    if isinstance(value, list):
+        return [_narrow(item, program, name) for item in value]
+    with np.errstate(over="ignore"):
+        return value.astype(dtype.numpy()) if isinstance(value, np.ndarray) else value

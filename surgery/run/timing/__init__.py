@@ -1,0 +1,1 @@
+"""Time models and their nodes, in any runtime."""

@@ -1,0 +1,77 @@
+"""Load models side by side in the worker process, in any runtime, to run or to time them."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from surgery.errors import SurgeryError
+from surgery.run.measure import describe
+from surgery.run.runner import Failure, Feed, Runner
+from surgery.run.timing import in_worker
+from surgery.run.timing.latency import Latency, Timing
+
+_slots = itertools.count()
+_MOST_ROUNDS = 300
+
+
+class RuntimeFailedError(SurgeryError):
+    """A runtime did not load or run a model."""
+
+
+class Stage:
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self._models: dict[int, in_worker.Loadable] = {}
+        self._warm: set[tuple[int, int]] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(SurgeryError):
+            self.unload(*self._models)
+
+    def load(self, model: in_worker.Loadable) -> int:
+        slot = next(_slots)
+        self._call(model.title, in_worker.load, slot, model)
+        self._models[slot] = model
+        return slot
+
+    def unload(self, *slots: int) -> None:
+        if held := [slot for slot in slots if self._models.pop(slot, None)]:
+            self.runner.call(in_worker.unload, held)
+
+    def run(self, slot: int, feed: Feed) -> Feed:
+        results: Feed = self._call(self._models[slot].title, in_worker.run, slot, feed)
+        self._warm.add((slot, id(feed)))
+        return results
+
+    def time(
+        self, slots: Mapping[str, int], feed: Feed, seconds: float, least: int, most: int = _MOST_ROUNDS
+    ) -> Latency:
+        """Warm up, then time the named models in turn: for `seconds`, within these numbers of rounds."""
+        order = list(slots.values())
+        first = self._models[order[0]]
+        # One thread's CPU time is its latency, without what other programs add. Windows counts it in steps of 16 ms.
+        cpu = first.threads == 1 and os.name != "nt"
+        cold = any((slot, id(feed)) not in self._warm for slot in order)
+        self._call(first.title, in_worker.rounds, order, feed, cpu, seconds / 10, int(cold), 5)
+        self._warm.update((slot, id(feed)) for slot in order)
+        rounds = self._call(first.title, in_worker.rounds, order, feed, cpu, seconds, least, most)
+        timings = [Timing(name, tuple(1e3 * times[slot] for times in rounds)) for name, slot in slots.items()]
+        optimised = getattr(first, "optimize", True)
+        runtime = first.title + ("" if optimised else " without its graph optimisation")
+        inputs = {name: describe(value) for name, value in feed.items()}
+        return Latency(tuple(timings), runtime, first.threads, "CPU" if cpu else "wall-clock", inputs)
+
+    def _call(self, title: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        answer = self.runner.call(function, *arguments)
+        if isinstance(answer, Failure):
+            text = re.sub(r"(Exception from|Check '.*?' failed at) \S+:\d+:", "", answer.text)
+            raise RuntimeFailedError(str(Failure(text.replace("ONNX Runtime", title) if answer.lost else text)))
+        return answer

@@ -1,0 +1,133 @@
+"""All that one workbench holds in the kernel, apart from the widget."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import numpy as np
+
+from surgery.analysis import costs
+from surgery.editor import Editor
+from surgery.errors import SurgeryError
+from surgery.graph import clone, count_ops, highest_opset
+from surgery.history.autosave import Autosave
+from surgery.history.decisions import Step
+from surgery.history.proposal import Proposal
+from surgery.ui.drawing.scene import Placed
+from surgery.ui.viewer import Viewer
+
+if TYPE_CHECKING:
+    from surgery.parity import Report
+    from surgery.run.timing.node_times import NodeTimes
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Job:
+    """Long work on a thread of its own."""
+
+    progress: Callable[[int, int, str], None]
+    cancel: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass(frozen=True)
+class Measured(Generic[T]):
+    """A result, and the editor's revision that it is about."""
+
+    result: T
+    revision: int
+
+
+class Desk:
+    """Its methods are called with the editor's lock held, unless they say otherwise."""
+
+    def __init__(self, editor: Editor, against: Editor | None) -> None:
+        self.editor = editor
+        self.against = against
+        with (against or editor)._lock:
+            self.baseline = editor._original if against is None else clone(against._model)
+        self.baseline_ops = count_ops(self.baseline)
+        self.highest_opset = highest_opset(editor._original)
+        self.viewer = Viewer(editor._model, self.baseline)
+        self.viewer.shows_diff = against is not None
+        self.export_path = f"{Path(editor.name).stem}.fused.onnx"
+        self.check: Measured[Report] | None = None
+        self.timing: Measured[NodeTimes] | None = None
+        self.autosave = Autosave(editor) if against is None else None
+        self.first_proposal: Proposal | None = None  # a large model's first drawing has only this, and ends below it
+        self.evidence_turn = threading.Lock()
+        self.newest_evidence: Job | None = None
+        self._drawn_revision = -1
+        self._drawn_journal: tuple[object, int] = None, 0
+        self._jobs: dict[Job, str] = {}
+        self._flops: Measured[costs.Flops] | None = None
+
+    @property
+    def is_drawn(self) -> bool:
+        return self._drawn_revision == self.editor._revision
+
+    def draw(self) -> list[Placed]:
+        workspace, (journal, read) = self.editor._session.workspace, self._drawn_journal
+        # A hand edit or an undo starts a new journal, and may have altered any node.
+        self.viewer.update(workspace.model, workspace.touched_since(read) if journal is workspace.journal else None)
+        self._drawn_revision, self._drawn_journal = self.editor._revision, (workspace.journal, len(workspace.journal))
+        return self.viewer.draw(as_far_as=self.first_proposal.nodes if self.first_proposal else ())
+
+    @property
+    def can_edit(self) -> bool:
+        return not self.viewer.shows_diff and not self.viewer.is_in_function
+
+    def subject(self, name: str, is_step: bool) -> Proposal | Step:
+        """A proposal or a step. The two can share an id, when a place can be rewritten again."""
+        editor = self.editor
+        if self.first_proposal and self.first_proposal.id == name and not is_step:
+            return self.first_proposal
+        subjects = editor.steps if is_step else [*editor.proposals, *editor.rejected]
+        if (found := next((subject for subject in subjects if subject.id == name), None)) is None:
+            raise SurgeryError(f"{name} is no longer a proposal or a step.")
+        return found
+
+    def shape_points(self) -> dict[str, list[list[int]]]:
+        """The min, opt and max shape of each input that has a profile."""
+        given = {name: list(points) for name, points in (self.editor.shapes or {}).items()}
+        return {name: p if p and np.ndim(p[0]) else [p] * 3 for name, p in given.items()}
+
+    def flops(self) -> costs.Flops:
+        """Call this without the lock: it counts on a copy, so that a large model holds up no click."""
+        with self.editor._lock:
+            revision = self.editor._revision
+            if self._flops is not None and self._flops.revision == revision:
+                return self._flops.result
+            model = clone(self.editor._model)
+            shapes = {name: points[1] for name, points in self.shape_points().items()}
+        counted = costs.count_flops(model, shapes)
+        self._flops = Measured(counted, revision)
+        return counted
+
+    def background(self, name: str, job: Job, work: Callable[[], T]) -> Callable[[], T]:
+        """Wrap work so that `cancel` finds it until it ends. Needs no lock."""
+        self._jobs[job] = name
+
+        def run() -> T:
+            try:
+                return work()
+            finally:
+                del self._jobs[job]
+
+        return run
+
+    def close(self) -> None:
+        self.cancel()
+        if self.autosave is not None:
+            self.autosave.close()
+
+    def cancel(self, name: str | None = None) -> None:
+        """Stop the jobs of one action, or all. Needs no lock."""
+        for job, action in list(self._jobs.items()):
+            if name in (None, action):
+                job.cancel.set()
