@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from surgery.errors import SurgeryError
 from surgery.startup import import_libraries
+from surgery.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -14,14 +15,12 @@ if TYPE_CHECKING:
     from surgery.deploy.timing import bench
     from surgery.editor import Editor
     from surgery.graph import Source
-    from surgery.history.decisions import Step
     from surgery.history.proposal import Proposal
     from surgery.parity import Report, compare
     from surgery.rewrite import NearMiss, Rule, const, op, optional, rule, scalar, var
+    from surgery.rewrite.step import Step
     from surgery.sample_model import sample
     from surgery.ui import show
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Editor",
@@ -47,7 +46,7 @@ __all__ = [
 # Loaded on first use, so that `import surgery` costs nothing.
 _HOMES = {
     "editor": ("Editor",),
-    "history.decisions": ("Step",),
+    "rewrite.step": ("Step",),
     "history.proposal": ("Proposal",),
     "deploy.timing": ("bench",),
     "parity": ("Report", "compare"),

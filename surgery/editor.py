@@ -19,12 +19,14 @@ from surgery.deploy import verify
 from surgery.deploy.deploying import Deploying
 from surgery.edits.by_hand import HandEdits
 from surgery.errors import SurgeryError
-from surgery.history.decisions import Action, Approval, Decision, DoesNotApplyError, Step
-from surgery.history.options import Options, choose
+from surgery.history.decisions import Approval, Decision
+from surgery.history.options import Options
 from surgery.history.proposal import Proposal
 from surgery.history.session import Session
 from surgery.rewrite import NearMiss, Rule
+from surgery.rewrite.step import Action, DoesNotApplyError, Step
 from surgery.run.settings import TIMEOUT_SECONDS, Progress, Settings
+from surgery.text import choose
 
 if TYPE_CHECKING:
     from surgery.history.recipe.replay import Replay

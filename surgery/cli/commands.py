@@ -164,7 +164,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _chosen_rules(editor: Editor, only: Sequence[str], skip: Sequence[str]) -> list[str]:
-    from surgery.history.options import choose
+    from surgery.text import choose
 
     for name in (*only, *skip):
         choose("rule", name, editor.rules)

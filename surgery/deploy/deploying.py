@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from surgery.analysis.ranges import ShapeRanges
     from surgery.deploy.tuning import Tuning
     from surgery.editor import Editor
-    from surgery.history.decisions import Step
+    from surgery.rewrite.step import Step
     from surgery.run.timing.latency import Latency
     from surgery.run.timing.node_times import NodeTimes
     from surgery.targets.target import Obstacle

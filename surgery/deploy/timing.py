@@ -17,7 +17,6 @@ import onnx_ir as ir
 from surgery import graph, targets
 from surgery.deploy.verify import current_subject
 from surgery.errors import SurgeryError
-from surgery.history.options import choose
 from surgery.parity.report.provenance import runnable_file
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
 from surgery.run.reading import read
@@ -26,10 +25,11 @@ from surgery.run.settings import Progress, Settings
 from surgery.run.subject import Subject
 from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, Latency
-from surgery.run.timing.loaded_models import RuntimeFailedError, Stage
+from surgery.run.timing.loaded_models import LoadedModels, RuntimeFailedError
 from surgery.run.timing.node_times import NodeTimes, time_nodes
 from surgery.targets.runtimes import OnnxRuntime, Runtime
 from surgery.targets.target import CannotRunError, Job, Target
+from surgery.text import choose
 
 if TYPE_CHECKING:
     from surgery.editor import Editor
@@ -40,7 +40,7 @@ NOT_RUN = (CannotRunError, RuntimeFailedError)
 class Rig:
     """A target's runtime, and a folder for the models that it is given."""
 
-    def __init__(self, target: Target, stage: Stage, folder: Path, threads: int) -> None:
+    def __init__(self, target: Target, stage: LoadedModels, folder: Path, threads: int) -> None:
         self.target, self.stage, self.threads = target, stage, threads
         self._folder = folder
 
@@ -76,7 +76,10 @@ def rig(target: Target, runner: Runner, threads: int = 1) -> Iterator[Rig]:
     if target.missing:
         raise SurgeryError(f"{target.title} is not installed. Install it with: {target.missing}")
     _check_threads(threads)
-    with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder, Stage(runner) as stage:
+    with (
+        tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder,
+        LoadedModels(runner) as stage,
+    ):
         yield Rig(target, stage, Path(folder), threads)
 
 

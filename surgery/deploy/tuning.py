@@ -18,13 +18,13 @@ from surgery.deploy.timing import NOT_RUN, Rig, check_seconds, rig
 from surgery.deploy.verify import Snapshot, current_subject
 from surgery.errors import SurgeryError
 from surgery.history.decisions import Approval, Decision
-from surgery.history.options import choose
 from surgery.history.session import Session
 from surgery.rewrite import Rule
 from surgery.run.runner import Feed, Runner
 from surgery.run.settings import Settings
 from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, Latency, Ratio, html_table
+from surgery.text import choose
 
 if TYPE_CHECKING:
     from surgery.editor import Editor

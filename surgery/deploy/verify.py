@@ -16,10 +16,10 @@ import onnx_ir as ir
 
 from surgery import graph, targets
 from surgery.errors import SurgeryError, debugging
-from surgery.history.decisions import Step
 from surgery.history.options import Options
 from surgery.history.proposal import Proposal
 from surgery.history.session import Session
+from surgery.rewrite.step import Step
 from surgery.run.settings import Progress, Settings
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from surgery.errors import SurgeryError
-from surgery.history.decisions import Step
+from surgery.rewrite.step import Step
 from surgery.run.settings import Progress, Settings
 
 Names = str | Iterable[str]

@@ -14,9 +14,9 @@ import numpy as np
 from surgery.edits.arguments import Kind, Space
 from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
-from surgery.history.decisions import Step
-from surgery.history.options import choose
 from surgery.rewrite import Scanner
+from surgery.rewrite.step import Step
+from surgery.text import choose
 
 Function = TypeVar("Function", bound=Callable[..., None])
 

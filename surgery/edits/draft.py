@@ -11,8 +11,8 @@ from surgery.edits import annotations, checks
 from surgery.errors import SurgeryError
 from surgery.graph.names import unused
 from surgery.graph.write import NodeWriter
-from surgery.history.decisions import DoesNotApplyError
 from surgery.rewrite import Workspace
+from surgery.rewrite.step import DoesNotApplyError
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from surgery.edits.annotations import UnknownRankError
 from surgery.edits.definition import HandEdit
 from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
-from surgery.history.decisions import Step
+from surgery.rewrite.step import Step
 from surgery.run.settings import Settings
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from surgery.edits.definition import edit
 from surgery.edits.draft import Draft, listing
 from surgery.errors import SurgeryError
 from surgery.graph.facts import DECLARED, STORED_NAME
-from surgery.history.decisions import DoesNotApplyError
-from surgery.history.options import choose
+from surgery.rewrite.step import DoesNotApplyError
+from surgery.text import choose
 
 _FIELDS = ("doc_string", "producer_name", "producer_version", "domain", "model_version")
 

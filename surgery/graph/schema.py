@@ -7,13 +7,11 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from surgery.graph import ops
 from surgery.graph.facts import constant
 
 DOMAIN = "surgery"  # of the functions that we write
 DOMAIN_VERSION = 1
-
-COMMUTATIVE = frozenset({"Add", "Mul", "Max", "Min", "Sum", "And", "Or", "Xor", "Equal"})  # given two inputs
-_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 
 
 class Unknown:
@@ -35,13 +33,27 @@ class Signature:
 
 
 @functools.cache
-def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
-    """Describe an operator, or return None if that opset lacks it or deprecates it."""
+def schema_at(op_type: str, opset: int | None, domain: str = "") -> onnx.defs.OpSchema | None:
+    """An operator's schema at an opset, or its latest for None. It may be deprecated, and is None if there is none."""
     try:
-        schema = onnx.defs.get_schema(op_type, opset, domain)
+        if opset is None:
+            return onnx.defs.get_schema(op_type, domain)
+        return onnx.defs.get_schema(op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
         return None
-    if schema.deprecated:
+
+
+@functools.cache
+def standard_ops() -> frozenset[str]:
+    """The operators that the default domain has at any opset."""
+    return frozenset(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
+
+
+@functools.cache
+def signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
+    """Describe an operator, or return None if that opset lacks it or deprecates it."""
+    schema = schema_at(op_type, opset, domain)
+    if schema is None or schema.deprecated:
         return None
     attributes = schema.attributes
     return Signature(
@@ -102,7 +114,7 @@ def is_random(node: ir.Node) -> bool:
     """Whether the operator itself may give different results on the same inputs."""
     if node.domain:
         return False
-    return node.op_type in _RANDOM or (node.op_type == "Dropout" and bool(param(node, "training_mode", False)))
+    return node.op_type in ops.RANDOM or (node.op_type == "Dropout" and bool(param(node, "training_mode", False)))
 
 
 def _plain(value: Any) -> Any:

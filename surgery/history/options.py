@@ -1,17 +1,17 @@
 """What an Editor is opened with, checked once."""
 
-import difflib
 import functools
 import importlib.metadata
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from surgery import targets
 from surgery.errors import SurgeryError
 from surgery.rewrite import Rule
 from surgery.rules import RULES
+from surgery.text import choose
 
 ENTRY_POINTS = "surgery.rules"
 STRATEGIES = ("patterns", "groups")
@@ -52,15 +52,6 @@ class Options:
         from surgery.rules.groups.fusion_group import fusion_group
 
         return [fusion_group]
-
-
-def choose(kind: str, name: object, known: Sequence[str]) -> str:
-    """Return `name` if it is one of `known`, and otherwise say what there is."""
-    if isinstance(name, str) and name in known:
-        return name
-    close = difflib.get_close_matches(str(name), known, n=1)
-    hint = f"Did you mean {close[0]}? " if close else ""
-    raise SurgeryError(f"There is no {kind} {name!r}. {hint}The choices are: {', '.join(known)}.")
 
 
 @functools.lru_cache(maxsize=1)

@@ -8,10 +8,11 @@ import onnx_ir as ir
 
 from surgery.errors import SurgeryError
 from surgery.graph import clone
-from surgery.history.decisions import Approval, Decision, DoesNotApplyError, Step, approve_edit, grouped_rule, locate
+from surgery.history.decisions import Approval, Decision, approve_edit, grouped_rule, locate
 from surgery.history.options import Options
 from surgery.history.proposal import EVERYWHERE, Proposal, proposal_id
 from surgery.rewrite import Edit, NearMiss, Rule, Scanner, Workspace
+from surgery.rewrite.step import DoesNotApplyError, Step
 
 _MOST_ROUNDS = 50
 

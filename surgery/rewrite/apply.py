@@ -7,7 +7,7 @@ from surgery.graph.facts import DECLARED, STORED_NAME
 from surgery.graph.names import unused
 from surgery.graph.walk import own_values, set_input, use_count
 from surgery.rewrite.edit import Edit, sharper
-from surgery.rewrite.fragment import Change, Op, weight_value
+from surgery.rewrite.fragment import Change, FragmentOp, weight_value
 from surgery.rewrite.workspace import Workspace, with_bodies
 
 
@@ -63,7 +63,7 @@ def _instantiate(edit: Edit) -> tuple[list[ir.Node], list[ir.Value], dict[ir.Val
         if value is not None and value.const_value is not None:
             weights.append(weight_value(value.name or "", value.const_value))
             scope[value.name or ""] = weights[-1]
-    nodes = [Op.of(node).make(scope) for node in edit.new_nodes]
+    nodes = [FragmentOp.of(node).make(scope) for node in edit.new_nodes]
     for node in nodes:
         node.version = edit.workspace.model.opset_imports.get(node.domain, 1)
     _keep_identity(edit, nodes)

@@ -14,7 +14,7 @@ from surgery.graph import DOMAIN, constant, derived, reads, runtime
 from surgery.graph.facts import KNOWN, copy_facts
 from surgery.graph.names import unused
 from surgery.graph.schema import Signature, first_opset, signature
-from surgery.rewrite.fragment import Op, weight_value
+from surgery.rewrite.fragment import FragmentOp, weight_value
 from surgery.rewrite.match import Match
 from surgery.rewrite.refusal import NoMatchError, RefusalError
 from surgery.rewrite.signatures import check_types, literal_type
@@ -119,7 +119,7 @@ class Builder:
                 old = self._match.tensor(value)
                 old_inside = self._match.tensor(self._workspace.inner_value(old.value))
                 scope[value.name or ""] = self.local(copies.get(old) or copies.get(old_inside) or old)
-            twin = self._add(Op.of(node).make(scope, bare=True))
+            twin = self._add(FragmentOp.of(node).make(scope, bare=True))
             for old_value, new_value in zip(node.outputs, twin.outputs, strict=True):
                 copies[self._match.tensor(old_value)] = self._match.tensor(new_value)
                 if not swap and node in self._workspace.position:

@@ -40,11 +40,11 @@ class Body(NamedTuple):
     name: str | None
     inputs: tuple[Port, ...]
     weights: Mapping[str, ir.TensorProtocol]
-    ops: tuple[Op, ...]
+    ops: tuple[FragmentOp, ...]
     outputs: tuple[str, ...]
 
 
-class Op(NamedTuple):
+class FragmentOp(NamedTuple):
     """A node, wired by name."""
 
     name: str
@@ -58,14 +58,14 @@ class Op(NamedTuple):
     bodies: tuple[Body, ...]
 
     @staticmethod
-    def of(node: ir.Node) -> Op:
+    def of(node: ir.Node) -> FragmentOp:
         attributes, bodies = [], []
         for attribute in node.attributes.data.values():
             if attribute.type is ir.AttributeType.GRAPH:
                 bodies.append(_body(attribute.name, attribute.value))
             else:
                 attributes.append(attribute)
-        return Op(
+        return FragmentOp(
             node.name or "",
             *node.op_identifier(),
             node.version,
@@ -99,7 +99,9 @@ class Op(NamedTuple):
 def _body(attribute: str, graph: ir.Graph) -> Body:
     weights = {name: value.const_value for name, value in graph.initializers.items() if value.const_value is not None}
     outputs = tuple(value.name or "" for value in graph.outputs)
-    return Body(attribute, graph.name, tuple(map(Port.of, graph.inputs)), weights, tuple(map(Op.of, graph)), outputs)
+    return Body(
+        attribute, graph.name, tuple(map(Port.of, graph.inputs)), weights, tuple(map(FragmentOp.of, graph)), outputs
+    )
 
 
 def weight_value(name: str, tensor: ir.TensorProtocol) -> ir.Value:
@@ -110,7 +112,7 @@ def weight_value(name: str, tensor: ir.TensorProtocol) -> ir.Value:
 def make_graph(
     inputs: Sequence[ir.Value],
     weights: Mapping[str, ir.TensorProtocol],
-    ops: Iterable[Op],
+    ops: Iterable[FragmentOp],
     outputs: Iterable[str],
     scope: dict[str, ir.Value],
     name: str | None,
@@ -129,7 +131,7 @@ class Fragment:
 
     inputs: Mapping[str, Port]
     weights: Mapping[str, ir.TensorProtocol]
-    ops: tuple[Op, ...]
+    ops: tuple[FragmentOp, ...]
     outputs: tuple[str, ...]
     functions: tuple[ir.Function, ...]
     opsets: Mapping[str, int]
@@ -153,7 +155,7 @@ class Fragment:
         return Fragment(
             inputs,
             weights,
-            tuple(map(Op.of, nodes)),
+            tuple(map(FragmentOp.of, nodes)),
             tuple(value.name or "" for value in outputs),
             (*model.functions.values(), *functions),
             dict(model.opset_imports),

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from surgery.graph import DOMAIN, all_nodes, all_values, constant, reads
 from surgery.graph.names import unused
 from surgery.graph.schema import DOMAIN_VERSION
-from surgery.rewrite.fragment import Op
+from surgery.rewrite.fragment import FragmentOp
 
 
 class FunctionLibrary:
@@ -63,7 +63,7 @@ class FunctionLibrary:
                 assert tensor is not None
                 body.append(ir.Node("", "Constant", [], [ir.AttrTensor("value", ir.Tensor(tensor.numpy()))]))
                 scope[value.name or ""] = body[-1].outputs[0]
-        body += [Op.of(node).make(scope, bare=True) for node in nodes]
+        body += [FragmentOp.of(node).make(scope, bare=True) for node in nodes]
         results = [scope[value.name or ""] for value in outputs]
         graph = ir.Graph(inputs, results, nodes=body)
         for index, node in enumerate(all_nodes(graph)):

@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from surgery.graph import UNKNOWN
-from surgery.graph.schema import COMMUTATIVE
+from surgery.graph.ops import COMMUTATIVE
 from surgery.rewrite.tensor import Tensor, rounds_to
 
 ANY_NODE = "*"

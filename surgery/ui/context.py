@@ -15,8 +15,8 @@ from surgery.editor import Editor
 from surgery.errors import SurgeryError
 from surgery.graph import clone, count_ops, highest_opset
 from surgery.history.autosave import Autosave
-from surgery.history.decisions import Step
 from surgery.history.proposal import Proposal
+from surgery.rewrite.step import Step
 from surgery.ui.drawing.scene import Placed
 from surgery.ui.viewer import Viewer
 

@@ -14,7 +14,7 @@ from surgery.edits.precision.convert import convert
 from surgery.edits.precision.plan import Planner
 from surgery.errors import SurgeryError
 from surgery.graph.io.encode import stored_tensors
-from surgery.history.decisions import DoesNotApplyError
+from surgery.rewrite.step import DoesNotApplyError
 
 DEFAULT_BUDGET = 0.02
 

@@ -18,7 +18,8 @@ from surgery.edits import HandEdit
 from surgery.errors import SurgeryError
 from surgery.graph import Array
 from surgery.history.decisions import Approval
-from surgery.history.options import Options, choose
+from surgery.history.options import Options
+from surgery.text import choose
 
 FORMAT, VERSION = "surgery-recipe", 1
 OPTIONS = ("opset", "target", "strategy")

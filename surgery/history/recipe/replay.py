@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 from surgery.edits import HandEdit
 from surgery.edits.making import make
 from surgery.errors import SurgeryError
-from surgery.history.decisions import Approval, Decision, DoesNotApplyError, Step, grouped_rule
-from surgery.history.options import Options, choose
+from surgery.history.decisions import Approval, Decision, grouped_rule
+from surgery.history.options import Options
 from surgery.history.proposal import proposal_id
 from surgery.history.recipe.document import OPTIONS, Entry, Recipe, Rejection, Source, read
 from surgery.history.recipe.names import Finder, LostError, Recorder
 from surgery.history.session import Session
 from surgery.rewrite import Edit
+from surgery.rewrite.step import DoesNotApplyError, Step
 from surgery.run.settings import Cancelled, Settings
+from surgery.text import choose
 
 if TYPE_CHECKING:
     from surgery.editor import Editor

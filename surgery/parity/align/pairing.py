@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 import onnx
 
-from surgery.graph.schema import COMMUTATIVE
+from surgery.graph.ops import COMMUTATIVE
 from surgery.run.measure import Array
 from surgery.run.program import Op, Program, walk
 from surgery.run.sketches import Sketches, distance, distances, weight_digest

@@ -19,8 +19,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-import surgery
 from surgery import graph
+from surgery.version import __version__
 
 if TYPE_CHECKING:
     from surgery.run.inputs.given import Inputs, Shapes
@@ -80,7 +80,7 @@ def runnable_file(model: ir.Model) -> Path | None:
 
 
 def versions() -> dict[str, str]:
-    found = {"surgery": surgery.__version__, "onnx": onnx.__version__, "numpy": np.__version__}
+    found = {"surgery": __version__, "onnx": onnx.__version__, "numpy": np.__version__}
     for name in ("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino", "onnxruntime-directml"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from surgery.graph import FLOATS, all_nodes, constant, is_random, stored
 from surgery.graph.facts import SMALL
-from surgery.graph.schema import COMMUTATIVE
+from surgery.graph.ops import COMMUTATIVE
 from surgery.graph.weights import FileWeight
 from surgery.rewrite import Builder, Match, Replacement, Tensor, initializer, op, rule, var
 from surgery.rewrite.tensor import anchor

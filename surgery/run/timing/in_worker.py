@@ -1,4 +1,4 @@
-"""What the worker process does for `Stage`: hold several loaded models, run them and time them."""
+"""What the worker process does for `LoadedModels`: hold several loaded models, run them and time them."""
 
 import gc
 import time

@@ -23,7 +23,7 @@ class RuntimeFailedError(SurgeryError):
     """A runtime did not load or run a model."""
 
 
-class Stage:
+class LoadedModels:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self._models: dict[int, in_worker.Loadable] = {}

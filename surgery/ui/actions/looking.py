@@ -7,7 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from surgery.errors import SurgeryError
-from surgery.history.options import choose
+from surgery.text import choose
 from surgery.ui import details, overlays
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Desk, Job

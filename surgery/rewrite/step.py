@@ -1,0 +1,42 @@
+"""One change to a model that has been made, and the action that makes it again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from surgery.errors import SurgeryError
+from surgery.rewrite.fragment import Change
+from surgery.rewrite.scan import Scanner
+
+
+class DoesNotApplyError(SurgeryError):
+    """An action's place is not in the model. Nothing was changed."""
+
+
+class Action(Protocol):
+    """Something that changes the model, and can do so again when the history is replayed."""
+
+    def run(self, scanner: Scanner) -> "Step":
+        """Change `scanner.workspace`, or raise a `SurgeryError` and change nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One change that was made: an approved proposal or a hand edit."""
+
+    id: str
+    rule: str
+    title: str
+    detail: str
+    exact: bool
+    changes: tuple[Change, ...] = field(repr=False)
+    action: Action = field(repr=False)
+    renames: Mapping[str, str] = field(default_factory=dict, repr=False)  # of tensors, from old to new
+    budget: float | None = field(default=None, repr=False)  # the error that a step which is not exact may have
+    notes: Mapping[str, str] = field(default_factory=dict, repr=False)  # for a node, why it stays in float32
+    own_nodes: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The names of the nodes that the step made or changed."""
+        return self.own_nodes or tuple(op.name for change in self.changes for op in change.after.ops)
