@@ -1,8 +1,20 @@
 """Edits that no rule proposes. Each is a function of a `Draft`, and importing its module registers it."""
 
 from surgery.edits import functions, interface, naming, nodes, weights
-from surgery.edits.definition import EDITS, HandEdit
+from surgery.edits.definition import EDITS, HandEdit, Measurement, Subjects
 from surgery.edits.precision import to_fp16
 from surgery.edits.reshape import set_shape
 
-__all__ = ["EDITS", "HandEdit", "functions", "interface", "naming", "nodes", "set_shape", "to_fp16", "weights"]
+__all__ = [
+    "EDITS",
+    "HandEdit",
+    "Measurement",
+    "Subjects",
+    "functions",
+    "interface",
+    "naming",
+    "nodes",
+    "set_shape",
+    "to_fp16",
+    "weights",
+]

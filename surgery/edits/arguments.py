@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -24,9 +24,13 @@ class Kind:
 
     read: Callable[[Any], Any]
     space: Space | None = None  # what the text in it names
+    space_from: str | None = None  # the other argument that says so instead
+    new_name: bool = False  # the edit gives this name to something
+    reads_files: bool = False  # text stands for the path of a file
+    measured: bool = False  # the edit's own measurement fills it in, so a script leaves it out
 
     def or_none(self) -> "Kind":
-        return Kind(lambda value: None if value is None else self.read(value), self.space)
+        return replace(self, read=lambda value: None if value is None else self.read(value))
 
 
 def _text(value: Any) -> str:
@@ -165,4 +169,6 @@ def _settings(value: Any) -> dict[str, Any]:
 TEXT, NAME, FLAG, INDEX, BUDGET = Kind(_text), Kind(_name), Kind(_flag), Kind(_index), Kind(_budget)
 TENSOR, TENSORS, SHAPES = Kind(_name, "tensor"), Kind(_names, "tensor"), Kind(_shapes, "tensor")
 NODE, NODES = Kind(_name, "node"), Kind(_names, "node")
-ARRAY, OPERANDS, SETTING, SETTINGS = Kind(_array), Kind(_operands, "tensor"), Kind(_setting), Kind(_settings)
+OLD_NAME, NEW_NAME = Kind(_name, space_from="kind"), Kind(_name, space_from="kind", new_name=True)
+ARRAY, OPERANDS = Kind(_array, reads_files=True), Kind(_operands, "tensor")
+SETTING, SETTINGS = Kind(_setting), Kind(_settings)

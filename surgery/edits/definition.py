@@ -7,38 +7,66 @@ import os
 import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import numpy as np
 
 from surgery.edits.arguments import Kind, Space
 from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
-from surgery.rewrite import Scanner
+from surgery.rewrite import Scanner, Workspace
 from surgery.rewrite.step import Step
+from surgery.run.settings import Settings
 from surgery.text import choose
 
+if TYPE_CHECKING:
+    from surgery.run.runner import Runner
+    from surgery.run.subject import Subject
+
 Function = TypeVar("Function", bound=Callable[..., None])
+Subjects = Callable[["Runner"], "Subject"]  # gives the model before the edit, with its feeds
+# Slow work that comes before an edit. It touches only private copies, and returns the edit to start in its place.
+Measurement = Callable[[Subjects, Settings], "HandEdit"]
+Preparation = Callable[["HandEdit", Workspace], Draft | Measurement]
 
 
 @dataclass(frozen=True)
 class Definition:
+    """All that the rest of the program knows about one kind of edit. See `edit`."""
+
     title: str
     function: Callable[..., None]
     kinds: Mapping[str, Kind]
     defaults: Mapping[str, Any]
+    prepare: Preparation | None
+    script: Callable[..., list[Any]] | None
+    offered: bool
 
 
 EDITS: dict[str, Definition] = {}
 
 
-def edit(title: str, /, **kinds: Kind) -> Callable[[Function], Function]:
-    """Register a function `(draft, <arguments>)` under its name, which is also the Editor's method's."""
+def edit(
+    title: str,
+    /,
+    *,
+    prepare: Preparation | None = None,
+    script: Callable[..., list[Any]] | None = None,
+    offered: bool = True,
+    **kinds: Kind,
+) -> Callable[[Function], Function]:
+    """Register a function `(draft, <arguments>)` under its name, which is also the Editor's method's.
+
+    `kinds` says how each argument is checked and stored.
+    `prepare` is for an edit that may have to run the model first. It returns the finished draft or a `Measurement`.
+    `script` turns the required arguments into those that a generated script passes, where they differ.
+    `offered` says whether the workbench's edit forms may call it.
+    """
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
         defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        EDITS[function.__name__] = Definition(title, function, kinds, defaults)
+        EDITS[function.__name__] = Definition(title, function, kinds, defaults, prepare, script, offered)
         return function
 
     return register
@@ -50,6 +78,7 @@ class HandEdit:
     arguments: Mapping[str, Any]  # those that differ from their defaults
     remark: str = ""  # what was measured when it was first made
     files: Mapping[str, str] = field(default_factory=dict)  # the file that an argument was read from
+    prepared: bool = False  # whether its measurement has been made
 
     @staticmethod
     def of(name: object, given: Mapping[str, Any]) -> HandEdit:
@@ -70,26 +99,50 @@ class HandEdit:
         files = {key: os.fspath(item) for key, item in paths.items() if isinstance(arguments.get(key), np.ndarray)}
         return HandEdit(name, arguments, files=files)
 
+    @staticmethod
+    def from_recipe(name: object, given: Mapping[str, Any], note: object) -> HandEdit:
+        """Like `of`, but no file is read, and the note is kept where the measurement behind it is stored too."""
+        kinds = EDITS[choose("edit", name, list(EDITS))].kinds
+        for key, kind in kinds.items():
+            if kind.reads_files and isinstance(given.get(key), str):
+                raise SurgeryError(f"A recipe holds its numbers itself, and names no file. Give the `{key}` as a list.")
+        made = HandEdit.of(name, given)
+        if isinstance(note, str) and any(kinds[key].measured for key in made.arguments):
+            return replace(made, remark=note)
+        return made
+
+    @property
+    def definition(self) -> Definition:
+        return EDITS[self.name]
+
     def get(self, key: str) -> Any:
-        return self.arguments.get(key, EDITS[self.name].defaults.get(key))
+        return self.arguments.get(key, self.definition.defaults.get(key))
+
+    def start(self, scanner: Scanner) -> Step | Measurement:
+        """Make the edit for the first time, or change nothing and return the slow work that has to come first."""
+        if self.definition.prepare is None or self.prepared:
+            return self.run(scanner)
+        found = self.definition.prepare(self, scanner.workspace)
+        return self._commit(scanner, found) if isinstance(found, Draft) else found
 
     def run(self, scanner: Scanner) -> Step:
-        return self.commit(scanner, self.attempt(scanner))
+        """Make the edit without measuring anything, as undo and redo do."""
+        return self._commit(scanner, self.attempt(scanner.workspace))
 
-    def attempt(self, scanner: Scanner) -> Draft:
+    def attempt(self, workspace: Workspace) -> Draft:
         """Make the edit on a copy of the model, and check it."""
-        draft = Draft(scanner.workspace)
-        EDITS[self.name].function(draft, **self.arguments)
+        draft = Draft(workspace)
+        self.definition.function(draft, **self.arguments)
         draft.finish()
         return draft
 
-    def commit(self, scanner: Scanner, draft: Draft) -> Step:
+    def _commit(self, scanner: Scanner, draft: Draft) -> Step:
         scanner.workspace.adopt(draft.model, draft.renames)
         scanner.restart()
         return Step(
             f"{self.name}@{draft.subject}",
             self.name,
-            EDITS[self.name].title,
+            self.definition.title,
             "; ".join(filter(None, [draft.detail, self.remark])),
             draft.exact,
             (),
@@ -99,6 +152,28 @@ class HandEdit:
             notes=draft.notes,
             own_nodes=tuple(node.name or "" for node in draft.touched if node.graph is not None),
         )
+
+    def as_call(self) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments with which a script calls the Editor's method."""
+        definition = self.definition
+        given = {
+            key: self.files.get(key, value)
+            for key, value in self.arguments.items()
+            if not definition.kinds[key].measured
+        }
+        required = [value for key, value in given.items() if key not in definition.defaults]
+        keywords = {key: value for key, value in given.items() if key in definition.defaults}
+        return (definition.script(*required) if definition.script else required), keywords
+
+    def new_names(self) -> list[tuple[Space, str]]:
+        """The names that the edit's arguments give to tensors and nodes."""
+        naming = [key for key in self.arguments if self.definition.kinds[key].new_name]
+        return [(space, self.arguments[key]) for key in naming if (space := self._space(key)) is not None]
+
+    def _space(self, key: str) -> Space | None:
+        kind = self.definition.kinds[key]
+        space = kind.space if kind.space_from is None else self.get(kind.space_from)
+        return space if space in get_args(Space) else None
 
     def translated(self, translate: Callable[[Space, str], str]) -> HandEdit:
         """The same edit with other names for the tensors and nodes that it refers to."""
@@ -112,10 +187,8 @@ class HandEdit:
 
         arguments = dict(self.arguments)
         for key, value in arguments.items():
-            space = EDITS[self.name].kinds[key].space
-            if key == "old" and self.get("kind") != "tensor":
-                space = "node" if self.get("kind") == "node" else None
-            arguments[key] = value if space is None else mapped(space, value)
+            if (space := self._space(key)) is not None and not self.definition.kinds[key].new_name:
+                arguments[key] = mapped(space, value)
         return replace(self, arguments=arguments)
 
 

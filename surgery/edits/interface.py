@@ -2,19 +2,43 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import onnx_ir as ir
 
 from surgery import graph
-from surgery.edits.annotations import Stated, declare_port, proven_shape, shown, stated_shape
+from surgery.edits.annotations import Stated, UnknownRankError, declare_port, proven_shape, shown, stated_shape
 from surgery.edits.arguments import SHAPES, TENSOR, TENSORS
-from surgery.edits.definition import edit
+from surgery.edits.definition import HandEdit, Measurement, Subjects, edit
 from surgery.edits.draft import Draft, counted, listing
 from surgery.errors import SurgeryError
 from surgery.graph.write import drop_unread, is_read
+from surgery.rewrite import Workspace
+from surgery.run.settings import Settings
 
 
-@edit("Cut", inputs=TENSORS.or_none(), outputs=TENSORS.or_none(), shapes=SHAPES.or_none())
+def _measure_ranks(action: HandEdit, workspace: Workspace) -> Draft | Measurement:
+    """A new input or output must state its rank. One that inference cannot find is taken from runs."""
+    try:
+        return action.attempt(workspace)
+    except UnknownRankError as unknown:
+        return partial(_with_rank, action, unknown)
+
+
+def _with_rank(action: HandEdit, unknown: UnknownRankError, subjects: Subjects, settings: Settings) -> HandEdit:
+    from surgery.run.runner import Runner
+
+    with Runner(settings) as runner:
+        capture = subjects(runner).capture(runner)
+        capture.fetch(runner, [unknown.tensor])
+    if len(ranks := {value.ndim for value in capture.get(unknown.tensor).values()}) != 1:
+        raise unknown
+    shapes = {**(action.get("shapes") or {}), unknown.tensor: [None] * ranks.pop()}
+    return replace(action, arguments={**action.arguments, "shapes": shapes})
+
+
+@edit("Cut", prepare=_measure_ranks, inputs=TENSORS.or_none(), outputs=TENSORS.or_none(), shapes=SHAPES.or_none())
 def cut(
     draft: Draft,
     inputs: Sequence[str] | None = None,
@@ -47,7 +71,7 @@ def cut(
     draft.detail = "from {} to {}: {} fewer".format(*ports, counted(ops - graph.count_ops(draft.model), "op"))
 
 
-@edit("Expose", tensor=TENSOR, shapes=SHAPES.or_none())
+@edit("Expose", prepare=_measure_ranks, tensor=TENSOR, shapes=SHAPES.or_none())
 def expose(draft: Draft, tensor: str, shapes: Mapping[str, Stated] | None = None) -> None:
     if (value := draft.outer_tensor(tensor)).is_graph_output():
         raise SurgeryError(f"{tensor!r} is already an output.")

@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from surgery.deploy import verify
-from surgery.edits.annotations import UnknownRankError
 from surgery.edits.definition import HandEdit
 from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
@@ -18,24 +17,14 @@ if TYPE_CHECKING:
 
 
 def make(editor: Editor, action: HandEdit, settings: Settings) -> Step:
-    subjects = partial(verify.current_subject, editor)
-    if action.name not in ("to_fp16", "set_shape"):
-        try:
-            return editor._run(action)
-        except UnknownRankError as unknown:
-            if action.name not in ("cut", "expose"):
-                raise
-            from surgery.edits.measuring import ranked
-
-            return make(editor, ranked(action, unknown, subjects, settings), settings)
-    from surgery.edits import measuring
-
-    with editor._lock:
-        session, revision = editor._session, editor._session.workspace.revision
-        draft = Draft(session.workspace) if action.name == "to_fp16" else action.attempt(session.scanner)
-    measure = measuring.measured if action.name == "to_fp16" else measuring.proved
-    action = measure(action, draft, subjects, settings)
-    with editor._changing():
+    while True:
+        with editor._changing():
+            session, revision = editor._session, editor._session.workspace.revision
+            if action.definition.prepare is None or action.prepared:
+                return editor._run(action)
+            found = action.definition.prepare(action, session.workspace)
+            if isinstance(found, Draft):
+                return editor._run(action)
+        action = found(partial(verify.current_subject, editor), settings)
         if editor._session is not session or session.workspace.revision != revision:
             raise SurgeryError(f"The model was changed while {action.name} was measuring it. Call it again.")
-        return editor._run(action)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from surgery import graph
 from surgery.edits.annotations import stated_shape
-from surgery.edits.arguments import NAME, TENSOR, TEXT
+from surgery.edits.arguments import NAME, NEW_NAME, OLD_NAME, TEXT
 from surgery.edits.definition import edit
 from surgery.edits.draft import Draft, listing
 from surgery.errors import SurgeryError
@@ -34,7 +34,7 @@ def kind_of(model: ir.Model, name: object) -> str:
     return "dimension" if name in dimension_names(model) else "tensor"
 
 
-@edit("Rename", old=TENSOR, new=NAME, kind=NAME)
+@edit("Rename", old=OLD_NAME, new=NEW_NAME, kind=NAME)
 def rename(draft: Draft, old: str, new: str, kind: str = "tensor") -> None:
     choose("kind of name", kind, ["tensor", "node", "dimension"])
     draft.subject, draft.detail, draft.reshapes = old, f"{old} → {new}", False

@@ -39,6 +39,20 @@ class Search:
         flat, self._owners = _flattened(model)
         self._flat = subject.counterpart(read(flat))
 
+    def run(self, budget: float | None) -> str:
+        """Find the nodes that must stay in float32, and return the error that remains, in words."""
+        self.check_weights()
+        if problem := self.trials.problem:
+            if budget is not None:
+                raise SurgeryError(
+                    f"Half precision is checked by running the model, and {problem}. "
+                    "With budget=None, only the weights are checked."
+                )
+            return "the activations were not measured, since the model does not run here"
+        if not self.weights_only:
+            self.check_ranges()
+        return f"error {self.error() if budget is None else self.meet(budget):.1e}"
+
     def keep(self, node: ir.Node, reason: str) -> None:
         if node in self.planner.roles:
             self.wide.setdefault(node, reason)

@@ -2,19 +2,23 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
 
 from surgery import graph
 from surgery.edits.arguments import BUDGET, FLAG, NODES, Kind
-from surgery.edits.definition import edit
+from surgery.edits.definition import HandEdit, Measurement, Subjects, edit
 from surgery.edits.draft import Draft, counted
 from surgery.edits.precision.convert import convert
 from surgery.edits.precision.plan import Planner
 from surgery.errors import SurgeryError
 from surgery.graph.io.encode import stored_tensors
+from surgery.rewrite import Workspace
 from surgery.rewrite.step import DoesNotApplyError
+from surgery.run.settings import Settings
 
 DEFAULT_BUDGET = 0.02
 
@@ -43,13 +47,43 @@ def weights_digest(model: ir.Model) -> str:
     return digest.hexdigest()[:16]
 
 
+def _find_sensitive_nodes(action: HandEdit, workspace: Workspace) -> Measurement:
+    return partial(_measure, action, Draft(workspace))
+
+
+def _measure(action: HandEdit, draft: Draft, subjects: Subjects, settings: Settings) -> HandEdit:
+    """The edit with its measurements. Stored ones are kept if they were made on these very weights."""
+    from surgery.edits.precision.search import Search
+    from surgery.run.runner import Runner
+
+    model = draft.model
+    digests = {"structure": structure_digest(model), "weights": weights_digest(model)}
+    if (old := action.get("measured")) is not None and all(old[key] == digests[key] for key in digests):
+        return replace(action, prepared=True)
+    kept = [draft.node(name) for name in action.get("keep")]
+    with Runner(settings) as runner:
+        search = Search(model, runner, subjects(runner), action.get("weights_only"))
+        for node in kept:
+            search.keep(node, "it was listed in `keep`")
+        remark = search.run(action.get("budget"))
+    entries = [
+        {"node": node.name, "number": number, "weights": node in search.full, "why": search.wide[node]}
+        for number, node in enumerate(graph.all_nodes(model.graph))
+        if node in search.wide
+    ]
+    arguments = {**action.arguments, "measured": {**digests, "float32": entries}}
+    return replace(action, arguments=arguments, remark=remark, prepared=True)
+
+
 @edit(
     "Half precision",
+    prepare=_find_sensitive_nodes,
+    offered=False,  # it has a panel of its own
     budget=BUDGET.or_none(),
     keep=NODES,
     weights_only=FLAG,
     keep_io_types=FLAG,
-    measured=Kind(_measured).or_none(),
+    measured=Kind(_measured, measured=True).or_none(),
 )
 def to_fp16(
     draft: Draft,

@@ -1,19 +1,43 @@
 """Give inputs other shapes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import onnx_ir as ir
 
 from surgery import graph
 from surgery.edits.annotations import Stated, shown
 from surgery.edits.arguments import SHAPES
-from surgery.edits.definition import edit
+from surgery.edits.definition import HandEdit, Measurement, Subjects, edit
 from surgery.edits.draft import Draft, counted
 from surgery.edits.reshape.baked_sizes import mend
 from surgery.errors import SurgeryError
+from surgery.rewrite import Workspace
+from surgery.run.settings import Settings
 
 
-@edit("Set the shape", input=SHAPES)
+def _try_new_sizes(action: HandEdit, workspace: Workspace) -> Draft | Measurement:
+    """Where a fixed size changes, the model is run at the new size first."""
+    from surgery.edits.reshape.trial_runs import ResizedAxes, try_sizes
+    from surgery.run.runner import Runner
+
+    draft = action.attempt(workspace)
+    resized = ResizedAxes(draft.before, draft.model)
+
+    def measure(subjects: Subjects, settings: Settings) -> HandEdit:
+        with Runner(settings) as runner:
+            return replace(action, remark=try_sizes(runner, subjects(runner), draft.model, resized), prepared=True)
+
+    return measure if resized.old else draft
+
+
+def _script(shapes: Mapping[str, Stated]) -> list[Any]:
+    """One input is written as `set_shape(name, shape)`."""
+    return list(*shapes.items()) if len(shapes) == 1 else [shapes]
+
+
+@edit("Set the shape", prepare=_try_new_sizes, script=_script, input=SHAPES)
 def set_shape(draft: Draft, input: Mapping[str, Stated]) -> None:
     ports = {draft.input(name): shape for name, shape in input.items()}
     freed = False

@@ -1,4 +1,4 @@
-"""Prove by running it that a model takes its new input shapes, or name the node in the way."""
+"""Run a model at its new input shapes, and name the node that fails or gives other results."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,7 +21,7 @@ _BATCH_NAMES = ("b", "bs", "n")
 _SELECTING = {"NonMaxSuppression", "NonZero", "Unique", "Compress"}  # their results do not stack sample by sample
 
 
-class Changes:
+class ResizedAxes:
     """The axes that had a fixed size and now have another one, or any."""
 
     def __init__(self, before: ir.Model, after: ir.Model) -> None:
@@ -48,25 +48,25 @@ class Changes:
                     self.old[place], group[place] = self.old[named[dim]], group[named[dim]]
 
 
-def prove(runner: Runner, subject: Subject, model: ir.Model, changes: Changes) -> str:
-    """Say what was shown. `subject` is the model with its old shapes."""
+def try_sizes(runner: Runner, subject: Subject, model: ir.Model, axes: ResizedAxes) -> str:
+    """Return what the runs showed, in words. `subject` is the model with its old shapes."""
     trials, program = subject.trials(runner), subject.counterpart(read(model))
     if trials.problem:
         return f"not proved by running, since the model did not run before: {trials.problem}"
-    feeds = [_resized(_pinned(feed, program), changes.old) for feed in trials.feeds]
+    feeds = [_resized(_pinned(feed, program), axes.old) for feed in trials.feeds]
     shown = []
     with runner.session(program) as run:
-        if changes.other:
-            _ran(run(_resized(feeds[0], {**changes.batch, **changes.other})), {**changes.batch, **changes.other})
-            shown.append(f"runs at {_sizes(changes.other)}")
-        if changes.fixed:
+        if axes.other:
+            _ran(run(_resized(feeds[0], {**axes.batch, **axes.other})), {**axes.batch, **axes.other})
+            shown.append(f"runs at {_sizes(axes.other)}")
+        if axes.fixed:
             return shown[0]
-        samples = _samples(feeds, changes.batch)
-        together = _resized(_stacked(samples, changes.batch), changes.batch)
-        got = _ran(run(together), changes.batch or changes.old)
+        samples = _samples(feeds, axes.batch)
+        together = _resized(_stacked(samples, axes.batch), axes.batch)
+        got = _ran(run(together), axes.batch or axes.old)
     singles = runner.run(subject.program, samples)
-    where = f"batch {max(changes.batch.values())}" if changes.batch else "the old size"
-    selects = changes.batch and any(op.kind in _SELECTING for op in program.all_ops)
+    where = f"batch {max(axes.batch.values())}" if axes.batch else "the old size"
+    selects = axes.batch and any(op.kind in _SELECTING for op in program.all_ops)
     if program.random_ops or any(isinstance(single, Failure) for single in singles):
         return "; ".join([*shown, f"runs at {where}, where its results could not be compared"])
     wanted = [single for single in singles if not isinstance(single, Failure)]
@@ -79,7 +79,7 @@ def prove(runner: Runner, subject: Subject, model: ir.Model, changes: Changes) -
             f"{culprit} is in the way: at {where} it does not give what it gives for each sample alone. "
             "Replace that node, or export the model with this shape."
         )
-    how = f" with {len(samples)} single runs" if changes.batch else ""
+    how = f" with {len(samples)} single runs" if axes.batch else ""
     error = max(errors.values())
     return "; ".join([*shown, f"agrees at {where}{how}, {f'to {error:.1e}' if error else 'bit for bit'}"])
 
