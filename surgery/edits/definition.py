@@ -151,6 +151,7 @@ class HandEdit:
             budget=draft.budget,
             notes=draft.notes,
             own_nodes=tuple(node.name or "" for node in draft.touched if node.graph is not None),
+            by_hand=True,
         )
 
     def as_call(self) -> tuple[list[Any], dict[str, Any]]:

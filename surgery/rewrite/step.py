@@ -35,6 +35,7 @@ class Step:
     budget: float | None = field(default=None, repr=False)  # the error that a step which is not exact may have
     notes: Mapping[str, str] = field(default_factory=dict, repr=False)  # for a node, why it stays in float32
     own_nodes: tuple[str, ...] = field(default=(), repr=False)
+    by_hand: bool = field(default=False, repr=False)  # after a hand edit, a name may mean another tensor
 
     @property
     def nodes(self) -> tuple[str, ...]:
