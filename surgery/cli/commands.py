@@ -15,6 +15,7 @@ from surgery.cli import summaries
 from surgery.cli.flags import input_flags, model_flags, names, parity_flags
 from surgery.cli.terminal import Progress, progress_bar, say
 from surgery.errors import SurgeryError
+from surgery.text import choose
 
 if TYPE_CHECKING:
     from surgery import Editor, Report
@@ -164,8 +165,6 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _chosen_rules(editor: Editor, only: Sequence[str], skip: Sequence[str]) -> list[str]:
-    from surgery.text import choose
-
     for name in (*only, *skip):
         choose("rule", name, editor.rules)
     if both := sorted({*only} & {*skip}):

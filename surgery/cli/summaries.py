@@ -6,7 +6,8 @@ import dataclasses
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from surgery.cli.terminal import counted, say
+from surgery.cli.terminal import say
+from surgery.text import counted
 
 if TYPE_CHECKING:
     from surgery import Editor, Proposal, Report

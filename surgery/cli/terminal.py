@@ -18,10 +18,6 @@ def say(text: str = "", *, bold: bool = False, colour: str | None = None, error:
     click.secho(printable(text), bold=bold, fg=colour, err=error)
 
 
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 @contextlib.contextmanager
 def progress_bar(first: str) -> Iterator[Progress]:
     """A bar on standard error that vanishes when the work is done. Without a terminal, nothing is shown."""

@@ -43,7 +43,7 @@ class Measured(Generic[T]):
     revision: int
 
 
-class Desk:
+class Context:
     """Its methods are called with the editor's lock held, unless they say otherwise."""
 
     def __init__(self, editor: Editor, against: Editor | None) -> None:

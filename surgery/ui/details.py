@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from surgery.analysis import costs
 from surgery.graph import all_nodes, count_ops, dims
+from surgery.graph.schema import schema_at
 from surgery.graph.sizes import public_name
 from surgery.ui.drawing import ops, text
 from surgery.ui.drawing.items import is_constant_node, stored
@@ -36,7 +37,7 @@ def metadata(properties: Mapping[str, str], doc: str | None = None) -> list[tupl
 
 
 def node_details(node: ir.Node, model: ir.Model) -> dict[str, Any]:
-    schema = ops.schema(node.domain, node.op_type, model.opset_imports.get(node.domain))
+    schema = schema_at(node.op_type, model.opset_imports.get(node.domain), node.domain)
     function = model.functions.get(node.op_identifier())
     documentation = function.doc_string if function is not None else schema.doc if schema else None
     name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
@@ -78,7 +79,8 @@ def cost_facts(nodes: list[ir.Node], flops: costs.Flops | None) -> list[tuple[st
         total, is_partial = sum(filter(None, counts)), None in counts
         if total or not is_partial:
             facts.append(("FLOPs", f"{'at least ' if is_partial else ''}{costs.quantity(total)}"))
-        facts += [("at", flops.assuming)] if total and flops.assuming else []
+        if total and flops.assuming:
+            facts.append(("at", flops.assuming))
     return facts
 
 

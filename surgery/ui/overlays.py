@@ -11,7 +11,7 @@ from typing import Any
 
 from surgery.analysis import costs
 from surgery.errors import SurgeryError
-from surgery.ui.context import Desk
+from surgery.ui.context import Context
 from surgery.ui.drawing.items import Item
 from surgery.ui.state import figure
 
@@ -21,7 +21,7 @@ MOST_LISTED = 8
 Overlay = dict[str, Any]
 
 
-def with_groups(
+def with_layers(
     items: Mapping[str, Item], values: Mapping[str, float], combine: Callable[[Iterable[float]], float] = sum
 ) -> dict[str, float]:
     """The values of this graph's items, with each collapsed layer standing in for its members."""
@@ -64,9 +64,9 @@ def classes(title: str, labels: Mapping[str, str]) -> Overlay:
     return {"title": title, "ordered": False, "legend": legend, "paint": paint, "top": [], "note": ""}
 
 
-def element_types(desk: Desk) -> Overlay:
+def element_types(context: Context) -> Overlay:
     """Each box by the type of its first result."""
-    items = desk.viewer.items
+    items = context.viewer.items
     hidden = {name for item in items.values() for name in item.facts.get("members", ())}
     ports = {
         name: item.facts.get("outs") or item.facts.get("ins") for name, item in items.items() if name not in hidden
@@ -75,53 +75,56 @@ def element_types(desk: Desk) -> Overlay:
     return classes("Element type", {name: dtype for name, dtype in types.items() if dtype != "?"})
 
 
-def flops(desk: Desk) -> Overlay:
-    counted, items = desk.flops(), desk.viewer.items
-    values = {} if desk.viewer.is_in_function else {name: count for name, count in counted.by_node.items() if count}
+def flops(context: Context) -> Overlay:
+    counted, items = context.flops(), context.viewer.items
+    values = {} if context.viewer.is_in_function else {name: count for name, count in counted.by_node.items() if count}
     note = (f"At {counted.assuming}. " if counted.assuming else "") + "Grey nodes only move data, or cannot be counted."
-    return scale("FLOPs", items, with_groups(items, values), costs.quantity, note)
+    return scale("FLOPs", items, with_layers(items, values), costs.quantity, note)
 
 
-def parameter_bytes(desk: Desk) -> Overlay:
-    with desk.editor._lock:
-        items = desk.viewer.items
+def parameter_bytes(context: Context) -> Overlay:
+    with context.editor._lock:
+        items = context.viewer.items
         sizes = {name: costs.weight_totals([item.node])[1] for name, item in items.items() if item.node is not None}
-    values = with_groups(items, {name: size for name, size in sizes.items() if size})
+    values = with_layers(items, {name: size for name, size in sizes.items() if size})
     return scale("Parameter bytes", items, values, lambda size: costs.quantity(size, "B"), "")
 
 
-def parity_error(desk: Desk) -> Overlay:
+def parity_error(context: Context) -> Overlay:
     """A rewritten node by its step's own error, and any other by how far its tensor has drifted from the original's."""
-    if desk.check is None:
+    if context.check is None:
         raise SurgeryError("Check parity first, to have errors to show.")
-    report, items = desk.check.result, desk.viewer.items
+    report, items = context.check.result, context.viewer.items
     drift = {tensor: error for _, tensor, error in report.drift}
     values = {
         name: drift[tensor] for name, item in items.items() if item.node for tensor in item.writes if tensor in drift
     }
     for found in (step.evidence for step in report.steps):
-        values |= dict.fromkeys(found.edited_nodes, found.error) if found.error is not None else {}
+        if found.error is not None:
+            values |= dict.fromkeys(found.edited_nodes, found.error)
     note = "Relative to the original. Grey nodes were not measured." if values else "No step has changed this graph."
-    return scale("Parity error", items, with_groups(items, values, max), figure, note + _age(desk, desk.check.revision))
+    return scale(
+        "Parity error", items, with_layers(items, values, max), figure, note + _age(context, context.check.revision)
+    )
 
 
-def latency(desk: Desk) -> Overlay:
-    if desk.timing is None:
+def latency(context: Context) -> Overlay:
+    if context.timing is None:
         raise SurgeryError("Time the nodes first, to have latencies to show.")
-    times, items = desk.timing.result, desk.viewer.items
-    note = f"{_duration(times.total)} in all. {times.note}{_age(desk, desk.timing.revision)}"
-    return scale("Latency", items, with_groups(items, times.milliseconds), _duration, note)
+    times, items = context.timing.result, context.viewer.items
+    note = f"{_duration(times.total)} in all. {times.note}{_age(context, context.timing.revision)}"
+    return scale("Latency", items, with_layers(items, times.milliseconds), _duration, note)
 
 
 def _duration(milliseconds: float) -> str:
     return f"{milliseconds * 1000:.3g} µs" if milliseconds < 0.9995 else f"{float(f'{milliseconds:.3g}'):g} ms"
 
 
-def _age(desk: Desk, revision: int) -> str:
-    return "" if revision == desk.editor._revision else " The model has changed since."
+def _age(context: Context, revision: int) -> str:
+    return "" if revision == context.editor._revision else " The model has changed since."
 
 
-BY_NAME: dict[str, Callable[[Desk], Overlay]] = {
+BY_NAME: dict[str, Callable[[Context], Overlay]] = {
     "flops": flops,
     "bytes": parameter_bytes,
     "dtype": element_types,

@@ -1,4 +1,4 @@
-"""The desk as data for the browser (static/types.d.ts has the shape), and as text for a terminal."""
+"""The workbench as data for the browser (static/types.d.ts has the shape), and as text for a terminal."""
 
 from __future__ import annotations
 
@@ -10,48 +10,49 @@ from surgery.editor import Editor
 from surgery.graph import count_ops, opset_of
 from surgery.history.proposal import Proposal
 from surgery.rules import RULES
-from surgery.ui.context import Desk
+from surgery.text import counted
+from surgery.ui.context import Context
 from surgery.ui.drawing import text
 
 MOST_STEPS = 12
 MOST_OPS = 12
 
 
-def describe(desk: Desk) -> dict[str, Any]:
-    editor, against = desk.editor, desk.against
+def describe(context: Context) -> dict[str, Any]:
+    editor, against = context.editor, context.against
     state = {
         "revision": editor._revision,
-        "name": title(desk),
+        "name": title(context),
         "comparing": against is not None,
-        "ops": [desk.baseline_ops, desk.viewer.count_ops()],
+        "ops": [context.baseline_ops, context.viewer.count_ops()],
         "opset": editor.opset,
-        "opsets": sorted({editor.opset, *range(opset_of(editor._original), desk.highest_opset + 1)}),
+        "opsets": sorted({editor.opset, *range(opset_of(editor._original), context.highest_opset + 1)}),
         "target": editor.target,
         "targets": targets.NAMES,
         "strategy": editor.strategy,
-        "exportPath": desk.export_path,
+        "exportPath": context.export_path,
         "canUndo": editor.can_undo and against is None,
         "canRedo": editor.can_redo and against is None,
         "restorable": None,
         "scanning": False,
-        "parity": parity_result(desk) if desk.check else None,
-        "view": desk.viewer.describe(),
+        "parity": parity_result(context) if context.check else None,
+        "view": context.viewer.describe(),
     }
     state |= dict.fromkeys(("proposals", "nearMisses", "problems", "steps", "marks"), ())
-    return state if against is not None else state | _review(desk)
+    return state if against is not None else state | _review(context)
 
 
-def title(desk: Desk) -> str:
-    return desk.editor.name if desk.against is None else f"{desk.editor.name} against {desk.against.name}"
+def title(context: Context) -> str:
+    return context.editor.name if context.against is None else f"{context.editor.name} against {context.against.name}"
 
 
-def _review(desk: Desk) -> dict[str, Any]:
-    editor, autosave = desk.editor, desk.autosave
+def _review(context: Context) -> dict[str, Any]:
+    editor, autosave = context.editor, context.autosave
     problems = [*editor.rule_errors.values(), *filter(None, [autosave and autosave.problem])]
     steps = [{"id": s.id, "title": s.title, "detail": s.detail, "exact": s.exact} for s in editor.steps]
     review = {"problems": problems, "steps": steps, "restorable": autosave and autosave.offer}
-    if desk.first_proposal is not None:
-        return review | {"proposals": [_proposal(desk.first_proposal, False)], "scanning": True}
+    if context.first_proposal is not None:
+        return review | {"proposals": [_proposal(context.first_proposal, False)], "scanning": True}
     titles = {rule.name: rule.title for rule in RULES}
     return review | {
         "proposals": [*(_proposal(p, False) for p in editor.proposals), *(_proposal(p, True) for p in editor.rejected)],
@@ -105,9 +106,9 @@ def figure(error: float | None) -> str:
     return evidence.figure(error)
 
 
-def parity_result(desk: Desk) -> dict[str, Any]:
-    assert desk.check is not None
-    report = desk.check.result
+def parity_result(context: Context) -> dict[str, Any]:
+    assert context.check is not None
+    report = context.check.result
     steps = sorted(report.steps, key=lambda step: (step.evidence.verdict == "pass", -(step.evidence.error or 0)))
     tables = {
         "Outputs": [[output.name, figure(output.error), output.verdict] for output in report.outputs],
@@ -118,26 +119,26 @@ def parity_result(desk: Desk) -> dict[str, Any]:
     return {
         "verdict": report.verdict,
         "reason": report.reason,
-        "stale": desk.check.revision != desk.editor._revision,
+        "stale": context.check.revision != context.editor._revision,
         "files": [str(file) for file in report.files],
         "tables": [(name, {"head": ["", "Error", ""], "rows": rows}) for name, rows in tables.items() if rows],
         "sections": [(section.title, section.verdict, section.text, section.command) for section in report.sections],
     }
 
 
-def summary(desk: Desk, with_advice: bool = True) -> list[str]:
-    editor, ops = desk.editor, count_ops(desk.editor._model)
-    change = f"{desk.baseline_ops:,} → " if ops != desk.baseline_ops else ""
-    lines = [text.clip(title(desk), 100), f"{change}{text.count(ops, 'op')}, opset {editor.opset}"]
-    if desk.against is not None:
-        statuses = Counter(item.facts.get("status") for item in desk.viewer.items.values())
+def summary(context: Context, with_advice: bool = True) -> list[str]:
+    editor, ops = context.editor, count_ops(context.editor._model)
+    change = f"{context.baseline_ops:,} → " if ops != context.baseline_ops else ""
+    lines = [text.clip(title(context), 100), f"{change}{counted(ops, 'op')}, opset {editor.opset}"]
+    if context.against is not None:
+        statuses = Counter(item.facts.get("status") for item in context.viewer.items.values())
         return [*lines, ", ".join(f"{statuses[status]} {status}" for status in ("added", "removed", "changed"))]
-    if desk.first_proposal is not None:
-        used = Counter(item.title for item in desk.viewer.items.values() if item.node is not None)
-        lines += ["", f"First proposal: {desk.first_proposal.title}", "", "The commonest ops"]
+    if context.first_proposal is not None:
+        used = Counter(item.title for item in context.viewer.items.values() if item.node is not None)
+        lines += ["", f"First proposal: {context.first_proposal.title}", "", "The commonest ops"]
         return lines + [f"{number:5}  {op}" for op, number in used.most_common(MOST_OPS)]
     kinds = Counter((proposal.title, proposal.exact) for proposal in editor.proposals)
-    lines += ["", text.count(kinds.total(), "proposal")]
+    lines += ["", counted(kinds.total(), "proposal")]
     lines += [f"{number:5}  {name}{'' if exact else ' (changes results)'}" for (name, exact), number in kinds.items()]
     lines.append(f"{len(editor.steps)} done, {len(editor.rejected)} rejected, {len(editor.near_misses)} near misses")
     if with_advice:

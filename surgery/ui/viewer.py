@@ -14,19 +14,19 @@ from surgery.errors import SurgeryError
 from surgery.graph import all_nodes, count_ops, subgraphs
 from surgery.ui.drawing import diff, folding, ops, text
 from surgery.ui.drawing.items import Item, ItemMaker, bodies, captured, is_constant_node
-from surgery.ui.drawing.scene import Placed, Stage
+from surgery.ui.drawing.scene import Placed, TiledDrawing
 
 Trail = tuple[tuple[str, str], ...]  # each node that was opened, and the attribute or "function" that was entered
 MOST_HITS = 40
 
 
 @dataclass
-class _Place:
+class _GraphView:
     """What is remembered about one graph of the model."""
 
     folded: bool = False
     opened: set[str] = field(default_factory=set)
-    stages: dict[tuple[bool, bool], Stage] = field(default_factory=dict)
+    drawings: dict[tuple[bool, bool], TiledDrawing] = field(default_factory=dict)
 
 
 class Viewer:
@@ -38,7 +38,7 @@ class Viewer:
         self.shows_diff = False
         self.items: dict[str, Item] = {}
         self._baseline = baseline
-        self._places: dict[Trail, _Place] = {}
+        self._views: dict[Trail, _GraphView] = {}
         self._makers: dict[tuple[bool, Trail], ItemMaker] = {}
         self._labels: list[str] = []
 
@@ -52,8 +52,8 @@ class Viewer:
         self.model = model
 
     @property
-    def _place(self) -> _Place:
-        return self._places.setdefault(self.trail, _Place())
+    def _view(self) -> _GraphView:
+        return self._views.setdefault(self.trail, _GraphView())
 
     @cached_property
     def _scopes(self) -> dict[str, folding.Scope]:
@@ -62,14 +62,14 @@ class Viewer:
     def draw(self, as_far_as: Collection[str] = ()) -> list[Placed]:
         _, self._labels = _follow(self.model, self.trail)
         self.trail = self.trail[: len(self._labels)]  # An edit may have removed the node that was open.
-        items, place = self._items(), self._place
+        items, view = self._items(), self._view
         members = items
         if self.shows_diff:
             items = diff.merge(self._items(of_baseline=True), items)
-        elif place.folded:
-            items = folding.collapse(folding.find_groups(items, self._scopes), place.opened)
+        elif view.folded:
+            items = folding.collapse(folding.find_layers(items, self._scopes), view.opened)
         self.items = {item.id: item for item in chain(members, items)}
-        return place.stages.setdefault((self.shows_diff, place.folded), Stage()).draw(items, as_far_as)
+        return view.drawings.setdefault((self.shows_diff, view.folded), TiledDrawing()).draw(items, as_far_as)
 
     def _items(self, of_baseline: bool = False) -> list[Item]:
         model = self._baseline if of_baseline else self.model
@@ -80,9 +80,9 @@ class Viewer:
         return maker.items(graph)
 
     def describe(self) -> dict[str, Any]:
-        folded = self._place.folded and not self.shows_diff
+        folded = self._view.folded and not self.shows_diff
         view = {"id": repr(self.trail), "trail": self._labels, "diff": self.shows_diff}
-        return view | {"folded": folded, "opened": len(self._place.opened), "inFunction": self.is_in_function}
+        return view | {"folded": folded, "opened": len(self._view.opened), "inFunction": self.is_in_function}
 
     def count_ops(self) -> int:
         """The model's ops. The drawn main graph gives them without another walk through a large model."""
@@ -115,7 +115,7 @@ class Viewer:
     def open(self, name: str, part: str) -> None:
         item = self.item(name)
         if item.kind == "group":
-            self._place.opened.add(name)
+            self._view.opened.add(name)
         elif name.startswith(diff.REMOVED):
             raise SurgeryError("A removed node cannot be opened. Show the model that has it on its own.")
         else:
@@ -125,9 +125,9 @@ class Viewer:
         self.trail = self.trail[:depth]
 
     def fold(self, folded: bool) -> None:
-        if folded and not any(isinstance(p, folding.Group) for p in folding.find_groups(self._items(), self._scopes)):
+        if folded and not any(isinstance(p, folding.Layer) for p in folding.find_layers(self._items(), self._scopes)):
             raise SurgeryError("This graph has no name scopes or repeated layers to collapse.")
-        self._place.folded, self._place.opened, self.shows_diff = folded, set(), False
+        self._view.folded, self._view.opened, self.shows_diff = folded, set(), False
 
     def reveal(self, name: str) -> None:
         """Go to the graph that holds a node, and expand the layers around it."""
@@ -136,8 +136,8 @@ class Viewer:
             if found is None:
                 raise SurgeryError(f"The node {name!r} is no longer in the model.")
             self.trail = found
-        if self._place.folded:
-            self._place.opened.update(folding.groups_around(folding.find_groups(self._items(), self._scopes), name))
+        if self._view.folded:
+            self._view.opened.update(folding.layers_around(folding.find_layers(self._items(), self._scopes), name))
 
     def search_hidden(self, query: str) -> list[dict[str, str]]:
         """Nodes that are not drawn: in other graphs of the model, or in collapsed layers."""

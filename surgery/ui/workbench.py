@@ -1,4 +1,4 @@
-"""The widget: it publishes the desk's state to the browser, and runs the requests that come back."""
+"""The widget: it publishes the review's state to the browser, and runs the requests that come back."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from surgery.errors import SurgeryError
 from surgery.startup import collector_paused
 from surgery.ui import bundle
 from surgery.ui.actions import action_for
-from surgery.ui.context import Desk, Job
+from surgery.ui.context import Context, Job
 from surgery.ui.drawing.picture import picture
 from surgery.ui.drawing.scene import Placed, encode
 from surgery.ui.state import describe, summary
@@ -49,55 +49,55 @@ class Workbench(anywidget.AnyWidget):
             raise
 
     def _start(self, editor: Editor, against: Editor | None) -> None:
-        self._desk = Desk(editor, against)
+        self._context = Context(editor, against)
         self._placed: list[Placed] = []
         self._sent_tiles: set[str] = set()
         self._timer: threading.Timer | None = None
         self._unsubscribe = editor._observe(lambda *_: self._publish_soon())
-        if against is None and self._desk.baseline_ops > SCANNED_AT_ONCE and _someone_is_watching():
-            self._desk.first_proposal = editor._first_proposal()
+        if against is None and self._context.baseline_ops > SCANNED_AT_ONCE and _is_interactive():
+            self._context.first_proposal = editor._first_proposal()
         if focus := self._first_nodes():
-            self._desk.viewer.reveal(focus[0])  # It may be inside an If.
+            self._context.viewer.reveal(focus[0])  # It may be inside an If.
         self._send_drawing()
         self.on_msg(lambda _widget, message, _buffers: self._receive(message))
 
     @property
     def editor(self) -> Editor:
-        return self._desk.editor
+        return self._context.editor
 
     def close(self) -> None:
         """Stop following the editor, and remove the widget from the page."""
         if getattr(self, "comm", None) is not None:
             self._unsubscribe()
-            self._desk.close()
+            self._context.close()
         super().close()
 
     def __repr__(self) -> str:
         with self.editor._lock:
             self._catch_up()
-            return "\n".join(summary(self._desk))
+            return "\n".join(summary(self._context))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         with self.editor._lock:
             self._catch_up()
             shown = super()._repr_mimebundle_(**kwargs)
             if shown is not None:
-                lines = summary(self._desk, with_advice=False)
+                lines = summary(self._context, with_advice=False)
                 shown[0]["image/svg+xml"] = picture(self._placed, set(self._first_nodes()), lines)
             return shown
 
     def _first_nodes(self) -> tuple[str, ...]:
         with self.editor._lock:
-            if self._desk.first_proposal is not None:
-                return self._desk.first_proposal.nodes
-            proposals = [] if self._desk.against else self.editor.proposals
+            if self._context.first_proposal is not None:
+                return self._context.first_proposal.nodes
+            proposals = [] if self._context.against else self.editor.proposals
             return proposals[0].nodes if proposals else ()
 
     def _drawing(self) -> dict[str, bytes]:
         """The new values of the traits."""
         with self.editor._lock:
-            self._placed = self._desk.draw()
-            state = describe(self._desk) | {"layout": [[p.tile.key, p.x, p.y] for p in self._placed]}
+            self._placed = self._context.draw()
+            state = describe(self._context) | {"layout": [[p.tile.key, p.x, p.y] for p in self._placed]}
         traits = {}
         tiles = {p.tile.key: p.tile.encoded for p in self._placed}
         loose = {key: encoded for key, encoded in tiles.items() if key not in self._sent_tiles}
@@ -113,7 +113,7 @@ class Workbench(anywidget.AnyWidget):
 
     def _publish(self) -> None:
         with self.editor._lock:
-            self._desk.first_proposal = None
+            self._context.first_proposal = None
             self._send_drawing()
 
     def _catch_up(self) -> None:
@@ -121,7 +121,7 @@ class Workbench(anywidget.AnyWidget):
             if self._timer is not None:
                 self._timer.cancel()
                 self._timer = None
-            if not self._desk.is_drawn:
+            if not self._context.is_drawn:
                 self._publish()
 
     def _publish_soon(self) -> None:
@@ -161,16 +161,16 @@ class Workbench(anywidget.AnyWidget):
         if action.in_background:
             send(started=True)
             job = Job(_throttled(lambda progress: send(progress=progress)))
-            work = self._desk.background(name, job, lambda: action.run(self._desk, job, **arguments))
+            work = self._context.background(name, job, lambda: action.run(self._context, job, **arguments))
             threading.Thread(target=answer, args=(work,), daemon=True, name=f"surgery {name}").start()
         else:
             with self.editor._lock, collector_paused():
                 if action.redraws:
                     send(started=True)
-                answer(lambda: action.run(self._desk, **arguments))
+                answer(lambda: action.run(self._context, **arguments))
 
 
-def _someone_is_watching() -> bool:
+def _is_interactive() -> bool:
     """Whether a person ran this cell in a notebook. Batch runners and terminals keep only the first output."""
     request = getattr(get_ipython(), "parent_header", None) or {}
     return bool(request.get("content", {}).get("allow_stdin"))

@@ -9,11 +9,11 @@ import pytest
 import surgery
 from surgery import targets
 from surgery.graph import load
-from surgery.ui.context import Desk
+from surgery.ui.context import Context
 from surgery.ui.drawing import engine, text
 from surgery.ui.drawing.items import ItemMaker
 from surgery.ui.drawing.picture import picture
-from surgery.ui.drawing.scene import Stage
+from surgery.ui.drawing.scene import TiledDrawing
 from surgery.ui.viewer import Viewer
 from tests import corpus
 from tests.ui import models
@@ -70,10 +70,10 @@ def test_no_edge_of_a_real_model_is_lost(name):
 @pytest.mark.real
 def test_an_approval_redraws_only_the_sections_that_it_touches():
     editor = surgery.open(corpus.path("minilm"))
-    desk = Desk(editor, None)
-    before = {p.tile.key for p in desk.draw()}
+    context = Context(editor, None)
+    before = {p.tile.key for p in context.draw()}
     editor.approve(next(proposal for proposal in editor.proposals if proposal.rule == "gelu"))
-    placed = desk.draw()
+    placed = context.draw()
     assert len(before) >= 5
     assert 1 <= len({p.tile.key for p in placed} - before) <= 2
     check_drawing(editor._model, placed)
@@ -82,13 +82,13 @@ def test_an_approval_redraws_only_the_sections_that_it_touches():
 @pytest.mark.real
 def test_a_first_drawing_is_the_top_of_the_whole_one():
     editor = surgery.open(corpus.path("minilm"))
-    desk = Desk(editor, None)
-    desk.first_proposal = editor._first_proposal()
-    top = desk.draw()
-    assert desk.first_proposal.id == editor.proposals[0].id
-    assert {node["id"] for node in nodes_of(top)} >= set(desk.first_proposal.nodes)
-    desk.first_proposal = None
-    whole = desk.draw()
+    context = Context(editor, None)
+    context.first_proposal = editor._first_proposal()
+    top = context.draw()
+    assert context.first_proposal.id == editor.proposals[0].id
+    assert {node["id"] for node in nodes_of(top)} >= set(context.first_proposal.nodes)
+    context.first_proposal = None
+    whole = context.draw()
     assert len(top) < len(whole)
     assert top == whole[: len(top)]
 
@@ -97,13 +97,13 @@ def test_a_first_drawing_is_the_top_of_the_whole_one():
 @pytest.mark.parametrize(("name", "pick"), [("ppocr_v3_rec", 0), ("minilm", -1)])
 def test_the_kept_drawing_and_obstacles_equal_fresh_ones_after_every_approval(name, pick):
     editor = surgery.open(corpus.path(name), target="ncnn")
-    desk = Desk(editor, None)
+    context = Context(editor, None)
     while len(editor.steps) < 30:
-        desk.draw()
+        context.draw()
         editor.approve([proposal for proposal in editor.proposals if proposal.exact][pick])
-        check_drawing(editor._model, desk.draw())
+        check_drawing(editor._model, context.draw())
         fresh = ItemMaker(editor._model.opset_imports, editor._model.functions).items(editor._model.graph)
-        assert list(map(vars, desk.viewer.items.values())) == list(map(vars, fresh))
+        assert list(map(vars, context.viewer.items.values())) == list(map(vars, fresh))
         assert editor.obstacles == targets.load("ncnn").obstacles(editor._model)
 
 
@@ -143,7 +143,7 @@ def test_no_text_of_a_model_reaches_graphviz_and_the_picture_keeps_it_as_text(mo
 
 
 def test_an_empty_graph_draws_nothing():
-    assert Stage().draw([]) == []
+    assert TiledDrawing().draw([]) == []
     assert ElementTree.fromstring(picture([], (), ["empty"])).tag.endswith("svg")
 
 

@@ -33,7 +33,7 @@ def message_for(rng, editor):
     if name == "missing":
         return rng.choice([anything(rng), {"action": anything(rng)}, {"action": "redo", "args": anything(rng)}])
     parameters = inspect.signature(_ACTIONS[name].run).parameters
-    arguments = {key: anything(rng, p.annotation) for key, p in parameters.items() if key not in ("desk", "job")}
+    arguments = {key: anything(rng, p.annotation) for key, p in parameters.items() if key not in ("context", "job")}
     if "call" in arguments:
         arguments["call"] = rng.choice(sorted(HAND_EDITS))
     if "id" in arguments and (ids := [each.id for each in (*editor.proposals, *editor.steps)]) and rng.random() < 0.5:

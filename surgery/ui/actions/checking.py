@@ -10,36 +10,36 @@ from surgery.editor import Editor
 from surgery.errors import SurgeryError
 from surgery.graph import Source, source_files
 from surgery.ui.actions.registry import action
-from surgery.ui.context import Desk, Job, Measured
+from surgery.ui.context import Context, Job, Measured
 from surgery.ui.state import parity_result
 
 _BESIDE = (".parity.html", ".parity.json", ".recipe.json")
 
 
 @action(in_background=True)
-def evidence(desk: Desk, job: Job, id: str, is_step: bool) -> dict[str, Any] | None:
+def evidence(context: Context, job: Job, id: str, is_step: bool) -> dict[str, Any] | None:
     """None if the user has moved on to another card before this one's turn came."""
-    desk.newest_evidence = job
-    with desk.evidence_turn:
-        if desk.newest_evidence is not job:
+    context.newest_evidence = job
+    with context.evidence_turn:
+        if context.newest_evidence is not job:
             return None
-        with desk.editor._lock:
-            subject = desk.subject(id, is_step)
-        found = desk.editor.evidence(subject, cancel=job.cancel)
+        with context.editor._lock:
+            subject = context.subject(id, is_step)
+        found = context.editor.evidence(subject, cancel=job.cancel)
     return {"verdict": found.verdict, "reason": found.reason}
 
 
 @action(in_background=True, redraws=True)
-def parity(desk: Desk, job: Job) -> None:
-    editor, revision = desk.editor, desk.editor._revision
-    if desk.against is None:
+def parity(context: Context, job: Job) -> None:
+    editor, revision = context.editor, context.editor._revision
+    if context.against is None:
         found = editor.parity(progress=job.progress, cancel=job.cancel)
     else:
         from surgery.parity import compare
 
-        models = _as_source(desk.against), _as_source(editor)
+        models = _as_source(context.against), _as_source(editor)
         found = compare(*models, editor.shapes, editor.inputs, progress=job.progress, cancel=job.cancel)
-    desk.check = Measured(found, revision)
+    context.check = Measured(found, revision)
 
 
 def _as_source(editor: Editor) -> Source:
@@ -48,15 +48,15 @@ def _as_source(editor: Editor) -> Source:
 
 
 @action()
-def report(desk: Desk) -> str:
-    if desk.check is None:
+def report(context: Context) -> str:
+    if context.check is None:
         raise SurgeryError("There is no report yet. Check parity first.")
-    return desk.check.result.to_html()
+    return context.check.result.to_html()
 
 
 @action(in_background=True, redraws=True)
 def export(
-    desk: Desk,
+    context: Context,
     job: Job,
     path: str,
     opset: int,
@@ -67,7 +67,7 @@ def export(
     ncnn_files: bool = False,
 ) -> dict[str, Any]:
     """The verdict and the files written, or else the files that `overwrite` would replace."""
-    editor, path = desk.editor, path.strip()
+    editor, path = context.editor, path.strip()
     if not path:
         raise SurgeryError("Give the path of a file to write, such as fused.onnx.")
     existing = _in_the_way(editor, path)
@@ -85,8 +85,8 @@ def export(
     found = editor.export(
         path, inline, force, overwrite, ncnn_files=ncnn_files, progress=job.progress, cancel=job.cancel
     )
-    desk.check, desk.export_path = Measured(found, revision), path
-    return parity_result(desk) | {"written": found.written}
+    context.check, context.export_path = Measured(found, revision), path
+    return parity_result(context) | {"written": found.written}
 
 
 def _in_the_way(editor: Editor, path: str) -> list[Path]:
@@ -99,6 +99,6 @@ def _in_the_way(editor: Editor, path: str) -> list[Path]:
 
 
 @action(in_background=True)
-def cancel(desk: Desk, job: Job, name: str) -> None:
+def cancel(context: Context, job: Job, name: str) -> None:
     """In the background, because the job to stop may hold the editor's lock."""
-    desk.cancel(name)
+    context.cancel(name)

@@ -8,24 +8,24 @@ from typing import Any
 from surgery import targets
 from surgery.errors import SurgeryError
 from surgery.ui.actions.registry import action
-from surgery.ui.context import Desk, Job, Measured
+from surgery.ui.context import Context, Job, Measured
 from surgery.ui.drawing import text
 
 
 @action(redraws=True)
-def set_target(desk: Desk, target: str) -> int:
-    return len(desk.editor.set_target(target))
+def set_target(context: Context, target: str) -> int:
+    return len(context.editor.set_target(target))
 
 
 @action(redraws=True)
-def set_strategy(desk: Desk, strategy: str) -> int:
-    return len(desk.editor.set_strategy(strategy))
+def set_strategy(context: Context, strategy: str) -> int:
+    return len(context.editor.set_strategy(strategy))
 
 
 @action()
-def deployment(desk: Desk) -> dict[str, Any]:
-    editor, target = desk.editor, targets.load(desk.editor.target)
-    points = desk.shape_points()
+def deployment(context: Context) -> dict[str, Any]:
+    editor, target = context.editor, targets.load(context.editor.target)
+    points = context.shape_points()
     inputs = [
         {
             "name": value.name,
@@ -46,14 +46,14 @@ def deployment(desk: Desk) -> dict[str, Any]:
 
 
 @action(in_background=True)
-def compare_strategies(desk: Desk, job: Job) -> dict[str, Any]:
-    found = desk.editor.compare_strategies()
+def compare_strategies(context: Context, job: Job) -> dict[str, Any]:
+    found = context.editor.compare_strategies()
     rows = [[name.capitalize(), *(f"{counts[name]:,}" for counts in found.values())] for name in found["patterns"]]
     return {"head": ["With everything approved", *found], "rows": rows}
 
 
 @action(in_background=True, redraws=True)
-def set_profile(desk: Desk, job: Job, shapes: dict[str, list[str]]) -> None:
+def set_profile(context: Context, job: Job, shapes: dict[str, list[str]]) -> None:
     """Each input has three texts. Those left empty take the value of a neighbour."""
     profile = {}
     for name, texts in shapes.items():
@@ -62,7 +62,7 @@ def set_profile(desk: Desk, job: Job, shapes: dict[str, list[str]]) -> None:
         low, usual, high = (_shape(name, entry) for entry in texts)
         if (usual := usual or high or low) is not None:
             profile[name] = [low or usual, usual, high or usual]
-    desk.editor.set_profile(profile or None)
+    context.editor.set_profile(profile or None)
 
 
 def _shape(name: str, entry: str) -> list[int] | None:
@@ -75,30 +75,30 @@ def _shape(name: str, entry: str) -> list[int] | None:
 
 
 @action(in_background=True, redraws=True)
-def profile_from(desk: Desk, job: Job, path: str) -> None:
-    desk.editor.profile_from(path.strip())
+def profile_from(context: Context, job: Job, path: str) -> None:
+    context.editor.profile_from(path.strip())
 
 
 @action(in_background=True, redraws=True)
-def collect_ranges(desk: Desk, job: Job) -> int:
-    return len(desk.editor.collect_ranges(progress=job.progress, cancel=job.cancel))
+def collect_ranges(context: Context, job: Job) -> int:
+    return len(context.editor.collect_ranges(progress=job.progress, cancel=job.cancel))
 
 
 @action(in_background=True)
-def time_nodes(desk: Desk, job: Job) -> None:
-    revision = desk.editor._revision
-    desk.timing = Measured(desk.editor.time_nodes(progress=job.progress, cancel=job.cancel), revision)
+def time_nodes(context: Context, job: Job) -> None:
+    revision = context.editor._revision
+    context.timing = Measured(context.editor.time_nodes(progress=job.progress, cancel=job.cancel), revision)
 
 
 @action(in_background=True)
-def bench(desk: Desk, job: Job) -> str:
-    return str(desk.editor.bench(progress=job.progress, cancel=job.cancel))
+def bench(context: Context, job: Job) -> str:
+    return str(context.editor.bench(progress=job.progress, cancel=job.cancel))
 
 
 @action(in_background=True, redraws=True)
-def tune(desk: Desk, job: Job, budget: str) -> str:
+def tune(context: Context, job: Job, budget: str) -> str:
     try:
         seconds = float(budget)
     except ValueError:
         raise SurgeryError(f"The time budget is a number of seconds, not {budget!r}.") from None
-    return str(desk.editor.tune(budget=seconds, progress=job.progress, cancel=job.cancel))
+    return str(context.editor.tune(budget=seconds, progress=job.progress, cancel=job.cancel))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from surgery.errors import SurgeryError
 from surgery.ui.actions.registry import action
-from surgery.ui.context import Desk, Job
+from surgery.ui.context import Context, Job
 
 if TYPE_CHECKING:
     from surgery.history.recipe.replay import Replay
@@ -19,11 +19,11 @@ HAND_EDITS = {
 
 
 @action(in_background=True, redraws=True)
-def edit(desk: Desk, job: Job, call: str, arguments: list[Any]) -> dict[str, Any]:
+def edit(context: Context, job: Job, call: str, arguments: list[Any]) -> dict[str, Any]:
     """In the background, because some edits run the model to prove themselves."""
     if call not in HAND_EDITS:
         raise SurgeryError(f"{call} is not a hand edit.")
-    method = getattr(desk.editor, call)
+    method = getattr(context.editor, call)
     try:
         inspect.signature(method).bind(*arguments)
     except TypeError as error:
@@ -33,35 +33,35 @@ def edit(desk: Desk, job: Job, call: str, arguments: list[Any]) -> dict[str, Any
 
 
 @action(in_background=True, redraws=True)
-def to_fp16(desk: Desk, job: Job, budget: str, weights_only: bool, keep_io_types: bool) -> dict[str, Any]:
+def to_fp16(context: Context, job: Job, budget: str, weights_only: bool, keep_io_types: bool) -> dict[str, Any]:
     try:
         limit = float(budget) if budget.strip() else None
     except ValueError:
         raise SurgeryError(f"The error budget is a number such as 0.02, not {budget!r}.") from None
-    step = desk.editor.to_fp16(
+    step = context.editor.to_fp16(
         limit, weights_only=weights_only, keep_io_types=keep_io_types, progress=job.progress, cancel=job.cancel
     )
     return {"detail": step.detail, "wide": len(step.notes)}
 
 
 @action()
-def script(desk: Desk) -> str:
-    return desk.editor.to_python()
+def script(context: Context) -> str:
+    return context.editor.to_python()
 
 
 @action(in_background=True, redraws=True)
-def replay(desk: Desk, job: Job, path: str, partial: bool) -> dict[str, Any]:
-    return _outcome(desk.editor.replay(path.strip(), partial=partial, progress=job.progress, cancel=job.cancel))
+def replay(context: Context, job: Job, path: str, partial: bool) -> dict[str, Any]:
+    return _outcome(context.editor.replay(path.strip(), partial=partial, progress=job.progress, cancel=job.cancel))
 
 
 @action(in_background=True, redraws=True)
-def resume(desk: Desk, job: Job, accept: bool) -> dict[str, Any] | None:
+def resume(context: Context, job: Job, accept: bool) -> dict[str, Any] | None:
     """Answer the offer to restore the decisions of an earlier kernel."""
-    if desk.autosave is None:
+    if context.autosave is None:
         raise SurgeryError("A comparison has no decisions to restore.")
     if accept:
-        return _outcome(desk.autosave.restore())
-    desk.autosave.discard()
+        return _outcome(context.autosave.restore())
+    context.autosave.discard()
     return None
 
 

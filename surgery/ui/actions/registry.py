@@ -13,7 +13,7 @@ Run = TypeVar("Run", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
-class Action:
+class Handler:
     run: Callable[..., object]
     redraws: bool
     in_background: bool
@@ -31,23 +31,23 @@ class Action:
                 raise SurgeryError(_UNREADABLE)
 
 
-_ACTIONS: dict[str, Action] = {}
+_ACTIONS: dict[str, Handler] = {}
 
 
 def action(*, redraws: bool = False, in_background: bool = False) -> Callable[[Run], Run]:
-    """Register `run(desk, **arguments)`, which is called with the editor's lock held.
+    """Register `run(context, **arguments)`, which is called with the editor's lock held.
 
-    A background action is `run(desk, job, **arguments)`, on a thread of its own and without the lock.
+    A background action is `run(context, job, **arguments)`, on a thread of its own and without the lock.
     """
 
     def register(run: Run) -> Run:
-        _ACTIONS[run.__name__.rstrip("_")] = Action(run, redraws, in_background)
+        _ACTIONS[run.__name__.rstrip("_")] = Handler(run, redraws, in_background)
         return run
 
     return register
 
 
-def action_for(name: str, arguments: object) -> Action:
+def action_for(name: str, arguments: object) -> Handler:
     if name not in _ACTIONS:
         raise SurgeryError(_UNREADABLE)
     _ACTIONS[name].check(arguments)

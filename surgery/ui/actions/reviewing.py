@@ -7,7 +7,7 @@ from typing import Any
 from surgery.graph import content, count_ops
 from surgery.rewrite.fragment import Fragment
 from surgery.ui.actions.registry import action
-from surgery.ui.context import Desk
+from surgery.ui.context import Context
 from surgery.ui.drawing.items import ItemMaker
 from surgery.ui.drawing.scene import thumbnail
 
@@ -15,56 +15,56 @@ MOST_IN_FULL = 18
 
 
 @action(redraws=True)
-def scan(desk: Desk) -> None:
+def scan(context: Context) -> None:
     """The redraw after this does all that the first drawing did not wait for."""
-    if desk.autosave is not None:
-        desk.autosave.prepare()
+    if context.autosave is not None:
+        context.autosave.prepare()
 
 
 @action(redraws=True)
-def approve(desk: Desk, id: str) -> None:
-    desk.editor.approve(id)
+def approve(context: Context, id: str) -> None:
+    context.editor.approve(id)
 
 
 @action(redraws=True)
-def reject(desk: Desk, id: str) -> None:
-    desk.editor.reject(id)
+def reject(context: Context, id: str) -> None:
+    context.editor.reject(id)
 
 
 @action(redraws=True)
-def restore(desk: Desk, id: str) -> None:
-    desk.editor.restore(id)
+def restore(context: Context, id: str) -> None:
+    context.editor.restore(id)
 
 
 @action(redraws=True)
-def approve_all(desk: Desk, rule: str | None) -> None:
-    desk.editor.approve_all(rule)
+def approve_all(context: Context, rule: str | None) -> None:
+    context.editor.approve_all(rule)
 
 
 @action(redraws=True)
-def undo(desk: Desk, id: str | None = None) -> None:
-    desk.editor.undo(id)
+def undo(context: Context, id: str | None = None) -> None:
+    context.editor.undo(id)
 
 
 @action(redraws=True)
-def redo(desk: Desk) -> None:
-    desk.editor.redo()
+def redo(context: Context) -> None:
+    context.editor.redo()
 
 
 @action()
-def dependents(desk: Desk, id: str) -> list[dict[str, str]]:
-    return [{"title": step.title, "detail": step.detail} for step in desk.editor.dependents(id)]
+def dependents(context: Context, id: str) -> list[dict[str, str]]:
+    return [{"title": step.title, "detail": step.detail} for step in context.editor.dependents(id)]
 
 
 @action(redraws=True)
-def set_opset(desk: Desk, opset: int) -> int:
+def set_opset(context: Context, opset: int) -> int:
     """Returns how many steps no longer apply."""
-    return len(desk.editor.set_opset(opset))
+    return len(context.editor.set_opset(opset))
 
 
 @action()
-def preview(desk: Desk, id: str, is_step: bool, part: int) -> dict[str, Any]:
-    subject = desk.subject(id, is_step)
+def preview(context: Context, id: str, is_step: bool, part: int) -> dict[str, Any]:
+    subject = context.subject(id, is_step)
     if not (changes := subject.changes):
         return {"parts": 0, "nodes": subject.nodes}
     change = changes[part % len(changes)]

@@ -19,15 +19,15 @@ MOST_ALIGNED = 10_000
 
 
 def merge(old: Sequence[Item], new: Sequence[Item]) -> list[Item]:
-    twins = _match(old, new)
-    olds = {twin: item for item, twin in twins.items()}
+    pairs = _match(old, new)
+    olds = {match: item for item, match in pairs.items()}
     renamed = {tensor: REMOVED + tensor for item in old for tensor in item.writes}
-    for item, twin in twins.items():
-        renamed.update(zip(item.writes, twin.writes, strict=False))
+    for item, match in pairs.items():
+        renamed.update(zip(item.writes, match.writes, strict=False))
 
     merged = []
     for item in old:
-        if item not in twins:
+        if item not in pairs:
             reads = tuple(renamed[tensor] for tensor in item.reads if tensor in renamed)
             writes = {renamed[tensor]: label for tensor, label in item.writes.items()}
             merged.append(replace(item, id=REMOVED + item.id, reads=reads, writes=writes, facts=_mark(item, "removed")))
@@ -60,29 +60,29 @@ def _op_and_weights(item: Item) -> Hashable:
 
 def _match(old: Sequence[Item], new: Sequence[Item]) -> dict[Item, Item]:
     """Pair nodes of one op: by name where the two graphs share their names, and the rest by their place."""
-    twins: dict[Item, Item] = {}
+    pairs: dict[Item, Item] = {}
     old, new = ([items[index] for index in depth_first(sources_of(items))] for items in (old, new))
 
     def by_key(key: Callable[[Item], Hashable]) -> dict[Item, Item]:
-        taken = set(twins.values())
+        taken = set(pairs.values())
         free = {key(item): item for item in new if item not in taken}
-        return {item: free.pop(key(item)) for item in old if item not in twins and key(item) in free}
+        return {item: free.pop(key(item)) for item in old if item not in pairs and key(item) in free}
 
-    twins |= by_key(lambda item: (_op(item), next(iter(item.writes), item.id)))
-    twins |= by_key(lambda item: (_op(item), item.id))
+    pairs |= by_key(lambda item: (_op(item), next(iter(item.writes), item.id)))
+    pairs |= by_key(lambda item: (_op(item), item.id))
     # Exporters number their names, so a few equal names in two unrelated exports are chance.
-    if 2 * len(twins) < min(len(old), len(new)):
-        twins = {item: twin for item, twin in twins.items() if item.node is None}
+    if 2 * len(pairs) < min(len(old), len(new)):
+        pairs = {item: match for item, match in pairs.items() if item.node is None}
     for key in (_op_and_weights, _op):
-        number = {item: index for index, pair in enumerate(twins.items()) for item in pair}
+        number = {item: index for index, pair in enumerate(pairs.items()) for item in pair}
         if len(old) + len(new) - len(number) > MOST_ALIGNED and list(map(key, old)) != list(map(key, new)):
             break
         # Pairs made so far stand in both sequences as landmarks.
         a, b = ([number.get(item, key(item)) for item in items] for items in (old, new))
         blocks = [(0, 0, len(a))] if a == b else SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks()
         for i, j, size in blocks:
-            twins.update(zip(old[i : i + size], new[j : j + size], strict=True))
-    return twins
+            pairs.update(zip(old[i : i + size], new[j : j + size], strict=True))
+    return pairs
 
 
 def _differences(old: Item, new: Item) -> list[str]:

@@ -1,6 +1,6 @@
 """Collapse name scopes, or repeated runs of ops where a model has no scopes, into single boxes.
 
-A group is always a stretch of one topological order, so collapsing it cannot make a cycle.
+A layer is always a stretch of one topological order, so collapsing it cannot make a cycle.
 """
 
 from __future__ import annotations
@@ -18,18 +18,18 @@ from surgery.ui.drawing.items import Item
 from surgery.ui.drawing.order import crossings, depth_first, long_edges, sources_of
 
 Scope = tuple[str, ...]
-SMALLEST_GROUP = 3
+SMALLEST_LAYER = 3
 SHORTEST_PERIOD, LONGEST_PERIOD = 4, 400
 
 
 @dataclass
-class Group:
+class Layer:
     """`parts` are its children, and `members` all the items below it."""
 
     id: str
     title: str
     members: list[Item]
-    parts: list[Item | Group]
+    parts: list[Item | Layer]
 
 
 def scope_of(node: ir.Node) -> Scope | None:
@@ -46,47 +46,47 @@ def scopes_by_tensor(nodes: Iterable[ir.Node]) -> dict[str, Scope]:
     return {node.outputs[0].name or "": scope for node in nodes if node.outputs and (scope := scope_of(node))}
 
 
-def find_groups(items: Sequence[Item], inherited: Mapping[str, Scope]) -> list[Item | Group]:
+def find_layers(items: Sequence[Item], inherited: Mapping[str, Scope]) -> list[Item | Layer]:
     terminals = [item for item in items if item.node is None]
     nodes = _constants_last([item for item in items if item.node is not None], terminals)
     scopes = {item: inherited.get(next(iter(item.writes), "")) or scope_of(item.node) for item in nodes if item.node}
     parts = _by_scope(nodes, scopes, 0, len(nodes))
-    if 2 * sum(len(part.members) for part in parts if isinstance(part, Group)) < len(nodes):
+    if 2 * sum(len(part.members) for part in parts if isinstance(part, Layer)) < len(nodes):
         parts = min(parts, _by_repetition(nodes), key=len)
     return [*(item for item in terminals if item.writes), *parts, *(item for item in terminals if not item.writes)]
 
 
-def collapse(parts: Sequence[Item | Group], opened: Collection[str]) -> list[Item]:
-    """The items to draw: one for each group that is not opened."""
+def collapse(parts: Sequence[Item | Layer], opened: Collection[str]) -> list[Item]:
+    """The items to draw: one for each layer that is not opened."""
     shown = _visible(parts, opened)
-    holder = {item: part for part in shown for item in (part.members if isinstance(part, Group) else [part])}
+    holder = {item: part for part in shown for item in (part.members if isinstance(part, Layer) else [part])}
     maker = {tensor: part for item, part in holder.items() for tensor in item.writes}
     shared = {tensor for item, part in holder.items() for tensor in item.reads if maker.get(tensor) is not part}
-    return [_as_item(part, shared) if isinstance(part, Group) else part for part in shown]
+    return [_as_item(part, shared) if isinstance(part, Layer) else part for part in shown]
 
 
-def groups_around(parts: Sequence[Item | Group], name: str) -> list[str]:
-    """The groups to open so that a node shows."""
+def layers_around(parts: Sequence[Item | Layer], name: str) -> list[str]:
+    """The layers to open so that a node shows."""
     for part in parts:
-        if isinstance(part, Group) and any(item.id == name for item in part.members):
-            return [part.id, *groups_around(part.parts, name)]
+        if isinstance(part, Layer) and any(item.id == name for item in part.members):
+            return [part.id, *layers_around(part.parts, name)]
     return []
 
 
-def _visible(parts: Sequence[Item | Group], opened: Collection[str]) -> list[Item | Group]:
-    shown: list[Item | Group] = []
+def _visible(parts: Sequence[Item | Layer], opened: Collection[str]) -> list[Item | Layer]:
+    shown: list[Item | Layer] = []
     for part in parts:
-        shown += _visible(part.parts, opened) if isinstance(part, Group) and part.id in opened else [part]
+        shown += _visible(part.parts, opened) if isinstance(part, Layer) and part.id in opened else [part]
     return shown
 
 
-def _as_item(group: Group, shared: set[str]) -> Item:
-    members = group.members
+def _as_item(layer: Layer, shared: set[str]) -> Item:
+    members = layer.members
     made = {tensor for item in members for tensor in item.writes}
     reads = dict.fromkeys(tensor for item in members for tensor in item.reads if tensor not in made)
     writes = {tensor: label for item in members for tensor, label in item.writes.items() if tensor in shared}
-    telling = Counter(item.title for item in members if item.kind in ("layer", "function", "norm", "pool", "control"))
-    common = (telling or Counter(item.title for item in members)).most_common(3)
+    notable = Counter(item.title for item in members if item.kind in ("layer", "function", "norm", "pool", "control"))
+    common = (notable or Counter(item.title for item in members)).most_common(3)
     rows = [("nodes", f"{len(members):,}"), *((text.clip(op, 22), f"{text.TIMES}{number}") for op, number in common)]
     facts = {
         "members": [item.id for item in members],
@@ -94,7 +94,7 @@ def _as_item(group: Group, shared: set[str]) -> Item:
         "ins": [*{p[1]: ["", *p[1:]] for item in members for p in item.facts["ins"] if p[1] in reads}.values()],
         "outs": [["", *port[1:]] for item in members for port in item.facts["outs"] if port[1] in writes],
     }
-    return Item(group.id, text.clip(group.title, 30), "group", tuple(reads), writes, rows, facts)
+    return Item(layer.id, text.clip(layer.title, 30), "group", tuple(reads), writes, rows, facts)
 
 
 def _constants_last(nodes: list[Item], terminals: list[Item]) -> list[Item]:
@@ -115,10 +115,10 @@ def _constants_last(nodes: list[Item], terminals: list[Item]) -> list[Item]:
     return [*order, *(item for item in nodes if item not in order)]
 
 
-def _by_scope(nodes: list[Item], scopes: Mapping[Item, Scope | None], depth: int, total: int) -> list[Item | Group]:
-    parts: list[Item | Group] = []
+def _by_scope(nodes: list[Item], scopes: Mapping[Item, Scope | None], depth: int, total: int) -> list[Item | Layer]:
+    parts: list[Item | Layer] = []
     for name, run in _runs(nodes, scopes, depth):
-        if name is None or len(run) < SMALLEST_GROUP:
+        if name is None or len(run) < SMALLEST_LAYER:
             parts += run
             continue
         inner = _by_scope(run, scopes, depth + 1, total)
@@ -129,7 +129,7 @@ def _by_scope(nodes: list[Item], scopes: Mapping[Item, Scope | None], depth: int
             only = inner[0] if len(inner) == 1 else None
             path = "/".join((scopes[run[0]] or ())[: depth + 1])
             parts.append(
-                Group(f"⟨layer⟩{path} from {run[0].id}", name, run, only.parts if isinstance(only, Group) else inner)
+                Layer(f"⟨layer⟩{path} from {run[0].id}", name, run, only.parts if isinstance(only, Layer) else inner)
             )
     return parts
 
@@ -149,7 +149,7 @@ def _runs(nodes: list[Item], scopes: Mapping[Item, Scope | None], depth: int) ->
     return runs
 
 
-def _by_repetition(nodes: list[Item]) -> list[Item | Group]:
+def _by_repetition(nodes: list[Item]) -> list[Item | Layer]:
     sources = sources_of(nodes)
     order = depth_first(sources)
     widths = crossings(order, sources, long_edges(sources))
@@ -168,12 +168,12 @@ def _by_repetition(nodes: list[Item]) -> list[Item | Group]:
         ]
         for at in free if len(free) > 1 else ():
             ends[at], is_taken[at : at + period] = at + period, True
-    parts: list[Item | Group] = []
+    parts: list[Item | Layer] = []
     numbers = {start: number for number, start in enumerate(sorted(ends), 1)}
     for at, item in enumerate(nodes):
         if at in ends:
             run = nodes[at : ends[at]]
-            parts.append(Group(f"⟨layer⟩from {item.id}", f"Block {numbers[at]}", run, list(run)))
+            parts.append(Layer(f"⟨layer⟩from {item.id}", f"Block {numbers[at]}", run, list(run)))
         elif not is_taken[at]:
             parts.append(item)
     return parts

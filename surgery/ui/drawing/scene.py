@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
+from surgery.text import counted
 from surgery.ui.drawing import text
 from surgery.ui.drawing.engine import NODE_GAP, RANK_GAP, Sketch, lay_out
 from surgery.ui.drawing.items import Item
@@ -41,7 +42,7 @@ def encode(data: object) -> str:
     return json.dumps(data, separators=(",", ":"), allow_nan=False)
 
 
-class Stage:
+class TiledDrawing:
     """Draws successive versions of one graph, redoing only the sections that changed."""
 
     def __init__(self) -> None:
@@ -77,14 +78,16 @@ def _stack(tiles: list[Tile]) -> list[Placed]:
             shifts = [above.x + above.tile.data["bottom"][tensor][0] - at[0] for tensor, at in tile.data["top"].items()]
             if shifts:
                 drift = median(shifts) - x
-                x += drift - max(-DRIFT_STEP, min(DRIFT_STEP, drift / 2)) * (abs(drift) > DRIFT_ALLOWED)
+                x += drift
+                if abs(drift) > DRIFT_ALLOWED:
+                    x -= max(-DRIFT_STEP, min(DRIFT_STEP, drift / 2))
                 gap = min(160.0, 4 * max(abs(shift - x) for shift in shifts) ** 0.5)
             y = above.y + above.tile.data["h"] + gap
         placed.append(Placed(tile, round(x, 1), round(y, 1)))
     return placed
 
 
-class _Draft:
+class _TileBuilder:
     """Collects a section's boxes and links, each with the record that will get its geometry."""
 
     def __init__(self) -> None:
@@ -120,32 +123,32 @@ def _compact_size(item: Item) -> tuple[int, int]:
 
 
 def _tile(section: Section, compact: bool = False) -> Tile:
-    draft = _Draft()
-    top = {tensor: draft.box(PORT) for tensor in _by_tensor(section.from_above)}
-    arrivals = [draft.stub(f"↑ {_tail(wire.tensor)}", wire, wire.reader, [wire.source]) for wire in section.from_afar]
-    at = {item.id: draft.box(_compact_size(item) if compact else item.size()) for item in section.items}
+    builder = _TileBuilder()
+    top = {tensor: builder.box(PORT) for tensor in _by_tensor(section.from_above)}
+    arrivals = [builder.stub(f"↑ {_tail(wire.tensor)}", wire, wire.reader, [wire.source]) for wire in section.from_afar]
+    at = {item.id: builder.box(_compact_size(item) if compact else item.size()) for item in section.items}
     for wire in section.inner:
-        draft.link(at[wire.source], at[wire.reader], wire, "whole")
+        builder.link(at[wire.source], at[wire.reader], wire, "whole")
     for wire in section.from_above:
-        draft.link(top[wire.tensor], at[wire.reader], wire, "from-seam")
+        builder.link(top[wire.tensor], at[wire.reader], wire, "from-seam")
     for wire, stub in zip(section.from_afar, arrivals, strict=True):
-        draft.link(stub, at[wire.reader], wire, "from-stub")
+        builder.link(stub, at[wire.reader], wire, "from-stub")
     for wires in _by_tensor(section.to_afar).values():
         first, readers = wires[0], [wire.reader for wire in wires]
-        stub = draft.stub(f"↓ {text.count(len(readers), 'reader')}", first, first.source, readers)
-        draft.link(at[first.source], stub, first, "to-stub")
+        stub = builder.stub(f"↓ {counted(len(readers), 'reader')}", first, first.source, readers)
+        builder.link(at[first.source], stub, first, "to-stub")
     bottom = {}
     for tensor, wires in _by_tensor(section.to_below).items():
-        bottom[tensor] = draft.box(PORT)
-        draft.link(at[wires[0].source], bottom[tensor], wires[0], "to-seam")
+        bottom[tensor] = builder.box(PORT)
+        builder.link(at[wires[0].source], bottom[tensor], wires[0], "to-seam")
     gaps = COMPACT_GAPS if compact else (RANK_GAP, NODE_GAP)
-    geometry = lay_out(Sketch((*draft.sizes,), (*draft.links,), (*top.values(),), (*bottom.values(),), gaps))
+    geometry = lay_out(Sketch((*builder.sizes,), (*builder.links,), (*top.values(),), (*bottom.values(),), gaps))
 
     def frame(index: int) -> dict[str, float]:
-        (x, y), (w, h) = geometry.centres[index], draft.sizes[index]
+        (x, y), (w, h) = geometry.centres[index], builder.sizes[index]
         return {"x": round(x - w / 2, 1), "y": round(y - h / 2, 1), "w": w, "h": h}
 
-    for edge, (tail, head), curve in zip(draft.edges, draft.links, geometry.curves, strict=True):
+    for edge, (tail, head), curve in zip(builder.edges, builder.links, geometry.curves, strict=True):
         points = edge["points"] = list(curve)
         # An edge meets a seam upright and at its port's centre, so that both halves join smoothly.
         if edge["part"] == "from-seam":
@@ -161,8 +164,8 @@ def _tile(section: Section, compact: bool = False) -> Tile:
             {"id": item.id, "title": item.title, "kind": item.kind, "rows": item.rows} | item.facts | frame(at[item.id])
             for item in section.items
         ],
-        "edges": draft.edges,
-        "stubs": [stub | frame(index) for index, stub in draft.stubs.items()],
+        "edges": builder.edges,
+        "stubs": [stub | frame(index) for index, stub in builder.stubs.items()],
         "top": {tensor: geometry.centres[index] for tensor, index in top.items()},
         "bottom": {tensor: geometry.centres[index] for tensor, index in bottom.items()},
     }

@@ -10,6 +10,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from surgery.text import counted
+
 TIMES = "\N{MULTIPLICATION SIGN}"
 INLINE_ELEMENTS = 8
 _TYPE_NAMES = {"FLOAT": "float32", "DOUBLE": "float64"}
@@ -107,13 +109,9 @@ def attribute_text(attribute: ir.Attr, digits: int = 4, most: int = 12) -> str:
     if attribute.type == ir.AttributeType.TENSOR:
         return tensor_text(value)
     if attribute.type == ir.AttributeType.GRAPH:
-        return count(sum(node.op_type != "Constant" for node in value), "node")
-    if attribute.name == "to" and isinstance(value, int) and value in ir.DataType._value2member_map_:
+        return counted(sum(node.op_type != "Constant" for node in value), "node")
+    if attribute.name == "to" and isinstance(value, int) and value in list(ir.DataType):
         return dtype_name(ir.DataType(value))
     if attribute.type in (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS):
         return ", ".join(scalar_text(v, digits) for v in value[:most]) + (", …" if len(value) > most else "")
     return scalar_text(value, digits) if isinstance(value, int | float | str | bytes) else attribute.type.name.lower()
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
