@@ -11,7 +11,7 @@ from surgery.parity.evidence import Evidence
 from surgery.parity.findings import Findings, StepResult, unreached
 from surgery.parity.outputs import EndToEnd, check_outputs, interface_faults
 from surgery.parity.report.provenance import ModelInfo, repeating, runnable_file
-from surgery.parity.report.report import Report
+from surgery.parity.report.report import Report, report_of
 from surgery.parity.type_audit import audit_types
 from surgery.run.inputs.feeds import Trials
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
@@ -53,7 +53,7 @@ def compare(
         found.notes += notes
         runner.finish()
     models = ModelInfo.of(first), ModelInfo.of(second)
-    return Report._of(found, *models, settings, repeating(*models, shapes, inputs, settings))
+    return report_of(found, *models, settings, repeating(*models, shapes, inputs, settings))
 
 
 def _without_lost_inputs(before: Program, after: Program) -> tuple[Program, list[str]]:

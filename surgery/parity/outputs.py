@@ -12,6 +12,7 @@ import numpy as np
 
 from surgery.parity.evidence import Case, Evidence, Finding, figure
 from surgery.run import measure
+from surgery.run.failure import Cause
 from surgery.run.inputs.given import signature
 from surgery.run.inputs.ports import ports_of
 from surgery.run.program import Program
@@ -156,7 +157,7 @@ def _run_edited(
 
 def _excused(runner: Runner, before: Program, original: Path | None, refusal: Failure) -> bool:
     """A file that does not load is at fault, unless the runtime lacks a half kernel or refuses the original too."""
-    if "Could not find an implementation" in refusal.text:
+    if refusal.cause is Cause.NO_KERNEL:
         return True  # if the missing kernel is not a half type's, the run of the graph fails as well
     if original is None:
         return False

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +16,8 @@ from surgery.errors import SurgeryError
 from surgery.run import process
 from surgery.run.debug import log
 from surgery.run.emit import Mode, emit
+from surgery.run.failure import Cause, classify
+from surgery.run.failure import Failure as Failure
 from surgery.run.program import HALVES, Program
 from surgery.run.settings import TIMEOUT_SECONDS, Settings
 
@@ -25,28 +26,6 @@ Feed = dict[str, Any]
 _HALF_ARRAYS = frozenset(dtype.numpy() for dtype in HALVES)
 _MAPPED = 2**20  # weights above this go to the worker in a file, which it maps
 _LARGE = 2**25  # and above this get several threads
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Why a run gave no outputs."""
-
-    text: str
-    loaded: bool = True
-    lost: bool = False  # a crash, a hang or no memory, so the runtime gave no opinion on the model
-
-    @property
-    def node(self) -> str | None:
-        names = re.findall(r"Name:'(.*?)' Status|[Nn]ode \((.+?)\) Op|node with name '(.*?)'", self.text)
-        return "".join(names[-1]) if names else None
-
-    def __str__(self) -> str:
-        text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:", "", self.text)
-        text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?", "", text)
-        text = re.sub(
-            r"Non-zero status code returned while running (\w+) node. Name:('.*?') Status Message", r"\1 \2", text
-        )
-        return " ".join(text.split()).rstrip(".")[:300]
 
 
 @contextmanager
@@ -115,7 +94,7 @@ class Runner:
                 if self._worker is None and not problem and not stuck:
                     problem, stuck = self._ask(load), True  # one new start after a crash or a hang
                 if problem:
-                    return Failure(problem.text, loaded=False, lost=problem.lost)
+                    return replace(problem, loaded=False)
                 answer = self._ask(("run", {name: _widen(feed[name]) for name in program.inputs if name in feed}))
                 if isinstance(answer, Failure):
                     problem = answer if answer.lost and stuck else None
@@ -141,11 +120,11 @@ class Runner:
             ok, answer = self._worker.ask(request, limit, self.check)
         except process.WorkerLost as lost:
             self._worker = None
-            return Failure(str(lost), lost=True)
+            return Failure(str(lost).rstrip("."), Cause.INTERRUPTED)
         if ok:
             return answer
         log(answer)
-        return Failure(answer, lost=bool(re.search("bad_alloc|Failed to allocate|MemoryError", answer)))
+        return classify(answer)
 
 
 def _widen(value: Any) -> Any:

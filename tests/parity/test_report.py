@@ -11,7 +11,8 @@ import onnx
 import pytest
 
 import surgery
-from surgery.parity import Section
+from surgery.parity.report.contents import Section
+from surgery.parity.report.report import with_section
 from tests.parity.models import edited, norm
 from tests.text_models import model
 
@@ -52,7 +53,7 @@ def test_the_error_along_the_graph_starts_at_the_fault(failed):
 
 
 def test_every_key_of_the_json_is_documented(failed):
-    data = json.loads(failed._with_section(Section("More")).to_json())
+    data = json.loads(with_section(failed, Section("More")).to_json())
     assert (data["format"], data["version"]) == ("surgery-parity", 1)
     inner = [data[key][0] for key in ("outputs", "steps", "drift", "inputs", "sections")]
     keys = {key for part in (data, *inner, data["before"]) for key in part}
@@ -89,6 +90,6 @@ def test_a_classifier_gets_top_k_agreement():
 
 
 def test_a_failing_section_fails_the_report():
-    report = surgery.compare(norm(), norm())._with_section(Section("Elsewhere", "It differs.", "fail", ["a"], [[0.5]]))
+    report = with_section(surgery.compare(norm(), norm()), Section("Elsewhere", "It differs.", "fail", ["a"], [[0.5]]))
     assert (report.verdict, report.reason) == ("fail", "Elsewhere: It differs.")
     assert "0.5" in Page(report.to_html()).text

@@ -10,7 +10,7 @@ import pytest
 import surgery
 from surgery import op, var
 from surgery.graph.runtime import session
-from surgery.parity import Cancelled
+from surgery.run.settings import Cancelled
 from tests.parity.models import BLIND, BRANCHES, LOOP, edited, first_failure, gate_rule, norm
 from tests.text_models import model
 

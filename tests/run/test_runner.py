@@ -7,11 +7,10 @@ import pytest
 
 import surgery
 from surgery import graph
-from surgery.parity import Cancelled
 from surgery.run import capture, process
 from surgery.run.reading import read
 from surgery.run.runner import Failure, Runner
-from surgery.run.settings import Settings
+from surgery.run.settings import Cancelled, Settings
 from tests.parity.models import LOOP, edited, norm
 from tests.text_models import model
 

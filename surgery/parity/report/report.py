@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,54 +13,23 @@ import numpy as np
 import onnx
 
 from surgery.errors import SurgeryError
+from surgery.parity.report.contents import ReportContents
+from surgery.parity.report.contents import Section as Section
 from surgery.parity.report.provenance import ModelInfo
 from surgery.run.measure import describe
 
 if TYPE_CHECKING:  # an export without parity makes a Report too, and must start fast
-    from surgery.parity.evidence import Case, Finding, Verdict
-    from surgery.parity.findings import Drift, Findings, StepResult
-    from surgery.parity.outputs import Output
-    from surgery.parity.type_audit import TypeNote
+    from surgery.parity.evidence import Case
+    from surgery.parity.findings import Findings
     from surgery.run.settings import Settings
 
-
-@dataclass(frozen=True)
-class Section:
-    """A further part of a report, such as a target's own run. All of it is plain text."""
-
-    title: str
-    text: str = ""
-    verdict: Finding | None = None  # a "fail" or an "inconclusive" becomes the report's
-    columns: Sequence[str] = ()
-    rows: Sequence[Sequence[str | float | None]] = ()
-    command: str = ""
-    data: dict[str, Any] = field(default_factory=dict)  # for the JSON only
+_SEVERITY = {"pass": 0, "inconclusive": 1, "fail": 2}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Report:
+class Report(ReportContents):
     """`verdict` is "pass", "fail" or "inconclusive", and `reason` says why in one sentence."""
 
-    verdict: Verdict
-    reason: str
-    before: ModelInfo
-    after: ModelInfo
-    basis: Sequence[str] = ()
-    checked: bool = True
-    exact: bool = True
-    tolerance: float | None = None
-    seed: int = 0
-    interface: Sequence[str] = ()
-    outputs: Sequence[Output] = ()
-    steps: Sequence[StepResult] = ()
-    drift: Drift = field(default_factory=list)
-    types: Sequence[TypeNote] = ()
-    inputs: Sequence[dict[str, Any]] = ()
-    notes: Sequence[str] = ()
-    sections: Sequence[Section] = ()
-    command: str = ""
-    files: Sequence[Path] = ()  # what an export wrote
-    written: bool = False  # whether the model is among them
     _case: Case | None = None
     _versions: dict[str, str] | None = None  # those of a report that was read from its file
 
@@ -73,42 +41,11 @@ class Report:
         return stored.read(path)
 
     @staticmethod
-    def _of(found: Findings, before: ModelInfo, after: ModelInfo, settings: Settings, command: str) -> Report:
-        verdict, reason, basis = found.verdict()
-        if settings.tolerance is not None:
-            reason = f"{reason[:-1]}, with the tolerance of {settings.tolerance:g} that you set."
-        inputs = [
-            {"source": trial.source, "tensors": {name: describe(value) for name, value in trial.feed.items()}}
-            for trial in found.trials.runs
-        ]
-        return Report(
-            verdict,
-            reason,
-            before,
-            after,
-            basis,
-            exact=found.exact,
-            tolerance=settings.tolerance,
-            seed=settings.seed,
-            interface=found.interface,
-            outputs=found.ends.outputs,
-            steps=found.steps,
-            drift=found.drift,
-            types=found.types,
-            inputs=inputs,
-            notes=[*found.notes, *found.ends.notes, *found.trials.notes],
-            command=command,
-            _case=found.case,
-        )
+    def _of(*arguments: Any) -> Report:
+        return report_of(*arguments)
 
     def _with_section(self, section: Section) -> Report:
-        """A copy with one more section, and with its verdict if that is worse."""
-        report, order = dataclasses.replace(self, sections=[*self.sections, section]), ["pass", "inconclusive", "fail"]
-        if section.verdict in ("fail", "inconclusive") and order.index(section.verdict) > order.index(self.verdict):
-            return dataclasses.replace(
-                report, verdict=section.verdict, reason=f"{section.title}: {section.text}", basis=()
-            )
-        return report
+        return with_section(self, section)
 
     def __repr__(self) -> str:
         return f"<Report {self.verdict}: {self.reason}>"
@@ -160,6 +97,44 @@ class Report:
         except OSError as error:
             raise SurgeryError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
         return written
+
+
+def report_of(found: Findings, before: ModelInfo, after: ModelInfo, settings: Settings, command: str) -> Report:
+    """The report of a finished check. `command` is the one that repeats it."""
+    verdict, reason, basis = found.verdict()
+    if settings.tolerance is not None:
+        reason = f"{reason[:-1]}, with the tolerance of {settings.tolerance:g} that you set."
+    inputs = [
+        {"source": trial.source, "tensors": {name: describe(value) for name, value in trial.feed.items()}}
+        for trial in found.trials.runs
+    ]
+    return Report(
+        verdict,
+        reason,
+        before,
+        after,
+        basis,
+        exact=found.exact,
+        tolerance=settings.tolerance,
+        seed=settings.seed,
+        interface=found.interface,
+        outputs=found.ends.outputs,
+        steps=found.steps,
+        drift=found.drift,
+        types=found.types,
+        inputs=inputs,
+        notes=[*found.notes, *found.ends.notes, *found.trials.notes],
+        command=command,
+        _case=found.case,
+    )
+
+
+def with_section(report: Report, section: Section) -> Report:
+    """A copy with one more section, and with that section's verdict if it is worse."""
+    report = dataclasses.replace(report, sections=[*report.sections, section])
+    if section.verdict in ("fail", "inconclusive") and _SEVERITY[section.verdict] > _SEVERITY[report.verdict]:
+        return dataclasses.replace(report, verdict=section.verdict, reason=f"{section.title}: {section.text}", basis=())
+    return report
 
 
 def _with_shapes(model: onnx.ModelProto, feed: dict[str, Any]) -> onnx.ModelProto:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from surgery.errors import SurgeryError
+from surgery.run.failure import Cause
 from surgery.run.inputs.given import Point, dim_text, signature
 from surgery.run.inputs.ports import Axis, axes_of, ports_of, total_stride
 from surgery.run.inputs.samples import LARGEST_FEED, STYLES, Draw, elements, sample
@@ -80,7 +81,7 @@ def find_trials(
             problem=f"its inputs hold {count:,} elements, and at most {LARGEST_FEED:,} are generated. Pass inputs="
         )
     if not probe:
-        return Trials(search.guesses(given, points, Failure("not run", lost=True)))
+        return Trials(search.guesses(given, points, Failure("not run", Cause.NO_MEMORY)))
     conditions = [op.inputs[0] for op in program.ops if op.kind == "If" and op.inputs[0] not in program.weights]
     with runner.session(program.replace(outputs=(*program.outputs, *conditions))) as run:
         search.run = run
@@ -334,7 +335,7 @@ class _Search:
             return f"ONNX Runtime cannot load it ({failure}). Check it in a runtime that has these operators"
         if failure.lost:
             return f"{failure}. Pass smaller shapes= or inputs="
-        if "Numpy" in failure.text:
+        if failure.cause is Cause.NO_NUMPY_TYPE:
             return "an input or output has a type that ONNX Runtime cannot exchange with Python. Put a Cast there"
         op = next((op for op in self.program.all_ops if op.name == failure.node), None)
         reached = set(op.reads if op else self.program.inputs)

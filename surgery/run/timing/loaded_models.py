@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -72,6 +71,6 @@ class LoadedModels:
     def _call(self, title: str, function: Callable[..., Any], *arguments: Any) -> Any:
         answer = self.runner.call(function, *arguments)
         if isinstance(answer, Failure):
-            text = re.sub(r"(Exception from|Check '.*?' failed at) \S+:\d+:", "", answer.text)
-            raise RuntimeFailedError(str(Failure(text.replace("ONNX Runtime", title) if answer.lost else text)))
+            message = answer.message.replace("ONNX Runtime", title) if answer.lost else answer.message
+            raise RuntimeFailedError(message)
         return answer
