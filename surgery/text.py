@@ -8,8 +8,8 @@ from surgery.errors import SurgeryError
 _MOST_CANDIDATES = 5000  # comparing with every name of a huge model would hold up an error message
 
 
-def plural(number: int, one: str, many: str | None = None) -> str:
-    """The form of a word that goes with a number. `many` is for those that do not just take an s."""
+def plural(number: object, one: str, many: str | None = None) -> str:
+    """The form of a word that goes with a number or a dynamic size. `many` is for those that do not just take an s."""
     if number == 1:
         return one
     return f"{one}s" if many is None else many
@@ -44,3 +44,8 @@ def choose(kind: str, name: object, known: Sequence[str]) -> str:
         return name
     choices = f"The choices are: {', '.join(known)}."
     raise SurgeryError(sentences(f"There is no {kind} {name!r}.", did_you_mean(name, known, str), choices))
+
+
+def in_bytes(count: float) -> str:
+    """A number of bytes in kB or MB."""
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"

@@ -6,7 +6,8 @@ def names(text: str) -> frozenset[str]:
 
 
 # Each element of the result depends on the same element of each input, after broadcasting.
-COMPARISONS = names("Equal Less LessOrEqual Greater GreaterOrEqual")
+INEQUALITIES = names("Less LessOrEqual Greater GreaterOrEqual")
+COMPARISONS = INEQUALITIES | {"Equal"}
 PREDICATES = COMPARISONS | names("IsNaN IsInf")  # their result is bool, whatever they read
 BROADCASTING = COMPARISONS | names(
     "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Max Mean Min Mod Mul Or PRelu Pow Sub Sum Where Xor"
@@ -27,6 +28,9 @@ COPYING = LAYOUT | names("Slice Split Concat Expand Tile Gather GatherElements G
 REDUCTIONS = names(
     """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare"""
+)
+NORMALISING = names(  # by statistics of their own input
+    "GroupNormalization InstanceNormalization LayerNormalization LogSoftmax LpNormalization RMSNormalization Softmax"
 )
 PRODUCTS = names("Conv ConvTranspose MatMul Gemm Einsum")
 RECURRENT = names("LSTM GRU RNN")

@@ -1,8 +1,7 @@
 """The built-in rules, one family a file."""
 
 from surgery.rewrite import Rule
-from surgery.rules.attention.dot_product import attention
-from surgery.rules.attention.rotary import rotary_embedding
+from surgery.rules.attention import dot_product, rotary
 from surgery.rules.cleanup.constant_folding import constant_folding
 from surgery.rules.cleanup.dead_code import constant_if, dead_code
 from surgery.rules.cleanup.duplicates import common_subexpression, duplicate_weights
@@ -54,8 +53,8 @@ RULES: tuple[Rule, ...] = (
     fold_pad,
     linear,
     linear_transposes,
-    rotary_embedding,
-    attention,
+    rotary.rotary_embedding,
+    dot_product.attention,
     sibling_linears,
     channel_shuffle,
     pixel_shuffle,

@@ -4,14 +4,15 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery import graph
-from surgery.graph import constant, content, dims, param
+from surgery.graph import constant, content, dims, ops, param
 from surgery.graph.names import unused
 from surgery.graph.schema import named_input
+from surgery.rules.layers.siblings import sibling_linears
 from surgery.targets import pnnx
-from surgery.targets.target import Objection, Target, inlined, lacking, words
+from surgery.targets.target import Objection, Target, inlined, lacking
 
 # What pnnx 20261020 turns into layers that ncnn loads.
-OPS = words("""
+OPS = ops.names("""
     Abs Acos Acosh Add Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Celu Clip Concat Constant Conv
     ConvTranspose Cos Cosh CumSum DepthToSpace Div Dropout Einsum Elu Erf Exp Expand Flatten Floor GRU Gather Gelu Gemm
     GlobalAveragePool GlobalMaxPool GridSample GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization
@@ -90,8 +91,8 @@ TARGET = Target(
     "ncnn",
     "A form that pnnx converts. Parity also runs it in ncnn, and export can write the .param and .bin files.",
     _judge,
-    withheld_ops=words("Attention RotaryEmbedding Swish LpNormalization"),
-    withheld_rules=words("sibling-linears"),  # pnnx finds MultiHeadAttention by its three projections
+    withheld_ops=ops.names("Attention RotaryEmbedding Swish LpNormalization"),
+    withheld_rules=frozenset({sibling_linears.name}),  # pnnx finds MultiHeadAttention by its three projections
     opsets=range(7, 24),
     finish=_finish,
     deploy=pnnx.convert,

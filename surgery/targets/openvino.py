@@ -2,15 +2,15 @@
 
 import onnx_ir as ir
 
-from surgery.graph import dims
+from surgery.graph import dims, ops
 from surgery.rules.layout.early_select import early_select
 from surgery.targets.runtimes import OpenVino
-from surgery.targets.target import Job, Objection, Target, inlined, lacking, late, words
+from surgery.targets.target import Job, Objection, Target, inlined, lacking, late
 
 VERSION = "2026.5"
 # The ops for which that version has a conversion rule. The tests hold these lists against the installed one.
 OPS = {
-    "": words("""
+    "": ops.names("""
         Abs Acos Acosh Add Affine AffineGrid And ArgMax ArgMin Asin Asinh Atan Atanh Attention AveragePool
         BatchNormalization BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow Cast CastLike Ceil Celu
         CenterCropPad Clip Col2Im Compress Concat Constant ConstantOfShape Conv ConvInteger ConvTranspose Cos Cosh Crop
@@ -28,8 +28,8 @@ OPS = {
         Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Swish Tan Tanh TensorScatter ThresholdedRelu Tile TopK
         Transpose Trilu Unique Unsqueeze Upsample Where Xor
     """),
-    "ai.onnx.ml": words("Normalizer"),
-    "com.microsoft": words("""
+    "ai.onnx.ml": ops.names("Normalizer"),
+    "com.microsoft": ops.names("""
         Attention BiasAdd BiasGelu BifurcationDetector DequantizeLinear DynamicQuantizeLSTM DynamicQuantizeMatMul
         EmbedLayerNormalization FastGelu FusedConv FusedGemm FusedMatMul GatherBlockQuantized GatherND Gelu GroupNorm
         GroupQueryAttention MatMulIntegerToFloat MatMulNBits MultiHeadAttention Pad QLinearAdd QLinearAveragePool
@@ -61,7 +61,7 @@ TARGET = Target(
     "Every function is inlined on export, and parity also runs the export in OpenVINO.",
     _judge,
     rules=late(early_select),
-    withheld_ops=words("HardSigmoid"),  # it fuses a hard-swish into the convolution only when written with Clip
+    withheld_ops=ops.names("HardSigmoid"),  # it fuses a hard-swish into the convolution only when written with Clip
     finish=inlined,
     deploy=_deploy,
     packages=("openvino",),

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from surgery import graph
 from surgery.errors import SurgeryError
+from surgery.graph import ops
 from surgery.graph.shapes.inference import Inference
 from surgery.rewrite import Rule
 
@@ -114,10 +115,6 @@ def late(*rules: Rule) -> tuple[Rule, ...]:
     return tuple(replace(rule, phase=1) for rule in rules)
 
 
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
 def spelled(node: ir.Node) -> str:
     return f"{node.domain}'s {node.op_type}" if node.domain else node.op_type
 
@@ -127,7 +124,7 @@ def lacking(title: str, node: ir.Node) -> Objection:
     reason = f"{title} has no {spelled(node)}"
     if node.domain == "com.microsoft":
         return Objection(reason, "Start from the model as it was before ONNX Runtime's optimiser or target")
-    if node.op_type in ("MatMulInteger", "ConvInteger", "DynamicQuantizeLinear") or node.op_type.startswith("QLinear"):
+    if node.op_type in ops.QUANTISED - ops.QDQ:
         return Objection(reason, f"Start from the float model, and quantise it with {title}'s own tools")
     if (first := graph.schema.first_opset(node.op_type)) and node.op_type in ("Attention", "RotaryEmbedding", "Swish"):
         return Objection(reason, f"Expand the node, or choose opset {first - 1}")

@@ -4,20 +4,19 @@ import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
-import onnx
 import onnx_ir as ir
 
 from surgery.errors import SurgeryError
-from surgery.graph import UNKNOWN, all_nodes, constant, dims, param
+from surgery.graph import UNKNOWN, all_nodes, constant, dims, ops, param
 from surgery.graph.names import unused
-from surgery.graph.schema import named_input
+from surgery.graph.schema import named_input, standard_ops
 from surgery.rules.layout.early_select import early_select
-from surgery.targets.target import Objection, Target, lacking, late, words
+from surgery.targets.target import Objection, Target, lacking, late
 
 VERSION = "10.15"
 _TITLE = f"TensorRT {VERSION}"
 # From docs/operators.md of onnx/onnx-tensorrt for that version.
-OPS = words("""
+OPS = ops.names("""
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh Attention AveragePool BatchNormalization BlackmanWindow
     Cast CastLike Ceil Celu Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh CumSum DeformConv
     DepthToSpace DequantizeLinear Div Dropout Einsum Elu Equal Erf Exp Expand EyeLike Flatten Floor GRU Gather
@@ -32,10 +31,9 @@ OPS = words("""
     Size Slice Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Sum Tan Tanh TensorScatter ThresholdedRelu
     Tile TopK Transpose Trilu Unsqueeze Upsample Where Xor
 """)
-_PLUGINS = words("CoordConvAC CropAndResize CropAndResizeDynamic ModulatedDeformConv2d Proposal ProposalDynamic")
-_STANDARD = frozenset(schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain)
-_NO_TYPES = words("STRING COMPLEX64 COMPLEX128 INT16 UINT16 UINT32 UINT64")
-_RESIZE_MODES = words("half_pixel pytorch_half_pixel tf_half_pixel_for_nn asymmetric align_corners")
+_PLUGINS = ops.names("CoordConvAC CropAndResize CropAndResizeDynamic ModulatedDeformConv2d Proposal ProposalDynamic")
+_NO_TYPES = ops.names("STRING COMPLEX64 COMPLEX128 INT16 UINT16 UINT32 UINT64")
+_RESIZE_MODES = ops.names("half_pixel pytorch_half_pixel tf_half_pixel_for_nn asymmetric align_corners")
 _SET = "Set the attribute if the model allows it, or replace the node"
 _FOLD = "Approve the clean-ups, and freeze the input or fix the sizes that it comes from"
 
@@ -118,8 +116,8 @@ def _branches(node: ir.Node) -> Objection | None:
 
 _RESTRICTIONS: dict[str, Callable[[ir.Node], Objection | None]] = {
     **dict.fromkeys(("AveragePool", "LpPool", "MaxPool"), _pool),
-    **dict.fromkeys(("QuantizeLinear", "DequantizeLinear"), _zero_point),
-    **dict.fromkeys(("Squeeze", "Unsqueeze", *(name for name in OPS if name.startswith("Reduce"))), _constant("axes")),
+    **dict.fromkeys(ops.QDQ, _zero_point),
+    **dict.fromkeys(("Squeeze", "Unsqueeze", *ops.REDUCTIONS), _constant("axes")),
     "Attention": _attention,
     "CumSum": _constant("axis"),
     "Dropout": _only(training_mode=False),
@@ -157,7 +155,7 @@ def _finish(model: ir.Model) -> ir.Model:
     taken, seen = {function.name for function in model.functions.values()}, set[str]()
     renamed = {}
     for key, function in model.functions.items():
-        if function.name in seen | OPS | _STANDARD or _is_plugin(function.name):
+        if function.name in seen | OPS | standard_ops() or _is_plugin(function.name):
             renamed[key] = unused(f"Local{function.name}Block", taken)
             taken.add(renamed[key])
         seen.add(function.name)
@@ -197,7 +195,7 @@ TARGET = Target(
     f"Ops and opset are held against the operator list of {_TITLE}. Nothing is run in TensorRT.",
     _judge,
     rules=late(early_select),
-    withheld_ops=_STANDARD - OPS | {"Attention"},  # it takes that op only in forms that we cannot try out
+    withheld_ops=standard_ops() - OPS | {"Attention"},  # it takes that op only in forms that we cannot try out
     opsets=range(9, 25),
     finish=_finish,
 )

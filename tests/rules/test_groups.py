@@ -133,7 +133,7 @@ def test_no_cycle_on_random_graphs():
 
 def test_the_cycle_check_can_fail(monkeypatch):
     monkeypatch.setattr("surgery.rules.recognise.partition._has_detour", lambda first, last: False)
-    monkeypatch.setattr("surgery.rules.recognise.partition._Plan._rank_after", lambda self, cluster: None)
+    monkeypatch.setattr("surgery.rules.recognise.partition._Partitioner._rank_after", lambda self, cluster: None)
     graphs = [surgery.graph.load(random_graph(seed)).graph for seed in range(10)]
     assert any(has_cycle(graph, partition(graph, {})) for graph in graphs)
 

@@ -9,13 +9,13 @@ from typing import Any, cast
 import numpy as np
 import onnx_ir as ir
 
-from surgery.graph import sizes
+from surgery.graph import ops, sizes
 from surgery.graph.facts import FLOATS, SMALL, constant, content, dims
 from surgery.graph.shapes.shape_rules import UnprovenError, backward_range, disputed, known, shape_of, slice_parts
 from surgery.graph.sizes import Dim, Size
 from surgery.graph.weights import Array, derived
 
-RESHAPES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+RESHAPES = ops.RESHAPES
 _INDEX_TYPES = (ir.DataType.INT64, ir.DataType.INT32)
 _EXACT_TYPES = {*_INDEX_TYPES, ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16}
 _LONGEST_VIEW = 32  # layout ops between a weight and its reader; each is one frame when the view is read
@@ -60,7 +60,7 @@ def _view(node: ir.Node, dtype: ir.DataType, shape: list[int]) -> ir.TensorProto
         return source
     depth = source.meta.get("view_depth", 0) + 1
     between_floats = node.op_type in ("Cast", "CastLike") and {source.dtype, dtype} <= FLOATS
-    if depth > _LONGEST_VIEW or not (node.op_type in RESHAPES or node.op_type == "Transpose" or between_floats):
+    if depth > _LONGEST_VIEW or not (node.op_type in ops.RESHAPES or node.op_type == "Transpose" or between_floats):
         return None
     order = known(node, "perm") if node.op_type == "Transpose" else range(len(source.shape))
     view = derived(lambda: source.numpy().transpose(order), dtype, shape)
@@ -74,7 +74,7 @@ def _small(node: ir.Node, shape: list[int], scope: str) -> Any:
             raise UnprovenError
         return elements
 
-    if node.op_type in RESHAPES:
+    if node.op_type in ops.RESHAPES:
         return operand(0)
     if node.op_type in _ELEMENTWISE:
         return _elementwise(node.op_type, [operand(index) for index in range(len(node.inputs))])

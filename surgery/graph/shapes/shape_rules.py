@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from surgery.graph import sizes
+from surgery.graph import ops, sizes
 from surgery.graph.facts import SMALL, content, dims
 from surgery.graph.schema import UNKNOWN, named_input, param
 from surgery.graph.sizes import Dim, Dims
@@ -19,16 +19,16 @@ ShapeRule = Callable[[ir.Node], Shapes]
 SHAPE_RULES: dict[str, ShapeRule] = {}
 
 TO_THE_END = 2**31 - 1  # exporters write this, or more, for an open-ended Slice
-COMPARISONS = frozenset({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"})
+OPEN_END = 2**63 - 1  # what we write for one
 
 
 class UnprovenError(Exception):
     """A rule lacks a fact that it needs."""
 
 
-def _rule(op_types: str) -> Callable[[ShapeRule], ShapeRule]:
+def _rule(*op_types: str) -> Callable[[ShapeRule], ShapeRule]:
     def register(function: ShapeRule) -> ShapeRule:
-        SHAPE_RULES.update(dict.fromkeys(op_types.split(), function))
+        SHAPE_RULES.update(dict.fromkeys(" ".join(op_types).split(), function))
         return function
 
     return register
@@ -36,7 +36,7 @@ def _rule(op_types: str) -> Callable[[ShapeRule], ShapeRule]:
 
 def result_type(node: ir.Node) -> ir.DataType | None:
     """The element type of every output of an operator that has a rule here."""
-    if node.op_type in COMPARISONS:
+    if node.op_type in ops.PREDICATES:
         return ir.DataType.BOOL
     match node.op_type:
         case "Shape" | "Size":
@@ -116,16 +116,15 @@ def _extent(dim: Dim | None) -> Dim | None:
 
 
 @_rule(
-    "Abs Acos Acosh Asin Asinh Atan Atanh BatchNormalization Cast CastLike Ceil Celu Clip Cos Cosh CumSum Elu Erf Exp "
-    "Floor Gelu GroupNormalization HardSigmoid HardSwish Identity InstanceNormalization IsInf IsNaN LayerNormalization "
-    "LeakyRelu Log LogSoftmax LpNormalization Mish Neg Not PRelu Reciprocal Relu RotaryEmbedding Round ScatterElements "
-    "ScatterND Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Swish Tan Tanh Trilu"
+    *ops.UNARY,
+    *ops.NORMALISING - {"RMSNormalization"},  # whose result has the type of its scale
+    "BatchNormalization CastLike CumSum PRelu RotaryEmbedding ScatterElements ScatterND Trilu",
 )
 def _same(node: ir.Node) -> Shapes:
     return [shape_of(node)]
 
 
-@_rule("Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor")
+@_rule(*ops.BROADCASTING - {"PRelu"})  # which broadcasts only its slope
 def _broadcast(node: ir.Node) -> Shapes:
     if "broadcast" in node.attributes:  # before opset 7, axes were aligned another way
         raise UnprovenError
@@ -173,7 +172,7 @@ def _global_pool(node: ir.Node) -> Shapes:
     return [(*shape[:2], *[1] * (len(shape) - 2))]
 
 
-@_rule("ReduceL1 ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare")
+@_rule(*ops.REDUCTIONS)
 def _reduce(node: ir.Node) -> Shapes:
     shape, axes, keep = shape_of(node), known(node, "axes"), known(node, "keepdims")
     if not axes and known(node, "noop_with_empty_axes"):

@@ -5,18 +5,25 @@ import onnx_ir as ir
 
 from surgery.graph import sizes
 from surgery.graph.schema import first_opset
-from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
+from surgery.rewrite import Builder, Match, Replacement, Tensor, rule
 from surgery.rewrite.axes import Layout, downstream
-from surgery.rules.layout.chains import Step, arranged, steps_to
 from surgery.rules.recognise import masks
-from surgery.rules.recognise.attention_block import AttentionBlock, Flaw, Result, attention_at
+from surgery.rules.recognise.attention_block import (
+    ATTENTION_ENDS,
+    AttentionBlock,
+    AttentionOutput,
+    is_only_causal,
+    may_hide_a_row,
+    take_attention,
+)
 from surgery.rules.recognise.dense import dense_at
-from surgery.rules.recognise.heads import SWAP, Heads, data_readers, is_call
+from surgery.rules.recognise.heads import SWAP, Heads
+from surgery.rules.recognise.queries import data_readers, is_call
+from surgery.rules.recognise.rearranging import LayoutOp, arranged, steps_to
+from surgery.text import plural
 
-ROOTS = op["MatMul Einsum Attention Reshape Transpose"](...)  # the last two end our own function
 
-
-@rule(ROOTS)
+@rule(ATTENTION_ENDS)
 def attention(match: Match, build: Builder) -> Replacement:
     """Fuse scaled dot-product attention, with the splitting and merging of its heads, into one node.
 
@@ -33,7 +40,10 @@ def attention(match: Match, build: Builder) -> Replacement:
     """
     block = take_attention(match)
     q, k, _ = block.operands
-    match.detail = f"{_count(q)} of {q.shape[3]}" + (f", {k.shape[1]} for keys" if k.shape[1] != q.shape[1] else "")
+    heads = q.shape[1]
+    match.detail = f"{heads} {plural(heads, 'head')} of {q.shape[3]}"
+    if k.shape[1] != heads:
+        match.detail += f", {k.shape[1]} for keys"
     obstacle = _obstacle(block)
     if block.is_standard:
         match.expect(obstacle is None)
@@ -45,21 +55,6 @@ def attention(match: Match, build: Builder) -> Replacement:
     if obstacle is not None and match.opset >= (first_opset("Attention") or 0):
         match.detail += f"; a function, since {obstacle}"
     return {block.result.tensor: _function(match, build, block)}
-
-
-def take_attention(match: Match) -> AttentionBlock:
-    """The block at the root, with its ops taken; one that is only nearly attention is refused."""
-    block = match.given(attention_at(match.root))
-    if isinstance(block, Flaw):
-        match.take(*block.parts)
-        match.refuse(block.reason, block.at)
-    match.take(*block.core, *block.result.parts)
-    match.take(*(part for each in block.operands for part in each.parts), shared=True)
-    return block
-
-
-def _count(q: Heads) -> str:
-    return "1 head" if q.shape[1] == 1 else f"{q.shape[1]} heads"
 
 
 def _obstacle(block: AttentionBlock) -> str | None:
@@ -77,7 +72,7 @@ def _obstacle(block: AttentionBlock) -> str | None:
         return None
     if ir.DataType.DOUBLE in (dtype, block.softmax_dtype):
         return "ONNX Runtime's Attention would work out a float64 Softmax in float32"
-    if _is_only_causal(block):
+    if is_only_causal(block):
         return None
     if not masks.is_additive(block.masks, dtype):
         return "the number that fills masked scores is not low enough to be added to them instead"
@@ -86,11 +81,7 @@ def _obstacle(block: AttentionBlock) -> str | None:
     return None
 
 
-def _is_only_causal(block: AttentionBlock) -> bool:
-    return len(block.masks) == 1 and masks.is_causal(block.masks[0], block.scores_shape, block.q.source.dtype)
-
-
-def _standard_steps(block: AttentionBlock) -> tuple[bool, list[list[Step]]]:
+def _standard_steps(block: AttentionBlock) -> tuple[bool, list[list[LayoutOp]]]:
     """Whether to give the op merged heads, and the layout steps for q, k, v and the result."""
     ends = (*block.operands, block.result)
     split = [each.split_steps() or [] for each in ends]
@@ -107,7 +98,7 @@ def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
     assert dtype is not None
     if block.is_standard:
         mask = match.root.input(3)
-    elif _is_only_causal(block):
+    elif is_only_causal(block):
         is_causal = True
     elif block.masks:
         mask = masks.for_standard_op(build, block.masks, dtype, zero_rows=block.zero_rows)
@@ -162,7 +153,7 @@ def _function(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
     return arranged(build, build.fuse("Attention", y, **inputs), outside)
 
 
-def _is_flattened_for_a_linear(result: Result) -> bool:
+def _is_flattened_for_a_linear(result: AttentionOutput) -> bool:
     """Whether a layer reads the result as a matrix and restores the batch: `linear` drops both those Reshapes."""
     readers = data_readers(result.tensor)
     if result.tensor.rank != 2 or is_call(result.tensor) or len(readers) != 1 or dense_at(readers[0]) is None:
@@ -178,7 +169,7 @@ def _operand(
     if len(steps) == 2 and block.rank == 4 and heads.is_merged and all(isinstance(d, int) for d in heads.shape[1::2]):
         # Converters and runtimes recognise the head split only as a Reshape and then a Transpose.
         order = [0, 2, 3, 1] if transposed else list(SWAP)
-        steps = [Step("Reshape", {"shape": [0, 0, *heads.shape[1::2]]}), Step("Transpose", {"perm": order})]
+        steps = [LayoutOp("Reshape", {"shape": [0, 0, *heads.shape[1::2]]}), LayoutOp("Transpose", {"perm": order})]
     x = arranged(build, x, steps)
     count = heads.shape[1]
     if heads.repeats == 1 or (count == 1 and heads.repeats == block.q.shape[1]):  # one head is broadcast
@@ -193,12 +184,3 @@ def _without_axes(layout: Layout, rank: int) -> Layout:
 
 def _times(build: Builder, x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else build.op.Mul(x, factor)
-
-
-def may_hide_a_row(block: AttentionBlock) -> bool:
-    """Whether the masks may make a whole row minus infinity. In float16, so may an overflow."""
-    if (dtype := block.q.source.dtype) == ir.DataType.FLOAT16:
-        return True
-    if _is_only_causal(block):
-        return False
-    return sum(min(mask.bounds[0], 0) for mask in block.masks) < masks.lowest(dtype)

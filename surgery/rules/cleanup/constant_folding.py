@@ -9,11 +9,12 @@ import onnx
 import onnx_ir as ir
 
 from surgery.errors import SurgeryError
-from surgery.graph import Array, constant, derived, is_random, runtime, stored, subgraphs
+from surgery.graph import Array, constant, derived, is_random, ops, runtime, stored, subgraphs
 from surgery.graph.facts import SMALL
 from surgery.graph.schema import signature_of
 from surgery.rewrite import Builder, Match, Replacement, Tensor, rule, var
-from surgery.rules.recognise.queries import QUANTISED_OPS, in_bytes, plain_op, static_shape
+from surgery.rules.recognise.queries import plain_op, static_shape
+from surgery.text import in_bytes
 
 _T = ir.DataType
 _RUNNABLE = {_T.BOOL, _T.FLOAT16, _T.FLOAT, _T.DOUBLE, _T.INT8, _T.INT16, _T.INT32, _T.INT64}
@@ -64,7 +65,7 @@ def _is_folded(reader: Tensor) -> bool:
 def _reads_constants(match: Match, node: ir.Node) -> bool:
     if not all(value is None or match.tensor(value).is_constant for value in node.inputs):
         return False
-    return not (node.domain or node.op_type in QUANTISED_OPS or is_random(node) or subgraphs(node))
+    return not (node.domain or node.op_type in ops.QUANTISED or is_random(node) or subgraphs(node))
 
 
 def _bytes(tensor: Tensor) -> int | None:

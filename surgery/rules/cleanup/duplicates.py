@@ -5,16 +5,15 @@ from collections.abc import Callable, Hashable, Mapping
 
 import onnx_ir as ir
 
-from surgery.graph import FLOATS, all_nodes, constant, is_random, stored
+from surgery.graph import FLOATS, all_nodes, constant, is_random, ops, stored
 from surgery.graph.facts import SMALL
-from surgery.graph.ops import COMMUTATIVE
 from surgery.graph.weights import FileWeight
 from surgery.rewrite import Builder, Match, Replacement, Tensor, initializer, op, rule, var
 from surgery.rewrite.tensor import anchor
 from surgery.rewrite.twins import Key, earlier_twin
 
 # Runtimes expect a Q/DQ pair for each reader, and the other two are not computations.
-_NEVER_MERGED = frozenset({"QuantizeLinear", "DequantizeLinear", "Constant", "Identity"})
+_NEVER_MERGED = ops.QDQ | {"Constant", "Identity"}
 _MOST_INPUTS = 256  # a node is keyed again whenever one of its inputs changes
 _SAMPLE = 256  # bytes, from the middle of a weight
 
@@ -42,7 +41,7 @@ def _computation(value: ir.Value) -> Hashable | None:
     if any(key is None for _, key in attributes):
         return None
     operands = tuple(_by_value(constant(operand)) or operand for operand in node.inputs)
-    commutes = node.op_type in COMMUTATIVE and not node.domain and len(operands) == 2
+    commutes = node.op_type in ops.COMMUTATIVE and not node.domain and len(operands) == 2
     inputs = frozenset(operands) if commutes else operands
     return node.op_identifier(), inputs, tuple(attributes), tuple(bool(output.name) for output in node.outputs)
 
@@ -80,10 +79,10 @@ def duplicate_weights(match: Match, build: Builder, weight: Tensor) -> Replaceme
     They have the same type, shape and bytes. A weight is sampled only if another has its type and shape, and is read in
     full only if their samples agree. Scalars, short lists of integers and initializers that a caller may replace stay.
     """
-    return earlier_twin(match, *_EVER_CLOSER)
+    return earlier_twin(match, *_KEYS_BY_COST)
 
 
-def _kind(value: ir.Value) -> Hashable | None:
+def _type_and_shape(value: ir.Value) -> Hashable | None:
     tensor = constant(value)
     if tensor is None or not stored(value) or value.is_graph_output() or tensor.dtype == ir.DataType.STRING:
         return None
@@ -99,7 +98,7 @@ def _digest(tensor: ir.TensorProtocol) -> bytes:
     return hashlib.sha256(tensor.tobytes()).digest()
 
 
-def _remembered(measure: Callable[[ir.TensorProtocol], bytes]) -> Key:
+def _cached(measure: Callable[[ir.TensorProtocol], bytes]) -> Key:
     """A key that is taken once for each tensor, which all the copies of a model share."""
 
     def key(value: ir.Value) -> Hashable:
@@ -112,4 +111,4 @@ def _remembered(measure: Callable[[ir.TensorProtocol], bytes]) -> Key:
     return key
 
 
-_EVER_CLOSER = (_kind, _remembered(_sample), _remembered(_digest))
+_KEYS_BY_COST = (_type_and_shape, _cached(_sample), _cached(_digest))  # each is taken only where those before it agree

@@ -6,22 +6,21 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from surgery.graph import sizes
+from surgery.graph import ops, sizes
 from surgery.graph.facts import SMALL
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rules.recognise.queries import attributes_of, plain_op
 
-_REDUCTIONS = frozenset(f"Reduce{name}" for name in ("L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum"))
-_BROADCASTING = "Add Sub Mul Div Pow And Or Xor Equal Less LessOrEqual Greater GreaterOrEqual Where"
+_MERGED_REDUCTIONS = ops.REDUCTIONS - {"ReduceLogSum", "ReduceSumSquare"}
 _MODERATE = 2.0**20  # factors within this of 1 can be regrouped without overflow
 
 Merger = Callable[[Builder, Tensor], Tensor | None]
 _MERGERS: dict[str, list[Merger]] = {}
 
 
-def _merges(op_types: str) -> Callable[[Merger], Merger]:
+def _merges(*op_types: str) -> Callable[[Merger], Merger]:
     def register(merger: Merger) -> Merger:
-        for op_type in op_types.split():
+        for op_type in " ".join(op_types).split():
             _MERGERS.setdefault(op_type, []).append(merger)
         return merger
 
@@ -52,7 +51,7 @@ def _flat_concat(build: Builder, y: Tensor) -> Tensor | None:
 @_merges("Unsqueeze Squeeze")
 def _kept_axes(build: Builder, y: Tensor) -> Tensor | None:
     reduced, keeps = y.inputs[0], y.op == "Unsqueeze"
-    if _private_op(reduced) not in _REDUCTIONS or bool(reduced.param("keepdims")) == keeps:
+    if _private_op(reduced) not in _MERGED_REDUCTIONS or bool(reduced.param("keepdims")) == keeps:
         return None
     x, axes, changed = reduced.inputs[0], reduced.param("axes"), y.param("axes")
     if not x.rank or not all(isinstance(each, list) and each for each in (axes, changed)):
@@ -107,7 +106,7 @@ def _one_factor(build: Builder, y: Tensor) -> Tensor | None:
     return build.op.Mul(inner[0], inner[1] * outer[1])
 
 
-@_merges(_BROADCASTING)
+@_merges("Add Sub Mul Div Pow And Or Xor Where", *sorted(ops.COMPARISONS))
 def _without_expand(build: Builder, y: Tensor) -> Tensor | None:
     operands = y.inputs
     for index, operand in enumerate(operands):

@@ -8,10 +8,12 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.graph import Array, Dim, Size, constant, content, sizes
+from surgery.graph.ops import SHAPE_READERS
+from surgery.graph.shapes.shape_rules import OPEN_END
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule, var
 from surgery.rewrite.twins import earlier_twin
-from surgery.rules.layout.chains import OPEN_END, fixed_target
 from surgery.rules.recognise.queries import plain_op
+from surgery.rules.recognise.rearranging import fixed_target
 
 _MOST_OPS = 32  # upstream of one result, among which its shortest form is sought
 
@@ -56,11 +58,11 @@ def shape_arithmetic(match: Match, build: Builder, y: Tensor) -> Replacement | N
         return None
     if (first := earlier_twin(match, _formulas)) is not None:
         return first
-    wanted, search = match.given(y.content), _Search(build, y, match.opset)
-    if len(search.removable) < 2 or wanted.ndim > 1:
+    wanted, expressions = match.given(y.content), _SizeExpressions(build, y, match.opset)
+    if len(expressions.removable) < 2 or wanted.ndim > 1:
         return None
-    best = min(search.ways(wanted), key=lambda way: way.cost, default=None)
-    return best.make() if best is not None and best.cost < len(search.removable) else None
+    best = min(expressions.ways(wanted), key=lambda way: way.cost, default=None)
+    return best.make() if best is not None and best.cost < len(expressions.removable) else None
 
 
 def _is_dynamic(value: ir.Value) -> bool:
@@ -75,7 +77,7 @@ def _formulas(value: ir.Value) -> Hashable | None:
 
 
 @dataclass(frozen=True)
-class _Way:
+class _Expression:
     """One way to compute some sizes."""
 
     new_ops: int
@@ -87,7 +89,7 @@ class _Way:
         return self.new_ops + len(self.kept)
 
 
-class _Search:
+class _SizeExpressions:
     """Ways to compute sizes from what is upstream of a result."""
 
     def __init__(self, build: Builder, result: Tensor, opset: int) -> None:
@@ -96,14 +98,14 @@ class _Search:
         self._dtype = result.dtype
         upstream = [result]
         for tensor in upstream:
-            if plain_op(tensor) not in ("Shape", "Size") and len(upstream) < _MOST_OPS:
+            if plain_op(tensor) not in SHAPE_READERS and len(upstream) < _MOST_OPS:
                 upstream += {x: None for x in tensor.inputs if _is_dynamic(x.value) and x not in upstream}
         self.removable = _only_for(result, upstream)
         self._measured = [tensor.inputs[0] for tensor in upstream if plain_op(tensor) == "Shape"]
         self._sources = [tensor for tensor in upstream[1:] if tensor.dtype == result.dtype and (tensor.rank or 0) <= 1]
         self._kept: dict[Tensor, frozenset[Tensor]] = {}
 
-    def ways(self, wanted: Array) -> Iterator[_Way]:
+    def ways(self, wanted: Array) -> Iterator[_Expression]:
         yield from self._single_ways(wanted)
         if wanted.size > 1 and len(parts := self._parts(wanted)) > 1:
             distinct = dict.fromkeys(parts)
@@ -113,12 +115,12 @@ class _Search:
                 return self._build.op.Concat(*(made[part] for part in parts), axis=0)
 
             kept = frozenset[Tensor]().union(*(part.kept for part in distinct))
-            yield _Way(1 + sum(part.new_ops for part in distinct), kept, concat)
+            yield _Expression(1 + sum(part.new_ops for part in distinct), kept, concat)
 
-    def _parts(self, wanted: Array) -> list[_Way]:
+    def _parts(self, wanted: Array) -> list[_Expression]:
         """A way for each run of fixed or dynamic sizes, the same one for equal runs. Empty if one has none."""
-        parts: list[_Way] = []
-        known: dict[str, _Way] = {}
+        parts: list[_Expression] = []
+        known: dict[str, _Expression] = {}
         pending = [list(run) for _, run in groupby(wanted.tolist(), lambda dim: isinstance(dim, Size))][::-1]
         while pending:
             run = pending.pop()
@@ -131,12 +133,12 @@ class _Search:
                 pending += [[dim] for dim in run[::-1]]
         return parts
 
-    def _ways_for_run(self, run: list[Dim], *, whole: bool) -> list[_Way]:
+    def _ways_for_run(self, run: list[Dim], *, whole: bool) -> list[_Expression]:
         if not isinstance(run[0], Size):
-            return [_Way(0, frozenset(), lambda: self._build.weight(np.array(run), self._dtype, name="const"))]
+            return [_Expression(0, frozenset(), lambda: self._build.weight(np.array(run), self._dtype, name="const"))]
         return [] if whole else list(self._single_ways(np.array(run, object)))
 
-    def _single_ways(self, wanted: Array) -> Iterator[_Way]:
+    def _single_ways(self, wanted: Array) -> Iterator[_Expression]:
         entries: list[Dim] = wanted.reshape(-1).tolist()
         for source in self._sources:
             yield from self._from_sizes(source, entries, wanted.shape)
@@ -144,38 +146,38 @@ class _Search:
             for tensor in self._measured:
                 yield from self._from_shape(tensor, entries, wanted.shape)
 
-    def _from_sizes(self, source: Tensor, entries: list[Dim], shape: tuple[int, ...]) -> Iterator[_Way]:
+    def _from_sizes(self, source: Tensor, entries: list[Dim], shape: tuple[int, ...]) -> Iterator[_Expression]:
         ops, kept, elements = self._build.op, self._keeps(source), source.content
         assert elements is not None
         have: list[Dim] = elements.reshape(-1).tolist()
         if have == entries and elements.ndim <= len(shape):
             same = elements.shape == shape
-            yield _Way(int(not same), kept, lambda: source if same else ops.Unsqueeze(source, axes=[0]))
+            yield _Expression(int(not same), kept, lambda: source if same else ops.Unsqueeze(source, axes=[0]))
         elif elements.ndim == 1 and all(entry in have for entry in entries):
             indices = np.array([have.index(entry) for entry in entries], np.int64).reshape(shape)
-            yield _Way(1, kept, lambda: ops.Gather(source, indices))
+            yield _Expression(1, kept, lambda: ops.Gather(source, indices))
         elif elements.ndim <= len(shape) and len(have) in (1, len(entries)):
             if (line := _line(have * (len(entries) // len(have)), entries)) is None or self._dtype is None:
                 return
             slope, offset = (np.array(numbers, self._dtype.numpy()).reshape(shape) for numbers in line)
             if (slope == 1).all():
-                yield _Way(1, kept, lambda: ops.Add(source, offset))
+                yield _Expression(1, kept, lambda: ops.Add(source, offset))
             elif not offset.any():
-                yield _Way(1, kept, lambda: ops.Mul(source, slope))
+                yield _Expression(1, kept, lambda: ops.Mul(source, slope))
             else:
-                yield _Way(2, kept, lambda: ops.Add(ops.Mul(source, slope), offset))
+                yield _Expression(2, kept, lambda: ops.Add(ops.Mul(source, slope), offset))
 
-    def _from_shape(self, tensor: Tensor, entries: list[Dim], shape: tuple[int, ...]) -> Iterator[_Way]:
+    def _from_shape(self, tensor: Tensor, entries: list[Dim], shape: tuple[int, ...]) -> Iterator[_Expression]:
         ops, have = self._build.op, list(tensor.shape or ())
         if not all(entry in have for entry in entries):
             return
         if shape and have == entries:
-            yield _Way(1, frozenset(), lambda: ops.Shape(tensor))
+            yield _Expression(1, frozenset(), lambda: ops.Shape(tensor))
         starts = [start for start in range(len(have)) if have[start : start + len(entries)] == entries]
         if shape and starts and self._opset >= 15:
-            yield _Way(1, frozenset(), lambda: ops.Shape(tensor, start=starts[0], end=starts[0] + len(entries)))
+            yield _Expression(1, frozenset(), lambda: ops.Shape(tensor, start=starts[0], end=starts[0] + len(entries)))
         indices = np.array([have.index(entry) for entry in entries], np.int64).reshape(shape)
-        yield _Way(2, frozenset(), lambda: ops.Gather(ops.Shape(tensor), indices))
+        yield _Expression(2, frozenset(), lambda: ops.Gather(ops.Shape(tensor), indices))
 
     def _keeps(self, source: Tensor) -> frozenset[Tensor]:
         if source not in self.removable:

@@ -9,22 +9,22 @@ from surgery.graph import DOMAIN, all_graphs, reads, stored
 from surgery.rewrite import Builder, Match, Replacement, Workspace, rule, var
 from surgery.rewrite.tensor import anchor
 from surgery.rules.recognise.op_kinds import GROUP, elements, is_group, results
-from surgery.rules.recognise.partition import Group, partition, traffic
-from surgery.rules.recognise.queries import in_bytes
+from surgery.rules.recognise.partition import FusionGroup, partition, traffic
+from surgery.text import in_bytes
 
 
 @dataclass
-class _Survey:
+class _CachedPartition:
     """The partition. Making one of its groups leaves the others as they are, and any other edit renews it."""
 
-    groups: dict[ir.Value, Group] = field(default_factory=dict)  # by the first output of the last node
+    groups: dict[ir.Value, FusionGroup] = field(default_factory=dict)  # by the first output of the last node
     changed: set[ir.Value] = field(default_factory=set)
     revision: int = -1
     offered: str = ""  # the root of the group that was planned last
 
 
-def _current(workspace: Workspace) -> _Survey:
-    survey: _Survey = workspace.memos.setdefault(_Survey, _Survey())
+def _current(workspace: Workspace) -> _CachedPartition:
+    survey: _CachedPartition = workspace.memos.setdefault(_CachedPartition, _CachedPartition())
     if survey.revision == workspace.revision:
         return survey
     maker = value.producer() if (value := workspace.values.get(survey.offered)) is not None else None

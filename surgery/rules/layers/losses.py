@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from surgery.graph import ops
 from surgery.rewrite import Builder, Match, Replacement, Tensor, only_with, op, rule
 from surgery.rules.recognise.algebra import ONE, Polynomial, monomial, operands_below, over
 from surgery.rules.recognise.curves import bounds_at
@@ -22,7 +23,7 @@ class _Loss:
 def _chosen(result: Tensor) -> _Loss | None:
     """The form with a Where between the two branches."""
     condition, near, far = result.inputs
-    if condition.op not in ("Less", "LessOrEqual", "Greater", "GreaterOrEqual"):
+    if condition.op not in ops.INEQUALITIES:
         return None
     absolute, limit = condition.inputs
     if (absolute.scalar is not None) != condition.op.startswith("Greater"):

@@ -8,7 +8,7 @@ from surgery.graph import Array, stored
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rewrite.axes import downstream
 from surgery.rules.recognise.dense import Dense, bias_order, dense_at, per_feature, split_at, write_linear
-from surgery.rules.recognise.heads import data_readers, is_call
+from surgery.rules.recognise.queries import is_call, only_reader
 
 _SMALL = 1024  # elements; storing a weight of this size twice costs nothing
 
@@ -83,7 +83,7 @@ def _sibling(reader: Tensor, x: Tensor) -> _Sibling | None:
     if dense.bias is None and not is_call(reader):
         sibling = _with_bias(sibling)
     bias = sibling.dense.bias
-    split = _only_data_reader(sibling.result)
+    split = only_reader(sibling.result, ignoring_shape_readers=True)
     if (bias is not None and not bias.is_constant) or (split is not None and _folds_into(split, sibling)):
         return None
     if split is None or sibling.between or split.op != "Split" or is_call(split) or split.node is None:
@@ -97,7 +97,7 @@ def _sibling(reader: Tensor, x: Tensor) -> _Sibling | None:
 
 def _with_bias(bare: _Sibling) -> _Sibling:
     product = bare.result
-    total = _only_data_reader([product, *downstream(product)][-1])
+    total = only_reader([product, *downstream(product)][-1], ignoring_shape_readers=True)
     if total is None or is_call(total):
         return bare
     if (dense := dense_at(total)) is not None and dense.parts[0] == product:
@@ -117,11 +117,6 @@ def _folds_into(reader: Tensor, sibling: _Sibling) -> bool:
     if reader.op == "BatchNormalization":
         return reader.rank == 2
     return reader.op == "Mul" and per_feature(others[0], sibling.dense.features[1], sibling.result.rank)
-
-
-def _only_data_reader(tensor: Tensor) -> Tensor | None:
-    readers = data_readers(tensor)
-    return readers[0] if len(readers) == 1 and not tensor.is_output else None
 
 
 def _is_private(weight: Tensor) -> bool:

@@ -97,7 +97,7 @@ def _keeps_order(source: Tensor, chain: list[Tensor]) -> bool:
 
 
 def _reshaped(match: Match, tensor: Tensor) -> Tensor:
-    """Step back over layout ops that leave the values in their order."""
+    """LayoutOp back over layout ops that leave the values in their order."""
     source, chain = source_of(tensor)
     match.expect(_keeps_order(source, chain))
     match.take(*chain)

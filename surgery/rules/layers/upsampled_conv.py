@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from surgery.graph import Array, sizes
 from surgery.rewrite import Builder, Match, Tensor, op, rule
-from surgery.rules.recognise.queries import attributes_of, in_bytes, plain_op
+from surgery.rules.recognise.queries import attributes_of, plain_op
+from surgery.text import in_bytes
 
 _SCATTER_COST = 48  # multiply-adds that take as long as a ConvTranspose's adding one product into place
 

@@ -9,7 +9,8 @@ import onnx_ir as ir
 from surgery.graph import Array, sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rules.recognise.dense import Dense, dense_at, write_linear
-from surgery.rules.recognise.queries import attributes_of, in_bytes, only_reader, plain_op, static_shape
+from surgery.rules.recognise.queries import attributes_of, only_reader, plain_op, static_shape
+from surgery.text import in_bytes, plural
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _MOST_STEPS = 3  # of arithmetic between a layer and its BatchNormalization
@@ -162,7 +163,7 @@ def _fits(layer: _Layer, constant: Tensor) -> bool:
 
 def _take(match: Match, layer: _Layer, *between: Tensor) -> None:
     match.take(*(layer.dense.parts if layer.dense else [layer.result]), *between)
-    match.detail = f"{layer.kind}, {layer.channels} channel{'s' * (layer.channels != 1)}"
+    match.detail = f"{layer.kind}, {layer.channels} {plural(layer.channels, 'channel')}"
     quantised = layer.weight.op == "DequantizeLinear"
     match.require(
         not quantised, f"the {layer.kind}'s weight is quantised, and would have to be rounded again", layer.result

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from surgery.graph import UNKNOWN, Dim, Dims
-from surgery.graph.shapes.shape_rules import TO_THE_END, backward_range
+from surgery.graph.shapes.shape_rules import OPEN_END, TO_THE_END, backward_range
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
-from surgery.rules.layout.chains import OPEN_END
 from surgery.rules.recognise.queries import only_reader, plain_op
 
 _OPS = ("Slice", "Gather", "Squeeze", "Unsqueeze")

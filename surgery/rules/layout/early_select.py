@@ -4,10 +4,9 @@ import heapq
 
 import onnx_ir as ir
 
-from surgery.graph import DOMAIN, Dim, constant, dims, param, reads
+from surgery.graph import DOMAIN, Dim, constant, dims, ops, param, reads
+from surgery.graph.shapes.shape_rules import OPEN_END
 from surgery.rewrite import Builder, Match, Tensor, op, rule
-from surgery.rules.layout.chains import OPEN_END
-from surgery.rules.recognise.op_kinds import is_elementwise
 
 _ALONG_AN_AXIS = ("LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax")
 
@@ -98,4 +97,4 @@ def _row_wise(match: Match, node: ir.Node, axis: int, length: Dim) -> bool:
         axes = param(node, "axes") if node.op_type == "ReduceMean" else [param(node, "axis")]
         later = isinstance(axes, list) and bool(axes) and all(each % len(shape) - len(shape) > axis for each in axes)
         return later and bool(param(node, "keepdims", 1))
-    return is_elementwise(node) and all(_size(value, axis) in (1, length) for value in reads(node))
+    return node.op_type in ops.ELEMENTWISE and all(_size(value, axis) in (1, length) for value in reads(node))

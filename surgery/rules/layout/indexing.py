@@ -1,11 +1,11 @@
 """Indexing that picks every element in order, as transformers do to spread a padding mask."""
 
 from surgery.graph import Dim, Dims, sizes
-from surgery.graph.shapes.content_rules import RESHAPES
+from surgery.graph.ops import RESHAPES
 from surgery.rewrite import Builder, Match, Tensor, op, rule
 from surgery.rewrite.axes import Layout, layout_after, upstream
-from surgery.rules.layout.chains import arranged, steps_to
 from surgery.rules.recognise.queries import plain_op
+from surgery.rules.recognise.rearranging import arranged, steps_to
 
 Slopes = tuple[Dim, ...]  # for each axis, what one step along it adds to a tensor whose first element is 0
 _DEEPEST = 16

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rewrite.axes import Layout, downstream, layout_after, upstream
-from surgery.rules.layout.chains import Step, arranged, steps_to
 from surgery.rules.recognise.dense import dense_at, operands, write_linear
 from surgery.rules.recognise.queries import plain_op
+from surgery.rules.recognise.rearranging import LayoutOp, arranged, steps_to
 
 
 @rule(op["Add Gemm MatMul"](...), title="Transposes around a Linear")
@@ -55,7 +55,7 @@ def _private_sources(x: Tensor) -> Iterator[tuple[Tensor, list[Tensor]]]:
 
 def _ways(
     source: Tensor, before: list[Tensor], after: list[Tensor], inputs: int, outputs: int
-) -> Iterator[tuple[list[Step], list[Step], int]]:
+) -> Iterator[tuple[list[LayoutOp], list[LayoutOp], int]]:
     """The steps before and after the layer, and the rank that it then has, with all of them on one side."""
     shape = source.shape or ()
     if shape[-1:] == (inputs,):

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from surgery.graph import Dim, Dims, sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rewrite.axes import Layout, layout_after
-from surgery.rules.layout.chains import chains_to
+from surgery.rules.recognise.rearranging import chains_to
 
 _WITH_KERNELS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 

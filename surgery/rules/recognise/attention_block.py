@@ -9,16 +9,20 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from surgery.graph import Dims, sizes
-from surgery.rewrite import Builder, Tensor
+from surgery.rewrite import Builder, Match, Tensor, op
 from surgery.rewrite.axes import LAYOUT_OPS, Layout, downstream, source_of, upstream
-from surgery.rules.layout.chains import Step, steps_to
-from surgery.rules.recognise.heads import SWAP, Finish, Heads, heads_at, is_call, merged_layout
-from surgery.rules.recognise.masks import Mask
+from surgery.rules.recognise.heads import SWAP, Finish, Heads, heads_at, merged_layout
+from surgery.rules.recognise.masks import Mask, is_causal, lowest
+from surgery.rules.recognise.queries import is_call
+from surgery.rules.recognise.rearranging import LayoutOp, steps_to
 from surgery.rules.recognise.scores import Core, Order, core_at
+
+# The ops at which a block can end. Reshape and Transpose are the last ops of our own function.
+ATTENTION_ENDS = op["MatMul Einsum Attention Reshape Transpose"](...)
 
 
 @dataclass(frozen=True)
-class Result:
+class AttentionOutput:
     """The tensor at which a block ends, and where its elements lie in the two usual forms of the output."""
 
     tensor: Tensor
@@ -27,11 +31,11 @@ class Result:
     from_heads: Layout
     from_merged: Layout | None
 
-    def split_steps(self) -> list[Step] | None:
+    def split_steps(self) -> list[LayoutOp] | None:
         """From [batch, heads, queries, value size] to the tensor."""
         return steps_to(self.shape, self.from_heads)
 
-    def merge_steps(self) -> list[Step] | None:
+    def merge_steps(self) -> list[LayoutOp] | None:
         """From [batch, queries, heads * value size] to the tensor: none at all in most models."""
         batch, heads, length, size = self.shape
         return None if self.from_merged is None else steps_to((batch, length, heads * size), self.from_merged)
@@ -47,7 +51,7 @@ class AttentionBlock:
     q: Heads
     k: Heads
     v: Heads
-    result: Result
+    result: AttentionOutput
     core: tuple[Tensor, ...]  # the results of the ops from the first product to the second
     scale: float
     masks: tuple[Mask, ...] = ()
@@ -205,7 +209,7 @@ def _tiles(source: Tensor, group: list[Heads]) -> bool:
 
 def _result(
     product: Tensor, shape: Dims, native: tuple[Dims, Order], inside: list[Tensor], after: list[Tensor]
-) -> Result | None:
+) -> AttentionOutput | None:
     """End where the heads are merged again, or failing that, as soon after the product as constant shapes allow."""
     starts = [start.reshaped(native[0]) for start in (Layout.of(shape), merged_layout(shape))]
     split, merged = (None if start is None else start.transposed(native[1]) for start in starts)
@@ -218,7 +222,7 @@ def _result(
         in_order = merged is not None and merged.keeps_order
         if count < len(inside) or split.shape != tensor.shape or (found is not None and not in_order):
             continue
-        result = Result(tensor, tuple(chain[:count]), shape, split, merged)
+        result = AttentionOutput(tensor, tuple(chain[:count]), shape, split, merged)
         if result.split_steps() is not None:
             found = result
             if result.merge_steps() == []:
@@ -241,7 +245,7 @@ def _standard(root: Tensor) -> AttentionBlock | None:
         result = _result(root, shape, (shape, (0, 1, 2, 3)), [], chain)
     else:
         merged = Layout.of(shape).transposed(SWAP).reshaped(root.shape)
-        result = None if merged is None else Result(root, (), shape, merged, Layout.of(root.shape))
+        result = None if merged is None else AttentionOutput(root, (), shape, merged, Layout.of(root.shape))
     if scale is None and isinstance(size := q.shape[3], int):
         scale = 1 / math.sqrt(size)
     if result is None or scale is None:
@@ -267,3 +271,27 @@ def _given(count: int | None) -> Finish:
         return None if split is None else split.transposed(SWAP)
 
     return finish
+
+
+def take_attention(match: Match) -> AttentionBlock:
+    """The block at the root, with its ops taken; one that is only nearly attention is refused."""
+    block = match.given(attention_at(match.root))
+    if isinstance(block, Flaw):
+        match.take(*block.parts)
+        match.refuse(block.reason, block.at)
+    match.take(*block.core, *block.result.parts)
+    match.take(*(part for each in block.operands for part in each.parts), shared=True)
+    return block
+
+
+def is_only_causal(block: AttentionBlock) -> bool:
+    return len(block.masks) == 1 and is_causal(block.masks[0], block.scores_shape, block.q.source.dtype)
+
+
+def may_hide_a_row(block: AttentionBlock) -> bool:
+    """Whether the masks may make a whole row minus infinity. In float16, so may an overflow."""
+    if (dtype := block.q.source.dtype) == ir.DataType.FLOAT16:
+        return True
+    if is_only_causal(block):
+        return False
+    return sum(min(mask.bounds[0], 0) for mask in block.masks) < lowest(dtype)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from surgery.graph import DOMAIN, Dim, Dims, sizes
+from surgery.graph import Dim, Dims, sizes
 from surgery.graph.shapes.shape_rules import UnprovenError, slice_parts, slice_window
 from surgery.rewrite import Tensor
 from surgery.rewrite.axes import LAYOUT_OPS, Factor, Layout
-from surgery.rules.layout.chains import Step, steps_to
+from surgery.rules.recognise.queries import data_readers, is_call
+from surgery.rules.recognise.rearranging import LayoutOp, steps_to
 
 SWAP = (0, 2, 1, 3)  # between [batch, heads, sequence, size] and [batch, sequence, heads, size]
 _SELECTIONS = frozenset({"Slice", "Gather", "Split"})
@@ -46,11 +47,11 @@ class Heads:
         batch, heads, length, size = self.shape
         return self.source_shape == (batch, length, heads * size) and self.layout == merged_layout(self.shape)
 
-    def split_steps(self) -> list[Step] | None:
+    def split_steps(self) -> list[LayoutOp] | None:
         """From the source to [batch, heads, sequence, head size]."""
         return steps_to(self.source_shape, self.layout)
 
-    def merge_steps(self) -> list[Step] | None:
+    def merge_steps(self) -> list[LayoutOp] | None:
         """From the source to [batch, sequence, heads * head size]."""
         batch, heads, length, size = self.shape
         layout = self.layout.transposed(SWAP).reshaped((batch, length, heads * size))
@@ -83,16 +84,6 @@ def heads_at(
         if (steps := heads.split_steps()) is not None:
             found.append((heads.column is None, len(steps) - len(chain), len(chain), len(found), heads))
     return min(found)[-1] if found else None
-
-
-def data_readers(tensor: Tensor) -> list[Tensor]:
-    """The readers of a tensor's elements, as against its shape."""
-    return [reader for reader in tensor.readers if reader.op not in ("Shape", "Size")]
-
-
-def is_call(tensor: Tensor) -> bool:
-    """Whether a tensor is the result of a fused block, which another block must not reach into."""
-    return tensor.node is not None and tensor.node.domain == DOMAIN
 
 
 def scaled_at(result: Tensor) -> tuple[Tensor, float] | None:

@@ -8,14 +8,14 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from surgery.graph import Dims, sizes
+from surgery.graph import Dims, ops, sizes
 from surgery.rewrite import Builder, Match, Tensor
 from surgery.rewrite.axes import LAYOUT_OPS, Factor, layout_after, source_of
 from surgery.rules.recognise.size_vector import sizes_tensor
 
 Bounds = tuple[float, float]
 _ANYTHING: Bounds = (-math.inf, math.inf)
-_KEEP_VALUES = LAYOUT_OPS | {"Expand", "Tile", "Slice", "Gather", "GatherND"}
+_KEEP_VALUES = ops.COPYING - {"Concat"}  # every element of the result is one of the first input
 _DEEPEST = 24
 _LARGEST_READ = 2**24  # elements
 _SWALLOWS_SCORES = -1e30  # a score that is added to this is rounded away
@@ -124,7 +124,7 @@ def _triangle(tensor: Tensor, square: Dims, depth: int = 0) -> tuple[float, floa
         array = tensor.array.astype(float)
         below, above = array.reshape(-1)[0], array.reshape(-1)[array.shape[-1] - 1]
         return (below, above) if (np.where(np.tri(array.shape[-1], dtype=bool), below, above) == array).all() else None
-    if tensor.op in ("LessOrEqual", "Less", "GreaterOrEqual", "Greater"):
+    if tensor.op in ops.INEQUALITIES:
         axes = [_counts_along(each, square[0]) for each in tensor.inputs]
         if tensor.op in ("LessOrEqual", "Greater"):
             axes.reverse()

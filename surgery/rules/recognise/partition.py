@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from surgery.graph import constant, reads, sizes
-from surgery.rules.recognise.op_kinds import CHEAP, Kind, elements, is_one_kernel, kind_of, results
+from surgery.rules.recognise.op_kinds import CHEAP, FusionKind, elements, is_one_kernel, kind_of, results
 
 _LARGEST = 32  # nodes in a group
 _MOST_SIBLINGS = 16  # readers of one tensor that are tried in pairs
@@ -17,10 +17,10 @@ _MOST_COPIED = 2  # nodes in a producer that is recomputed
 
 
 @dataclass(frozen=True)
-class Group:
+class FusionGroup:
     nodes: frozenset[ir.Node]
     copied: frozenset[ir.Node]  # producers that it computes again, as other groups do
-    kind: Kind
+    kind: FusionKind
 
 
 @dataclass(eq=False)
@@ -34,21 +34,25 @@ class _Cluster:
     copied: dict[ir.Node, None] = field(default_factory=dict)
 
 
-def partition(graph: ir.Graph, functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> list[Group]:
+def partition(graph: ir.Graph, functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> list[FusionGroup]:
     """The groups of two or more nodes, in the order of their first nodes."""
-    plan = _Plan(graph, functions)
-    plan.fuse_producers()
-    while plan.merge_vertically() | plan.merge_horizontally():
+    partitioner = _Partitioner(graph, functions)
+    partitioner.fuse_producers()
+    while partitioner.merge_vertically() | partitioner.merge_horizontally():
         pass
-    plan.recompute()
+    partitioner.recompute()
     return [
-        Group(frozenset(each.nodes), frozenset(each.copied), max(plan.kinds[n] for n in (*each.nodes, *each.copied)))
-        for each in plan.clusters()
+        FusionGroup(
+            frozenset(each.nodes),
+            frozenset(each.copied),
+            max(partitioner.kinds[n] for n in (*each.nodes, *each.copied)),
+        )
+        for each in partitioner.clusters()
         if len(each.nodes) + len(each.copied) > 1
     ]
 
 
-class _Plan:
+class _Partitioner:
     def __init__(self, graph: ir.Graph, functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> None:
         self.graph = graph
         self.kinds = {node: kind_of(node, functions) for node in graph}
@@ -78,7 +82,9 @@ class _Plan:
         """Siblings of one size read their common tensor once."""
         merged = False
         for value in (*self.graph.inputs, *(value for node in self.graph for value in node.outputs)):
-            readers = [node for node in value.consumers() if self.kinds.get(node, Kind.OPAQUE) < Kind.OUT_FUSIBLE]
+            readers = [
+                node for node in value.consumers() if self.kinds.get(node, FusionKind.OPAQUE) < FusionKind.OUT_FUSIBLE
+            ]
             if len(readers) > 1 and constant(value) is None and elements(value) != 1:
                 readers.sort(key=lambda node: (self.of[node].rank, node.name or ""))
                 for a, b in itertools.combinations(readers[:_MOST_SIBLINGS], 2):
@@ -104,14 +110,16 @@ class _Plan:
         made = results(nodes)
         if len(made) != 1 or made[0].is_graph_output():
             return False
-        if any(self.kinds.get(node, Kind.OPAQUE) > Kind.REDUCTION for node in (*nodes, *made[0].consumers())):
+        if any(
+            self.kinds.get(node, FusionKind.OPAQUE) > FusionKind.REDUCTION for node in (*nodes, *made[0].consumers())
+        ):
             return False
         sources = {value for node in nodes for value in reads(node) if value.producer() not in nodes}
         return (count - 1) * sum(map(traffic, sources)) < (count + 1) * traffic(made[0])
 
     def _edges(self) -> Iterator[tuple[ir.Node, ir.Node]]:
         for node in self.graph:
-            if self.kinds[node] != Kind.OPAQUE:
+            if self.kinds[node] != FusionKind.OPAQUE:
                 makers = (value.producer() for value in reads(node))
                 yield from ((maker, node) for maker in makers if maker is not None and maker in self.of)
 

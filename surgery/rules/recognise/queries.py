@@ -4,11 +4,8 @@ from typing import Any
 
 import onnx_ir as ir
 
+from surgery.graph import DOMAIN, ops
 from surgery.rewrite import Tensor
-
-QUANTISED_OPS = frozenset(
-    "QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger".split()  # noqa: SIM905
-)
 
 
 def plain_op(tensor: Tensor) -> str:
@@ -17,8 +14,24 @@ def plain_op(tensor: Tensor) -> str:
     return "" if node is None or node.domain else node.op_type
 
 
-def only_reader(tensor: Tensor) -> Tensor | None:
-    """The one node that reads a tensor, if only once or twice, as `x * x` does."""
+def data_readers(tensor: Tensor) -> list[Tensor]:
+    """The readers of a tensor's elements, as against its shape."""
+    return [reader for reader in tensor.readers if reader.op not in ops.SHAPE_READERS]
+
+
+def is_call(tensor: Tensor) -> bool:
+    """Whether a tensor is the result of a fused block, which another block must not reach into."""
+    return tensor.node is not None and tensor.node.domain == DOMAIN
+
+
+def only_reader(tensor: Tensor, *, ignoring_shape_readers: bool = False) -> Tensor | None:
+    """The result of the one node that reads a tensor. None if there are more, or if the tensor is a graph output.
+
+    The node may read it twice, as `x * x` does.
+    """
+    if ignoring_shape_readers:
+        readers = data_readers(tensor)
+        return readers[0] if len(readers) == 1 and not tensor.is_output else None
     if tensor.use_count > 2 or tensor.is_output or len(tensor.value.consumers()) != 1:
         return None
     return next(tensor.each_reader(), None)
@@ -33,7 +46,3 @@ def static_shape(tensor: Tensor) -> tuple[int, ...] | None:
 def attributes_of(node: ir.Node | None) -> dict[str, Any]:
     """As keywords for `build.op`."""
     return {} if node is None else {name: attribute.value for name, attribute in node.attributes.items()}
-
-
-def in_bytes(count: float) -> str:
-    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"

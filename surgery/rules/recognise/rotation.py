@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from surgery.graph import Array, Dims, sizes
-from surgery.graph.shapes.content_rules import RESHAPES
+from surgery.graph.ops import RESHAPES
 from surgery.graph.shapes.shape_rules import UnprovenError, slice_parts
 from surgery.rewrite import Tensor
-from surgery.rules.recognise.heads import is_call, scaled_at, window_at
+from surgery.rules.recognise.heads import scaled_at, window_at
+from surgery.rules.recognise.queries import is_call
 
 _DEEPEST = 24
 _EACH_ALONE = frozenset({"Cos", "Sin", "Cast", "Identity", "Neg"})

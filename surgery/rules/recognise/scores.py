@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from surgery.graph import Dims
-from surgery.graph.shapes.content_rules import RESHAPES
+from surgery.graph.ops import RESHAPES
 from surgery.rewrite import Tensor, rounds_to
-from surgery.rules.recognise.heads import is_call, scaled_at
+from surgery.rules.recognise.heads import scaled_at
 from surgery.rules.recognise.masks import Mask
+from surgery.rules.recognise.queries import is_call
 
 Order = tuple[int, ...]
 _LONGEST_WAY = 16

@@ -3,8 +3,7 @@
 from surgery.rewrite import Builder, Match, Tensor, op, rule
 from surgery.rules.recognise.curves import bounds_at, self_gated_at
 from surgery.rules.recognise.dense import dense_at, operands
-from surgery.rules.recognise.heads import is_call
-from surgery.rules.recognise.queries import attributes_of, plain_op
+from surgery.rules.recognise.queries import attributes_of, is_call, plain_op
 from surgery.targets.onnxruntime.contrib import contrib, expect_float32
 
 _PARAMETERS = {"Relu": (), "Sigmoid": (), "Tanh": (), "LeakyRelu": ("alpha",), "HardSigmoid": ("alpha", "beta")}

@@ -8,15 +8,20 @@ import onnx_ir as ir
 from surgery.graph import Dim, sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rewrite.axes import layout_after, source_of
-from surgery.rules.attention.dot_product import ROOTS, may_hide_a_row, take_attention
-from surgery.rules.attention.rotary import head_order, merged_source, padded, pair_table
-from surgery.rules.layout.chains import arranged, steps_to
 from surgery.rules.recognise import masks
 from surgery.rules.recognise.algebra import ONE, monomial, operands_below, over
-from surgery.rules.recognise.attention_block import AttentionBlock, attention_at
+from surgery.rules.recognise.attention_block import (
+    ATTENTION_ENDS,
+    AttentionBlock,
+    attention_at,
+    may_hide_a_row,
+    take_attention,
+)
 from surgery.rules.recognise.dense import Dense, dense_at, operands
 from surgery.rules.recognise.heads import SWAP, Heads, merged_layout, window_at
 from surgery.rules.recognise.queries import plain_op
+from surgery.rules.recognise.rearranging import arranged, steps_to
+from surgery.rules.recognise.rotary_operands import head_order, merged_source, pair_table, shape_at_rank_4
 from surgery.rules.recognise.rotation import rotation_at
 from surgery.targets.onnxruntime.contrib import contrib, expect_float32
 
@@ -113,7 +118,7 @@ def _projection(heads: Heads) -> tuple[Dense, int] | None:
     return (dense, column) if dense is not None and heads.is_merged and heads.repeats == 1 else None
 
 
-@rule(ROOTS, name="ort-attention", title="Attention with its projections")
+@rule(ATTENTION_ENDS, name="ort-attention", title="Attention with its projections")
 def packed_attention(match: Match, build: Builder) -> Replacement:
     """Make self-attention and the Linears that give its queries, keys and values ONNX Runtime's Attention.
 
@@ -148,7 +153,7 @@ def packed_attention(match: Match, build: Builder) -> Replacement:
     return _result(match, build, block, y)
 
 
-@rule(ROOTS, name="ort-multi-head-attention", title="MultiHeadAttention")
+@rule(ATTENTION_ENDS, name="ort-multi-head-attention", title="MultiHeadAttention")
 def multi_head_attention(match: Match, build: Builder) -> Replacement:
     """Make attention ONNX Runtime's MultiHeadAttention. Keys and values that heads share are repeated for it.
 
@@ -187,7 +192,7 @@ def rotary_embedding(match: Match, build: Builder) -> Tensor:
     x, order = rotation.x, match.given(head_order(rotation))
     batch, count, length, size = shape = tuple((x.shape or ())[axis] for axis in order)
     tables = (rotation.cos, rotation.sin)
-    match.expect(all((padded(table)[0], padded(table)[order[2]]) == (1, length) for table in tables))
+    match.expect(all((shape_at_rank_4(table)[0], shape_at_rank_4(table)[order[2]]) == (1, length) for table in tables))
     match.expect(match.root.shape == x.shape and rotation.has_one_angle_for_each_pair and isinstance(count, int))
     match.take(*rotation.parts)
     match.detail = f"{size} features"

@@ -6,8 +6,8 @@ import numpy as np
 
 from surgery.graph import sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
-from surgery.rules.layers.norms import norm_at, whole_norm
 from surgery.rules.recognise.dense import dense_at, operands
+from surgery.rules.recognise.norm_block import norm_at, take_norm
 from surgery.rules.recognise.queries import plain_op, static_shape
 from surgery.targets.onnxruntime.contrib import contrib, expect_float32
 
@@ -24,7 +24,7 @@ class _Norm(NamedTuple):
     epsilon: float
 
 
-def _take_norm(match: Match, build: Builder) -> _Norm:
+def _last_axis_norm(match: Match, build: Builder) -> _Norm:
     y = match.root
     expect_float32(match, y)
     width = match.given(y.shape[-1] if y.shape and isinstance(y.shape[-1], int) else None)
@@ -38,7 +38,7 @@ def _take_norm(match: Match, build: Builder) -> _Norm:
     norm = match.given(norm_at(y))
     match.expect(norm.axes == (-1,) and not norm.spread.epsilon_outside and norm.x.shape == y.shape)
     match.expect(norm.mean is None or norm.mean.axes == norm.axes)
-    whole_norm(match, centred=norm.mean is not None)
+    take_norm(match, centred=norm.mean is not None)
     shift = norm.shift.write(build, y.dtype, "bias", (width,)) if norm.shift.terms else None
     scale = norm.scale.write(build, y.dtype, "scale", (width,))
     return _Norm(norm.x, norm.mean is not None, scale, shift, float(norm.spread.epsilon))
@@ -56,7 +56,7 @@ def skip_layer_norm(match: Match, build: Builder) -> Replacement:
     SkipLayerNormalization, or SkipSimplifiedLayerNormalization for RMS norm, which also gives the sum to its other
     readers.
     """
-    norm = _take_norm(match, build)
+    norm = _last_axis_norm(match, build)
     total = norm.x
     match.expect(plain_op(total) == "Add" and total.rank in (2, 3) and total.value.graph is match.root.value.graph)
     a, b = total.inputs
@@ -85,7 +85,7 @@ def embed_layer_norm(match: Match, build: Builder) -> Tensor:
     `y = layer_norm(words[ids] + positions[0:length] + segments[type_ids])`, with or without segments. The ids are
     first looked up in a list of row numbers, so a negative one still counts from the end and one past it still fails.
     """
-    norm = _take_norm(match, build)
+    norm = _last_axis_norm(match, build)
     match.expect(norm.centred and norm.x.rank == 3 and plain_op(norm.x) == "Add" and not _read_elsewhere(match, norm.x))
     batch, length, width = norm.x.shape or ()
     terms = _terms(match, norm.x)
