@@ -1,20 +1,14 @@
 """The child process that holds ONNX Runtime, so that a crash or a hang there costs the parent nothing.
 
-It reads pickled requests from its parent on stdin and answers each with `(ok, payload)` on stdout.
-It holds one session at a time.
+A request is the name of a method of `Host`, and its arguments. It holds one session at a time.
 """
 
-import os
-import pickle
-import queue
-import signal
-import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from surgery.graph.runtime import session
+from surgery.workers import serve
 
 
 class Host:
@@ -22,6 +16,9 @@ class Host:
 
     def __init__(self) -> None:
         self.unload()
+
+    def handle(self, request: str, *arguments: Any) -> Any:
+        return getattr(self, request)(*arguments)
 
     def unload(self) -> None:
         self.session: Any = None
@@ -44,31 +41,5 @@ class Host:
         return list(self.session.run(None, feed))
 
 
-def _listen(requests: "queue.SimpleQueue[tuple[Any, ...]]", source: BinaryIO) -> None:
-    try:
-        while True:
-            requests.put(pickle.load(source))
-    finally:
-        os._exit(0)  # the parent is gone: stop, even in the middle of an endless Loop
-
-
-def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # what a kernel prints must not get into the answers
-    requests: queue.SimpleQueue[tuple[Any, ...]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, sys.stdin.buffer), daemon=True).start()
-    host = Host()
-    while True:
-        name, *arguments = requests.get()
-        try:
-            answer = (True, getattr(host, name)(*arguments))
-        except Exception as error:  # the runtime's errors share no narrower base class
-            answer = (False, str(error) or type(error).__name__)
-        pickle.dump(answer, answers, protocol=5)
-        answers.flush()
-        del answer, arguments
-
-
 if __name__ == "__main__":
-    main()
+    serve(Host().handle)

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import json
-import queue
-import subprocess
-import sys
-import threading
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
-from pathlib import Path
 
 import graphviz
+
+from surgery.workers import Supervisor, WorkerLost
 
 POINTS_PER_INCH = 72
 RANK_GAP = 42
 NODE_GAP = 34
 PATIENCE_SECONDS = 5.0
-START_SECONDS = 30.0
 MOST_CAREFUL_LINKS = 600
 _HURRY = {"nslimit": "0", "nslimit1": "0", "mclimit": "0.05", "splines": "line"}
 
@@ -47,66 +40,20 @@ class Geometry:
     curves: list[list[float]]
 
 
-class LayoutProcess:
-    """One persistent Graphviz process, started again after it is killed."""
-
+class LayoutProcess(Supervisor):
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._process: subprocess.Popen[str] | None = None
-        self._answers: queue.Queue[str] = queue.Queue()
-        self._is_ready = False
-
-    def start(self) -> subprocess.Popen[str]:
-        with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    text=True,
-                    creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-                )
-                self._answers, self._is_ready = queue.Queue(), False
-                threading.Thread(target=_listen, args=(self._process, self._answers), daemon=True).start()
-            return self._process
-
-    def stop(self) -> None:
-        process, self._process = self._process, None
-        if process is not None:
-            process.kill()
-            process.wait()
-            with contextlib.suppress(OSError):
-                assert process.stdin is not None
-                process.stdin.close()
+        super().__init__("surgery.ui.drawing.worker", "Graphviz")
 
     def run(self, dot: str) -> str | None:
-        """Return the layout in Graphviz's plain format, or None if Graphviz crashed or took too long."""
-        with self._lock:
-            answer = ""
-            try:
-                with contextlib.suppress(OSError, queue.Empty):
-                    process = self.start()
-                    self._is_ready = self._is_ready or bool(self._answers.get(timeout=START_SECONDS))
-                    if self._is_ready:
-                        print(json.dumps(dot), file=process.stdin, flush=True)
-                        answer = self._answers.get(timeout=PATIENCE_SECONDS)
-            finally:
-                if not answer:  # Also after an interrupt: a late answer would be taken for the next graph's.
-                    self.stop()
-            return str(json.loads(answer)) if answer else None
-
-
-def _listen(process: subprocess.Popen[str], answers: queue.Queue[str]) -> None:
-    assert process.stdout is not None
-    with process.stdout:
-        for line in process.stdout:
-            answers.put(line)
-    answers.put("")
+        """Return the layout in Graphviz's plain format, or None if Graphviz failed or took too long."""
+        try:
+            succeeded, plain = self.ask((dot,), PATIENCE_SECONDS)
+        except (WorkerLost, OSError):
+            return None
+        return str(plain) if succeeded else None
 
 
 PROCESS = LayoutProcess()
-atexit.register(PROCESS.stop)
 
 
 @lru_cache(maxsize=4096)
@@ -136,7 +83,7 @@ def _to_dot(sketch: Sketch, options: dict[str, str]) -> str:
 
 
 def _columns(sketch: Sketch) -> dict[tuple[int, int], int]:
-    """Weights that draw each node's longest way through straight, so that the trunk does not drift at each skip."""
+    """Link weights that keep the longest paths straight, so that the main path does not drift at each skip link."""
     above, below = [0] * len(sketch.sizes), [0] * len(sketch.sizes)
     for tail, head in sorted(sketch.links):
         above[head] = max(above[head], above[tail] + 1)

@@ -1,24 +1,18 @@
-"""The layout subprocess: a line of JSON with DOT comes in, and one with Graphviz's plain format goes out.
+"""The child process that holds Graphviz. It imports nothing else that is heavy, so that it starts quickly."""
 
-It runs as a script and imports nothing of surgery, so that it starts quickly.
-"""
+import pygraphviz
 
-import json
-import signal
-import sys
+from surgery.workers import serve
 
 
-def serve() -> None:
-    import pygraphviz
-
-    # Interrupting a cell signals the kernel's whole process group.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    print(json.dumps("ready"), flush=True)
-    for line in sys.stdin:
-        graph = pygraphviz.AGraph(string=json.loads(line))
-        print(json.dumps(graph.draw(format="plain", prog="dot").decode()), flush=True)
+def lay_out(dot: str) -> str:
+    """The layout of a DOT graph, in Graphviz's plain format."""
+    graph = pygraphviz.AGraph(string=dot)
+    try:
+        return str(graph.draw(format="plain", prog="dot").decode())
+    finally:
         graph.close()
 
 
 if __name__ == "__main__":
-    serve()
+    serve(lay_out)
