@@ -1,38 +1,73 @@
 """Join the modules in static/ into the one that anywidget takes, so that installing needs no build step.
 
-The modules keep to what this understands: named imports of relative paths, `export` before a declaration, no cycles.
+It understands `import { a, b } from "./relative.js";`, and `export` before a function, a class or one `const`, each at
+the start of a line. Any other form is refused, and so is a circle of imports.
 """
 
 import re
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 STATIC = Path(__file__).with_name("static").resolve()
-_IMPORT = re.compile(r'^import \{([^}]*)\} from "([^"]+)";$', re.MULTILINE)
-_EXPORT = re.compile(r"^export (?=(?:async function|function\*?|class|const) (\w+))", re.MULTILINE)
+_IMPORT = re.compile(r'^import \{([\w\s,]*)\} from "(\.\.?/[^"]+)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export (?=(?:async function|function\*?|class|const) (\w+)(?![\w$]))", re.MULTILINE)
+# Comments and strings are matched too, so that the words inside them are passed over.
+_KEYWORD = re.compile(
+    r"""//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+    r"""|(?P<keyword>import(?:\s*[{*("']|\.meta|\s+[\w$]+\s*(?:,|from\b))"""
+    r"""|export(?:\s*[{*]|\s+(?:default|const|let|var|function|class|async)\b))"""
+)
+_FORMS = 'Write `import { name } from "./file.js";`, or `export` before a function, class or const, to start a line.'
+
+
+class _Module(NamedTuple):
+    variable: str  # in the bundle; it holds the exports
+    exports: list[str]
+    code: str
 
 
 @cache
-def script() -> str:
-    names: dict[Path, str] = {}
-    scopes: list[str] = []
+def script(entry: Path = STATIC / "main.js") -> str:
+    """One module, whose default export holds the exports of `entry`."""
+    modules: dict[Path, _Module] = {}
+    main = _include(entry, (), modules)
+    return "\n".join([*(module.code for module in modules.values()), f"export default {main.variable};\n"])
 
-    def include(path: Path, importers: tuple[Path, ...]) -> str:
-        if path in importers:
-            raise ImportError(f"{path.name} imports itself through {[file.name for file in importers]}")
-        if path not in names:
 
-            def bind(found: re.Match[str]) -> str:
-                return f"const {{{found[1]}}} = {include((path.parent / found[2]).resolve(), (*importers, path))};"
+def _include(path: Path, importers: tuple[Path, ...], modules: dict[Path, _Module]) -> _Module:
+    """Add a file to `modules`, after those that it imports."""
+    if path in modules:
+        return modules[path]
+    source = path.read_text(encoding="utf-8")
 
-            source = _IMPORT.sub(bind, path.read_text(encoding="utf-8"))
-            names[path] = f"${path.stem}{len(names)}"
-            exports = ", ".join(_EXPORT.findall(source))
-            scopes.append(f"const {names[path]} = (() => {{\n{_EXPORT.sub('', source)}return {{ {exports} }};\n}})();")
-        return names[path]
+    def refusal(found: re.Match[str], reason: str) -> ImportError:
+        line = source.count("\n", 0, found.start()) + 1
+        return ImportError(f"{path}, line {line}: {reason}")
 
-    main = include(STATIC / "main.js", ())
-    return "\n".join([*scopes, f"export default {main};\n"])
+    def bind(found: re.Match[str]) -> str:
+        target = (path.parent / found[2]).resolve()
+        if not target.is_file():
+            raise refusal(found, f"there is no file {found[2]}.")
+        if target in (chain := (*importers, path)):
+            raise refusal(found, f"the imports form a circle: {', '.join(file.name for file in (*chain, target))}.")
+        module = _include(target, chain, modules)
+        for name in filter(None, map(str.strip, found[1].split(","))):
+            if name not in module.exports:
+                raise refusal(found, f"{found[2]} does not export `{name}`. {_FORMS}")
+        return f"const {{{found[1]}}} = {module.variable};"
+
+    for found in _KEYWORD.finditer(source):
+        start = found.start()
+        if not found["keyword"] or re.fullmatch(r"[\w$.]", source[start - 1 : start]):  # as in `app.import(file)`
+            continue
+        if not _IMPORT.match(source, start) and not _EXPORT.match(source, start):
+            raise refusal(found, f"the bundler does not understand this {found[0][:6]}. {_FORMS}")
+    body, exports = _EXPORT.sub("", _IMPORT.sub(bind, source)), _EXPORT.findall(source)
+    variable = f"${re.sub(r'[^A-Za-z0-9_]', '_', path.stem)}{len(modules)}"
+    code = f"const {variable} = (() => {{\n{body}return {{ {', '.join(exports)} }};\n}})();"
+    modules[path] = _Module(variable, exports, code)
+    return modules[path]
 
 
 @cache
