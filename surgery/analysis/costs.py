@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from surgery.graph import FLOATS, all_nodes, clone, declare, infer, param, subgraphs
+from surgery.analysis import kinds
+from surgery.analysis.constants import MOST_INLINE_ELEMENTS, stored_tensor
+from surgery.graph import FLOATS, all_nodes, clone, declare, infer, ops, param, subgraphs
 from surgery.graph.shapes.inference import Inference
-from surgery.ui.drawing import ops, text
-from surgery.ui.drawing.items import stored
 
 NOMINAL_SIZE = 256
-_ATTENTION = {"Attention", "MultiHeadAttention", "GroupQueryAttention"}
+_TIMES = "\N{MULTIPLICATION SIGN}"
 _PER_ELEMENT = {"norm": 5, "activation": 1, "math": 1, "quant": 2}
 
 
@@ -30,12 +30,12 @@ class Flops:
 def weights(node: ir.Node) -> dict[ir.Value, ir.TensorProtocol]:
     """The stored tensors that a node or its bodies read, without shapes, axes and other small indices."""
     nodes = [node, *(inner for body in subgraphs(node) for inner in all_nodes(body))]
-    tensors = {value: stored(value) for each in nodes for value in each.inputs if value is not None}
+    tensors = {value: stored_tensor(value) for each in nodes for value in each.inputs if value is not None}
     return {
         value: tensor
         for value, tensor in tensors.items()
         if tensor is not None and tensor.dtype != ir.DataType.STRING
-        if tensor.dtype in FLOATS or tensor.size > text.INLINE_ELEMENTS
+        if tensor.dtype in FLOATS or tensor.size > MOST_INLINE_ELEMENTS
     }
 
 
@@ -53,7 +53,7 @@ def count_flops(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> Flops:
             nominal = [d if isinstance(d, int) else NOMINAL_SIZE if axis else 1 for axis, d in enumerate(value.shape)]
             shape = list(shapes.get(value.name or "", nominal))
             declare(value, value.dtype, shape)
-            assumed.append(f"{value.name} {text.TIMES.join(map(str, shape))}")
+            assumed.append(f"{value.name} {_TIMES.join(map(str, shape))}")
     if assumed:
         infer(sized)
     by_node = {node.name or "": _flops(node, sized) for node in all_nodes(sized.graph)}
@@ -71,7 +71,7 @@ def _flops(node: ir.Node, model: ir.Model) -> int | None:
         body = Inference(model.opset_imports, model.functions).body_of_call(node, function)
         counts = [_flops(inner, model) for inner in body]
         return None if None in counts else sum(filter(None, counts))
-    if bodies := subgraphs(node):  # The dearer branch, or one turn of a loop.
+    if bodies := subgraphs(node):  # the costlier branch of an If, or one turn of a loop
         return max(sum(_flops(inner, model) or 0 for inner in body) for body in bodies)
     try:
         return _op_flops(node)
@@ -80,10 +80,10 @@ def _flops(node: ir.Node, model: ir.Model) -> int | None:
 
 
 def _op_flops(node: ir.Node) -> int | None:
-    op, kind, inputs = node.op_type, ops.kind(node.op_type), node.inputs
+    op, kind, inputs = node.op_type, kinds.kind(node.op_type), node.inputs
     if kind in ("layout", "shape"):
         return 0
-    if op in ("LSTM", "GRU", "RNN"):
+    if op in ops.RECURRENT:
         return 2 * math.prod(_shape(inputs[0])[:2]) * (math.prod(_shape(inputs[1])) + math.prod(_shape(inputs[2])))
     size = math.prod(_shape(node.outputs[0]))
     if op == "ConvTranspose":
@@ -92,7 +92,7 @@ def _op_flops(node: ir.Node) -> int | None:
         return 2 * size * math.prod(_shape(inputs[3 if op == "QLinearConv" else 1])[1:])
     if kind == "layer" and ("MatMul" in op or "Gemm" in op):
         return 2 * size * _shape(inputs[0])[-2 if param(node, "transA") else -1]
-    if op in _ATTENTION and (not node.domain or op != "Attention"):
+    if op in kinds.ATTENTION and (not node.domain or op != "Attention"):
         return 2 * (math.prod(_shape(inputs[0])) + size) * _shape(inputs[1])[-2]
     if kind == "pool":
         window = param(node, "kernel_shape")

@@ -6,21 +6,31 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import onnx_ir as ir
 
-from surgery import graph
+from surgery import graph, stored
 from surgery.errors import SurgeryError
 from surgery.graph.names import unused
 from surgery.run.capture import Capture
 from surgery.run.program import Op, Program
 from surgery.run.runner import Failure, Feed, Runner
+from surgery.text import counted
 
-FORMAT, VERSION = "surgery-shape-ranges", 1
+FORMAT = stored.Format("surgery-shape-ranges", 1, "holds no shape ranges", "Pass the .shapes.json of an export.")
 Shape = tuple[int, ...]
+
+
+class _StoredRange(TypedDict):
+    min: Shape
+    max: Shape
+
+
+class _StoredFile(TypedDict):
+    model: str
+    tensors: dict[str, Any]
 
 
 class ShapeRange(NamedTuple):
@@ -47,43 +57,41 @@ class ShapeRanges(Mapping[str, ShapeRange]):
         return len(self._ranges)
 
     def __repr__(self) -> str:
-        return f"<ShapeRanges of {len(self)} tensors{', stale' * self.stale}>"
+        tensors = counted(len(self), "tensor")
+        return f"<ShapeRanges of {tensors}, stale>" if self.stale else f"<ShapeRanges of {tensors}>"
 
     @property
     def stale(self) -> bool:
         return self._now is not None and self._now() != self._structure
 
     def following(self, now: Callable[[], str]) -> ShapeRanges:
-        """The same ranges, held against whatever structure `now` gives."""
+        """The same ranges, which are stale whenever `now` returns the hash of another structure."""
         return ShapeRanges(self._ranges, self._structure, now)
 
     def to_json(self, profile: Mapping[str, Sequence[Shape]]) -> str:
         tensors = {name: found._asdict() for name, found in self.items()}
         points = {name: dict(zip(("min", "opt", "max"), three, strict=True)) for name, three in profile.items()}
-        data = {"format": FORMAT, "version": VERSION, "model": self._structure, "profile": points, "tensors": tensors}
+        data = {**FORMAT.header, "model": self._structure, "profile": points, "tensors": tensors}
         return json.dumps(data) + "\n"
 
     @staticmethod
     def read(path: str | os.PathLike[str]) -> ShapeRanges:
-        try:
-            data = json.loads(Path(path).expanduser().read_bytes())
-            if data["format"] != FORMAT:
-                raise ValueError(data["format"])
-            if data["version"] > VERSION:
-                raise SurgeryError(f"{path} was written by a newer surgery. Upgrade surgery.")
-            ranges = {
-                name: ShapeRange(tuple(map(int, found["min"])), tuple(map(int, found["max"])))
-                for name, found in data["tensors"].items()
-            }
-            return ShapeRanges(ranges, data["model"])
-        except OSError as error:
-            raise SurgeryError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise SurgeryError(f"{path} holds no shape ranges. Pass the .shapes.json of an export.") from error
+        data = FORMAT.read(path)
+        with FORMAT.naming(path):
+            file = FORMAT.convert(data, _StoredFile)
+            return ShapeRanges({name: _range(name, each) for name, each in file["tensors"].items()}, file["model"])
+
+
+def _range(name: str, data: object) -> ShapeRange:
+    place = f"tensors[{name!r}]"
+    found = ShapeRange(**FORMAT.convert(data, _StoredRange, place))
+    if len(found.min) != len(found.max):
+        raise SurgeryError(f"at {place}: `min` and `max` differ in rank. {FORMAT.remedy}")
+    return found
 
 
 def collect(runner: Runner, program: Program, feeds: Sequence[Feed], structure: str) -> ShapeRanges:
-    """A tensor whose rank changes from run to run has no range."""
+    """The range of each tensor over these feeds. One whose rank changes from run to run is left out."""
     seen: dict[str, set[Shape]] = {}
 
     def visit(name: str, index: int, value: Any) -> None:

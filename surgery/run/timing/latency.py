@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from surgery.text import counted
+
 FORMAT, VERSION = "surgery-latency", 1
 # Two sessions of one file can differ for as long as they live, which more rounds do not average out.
 SESSION_NOISE = 0.02
@@ -62,9 +64,11 @@ class Timing:
     def over(self, other: Timing) -> Ratio:
         """The interval is the sign test's, which assumes nothing about the shape of the noise."""
         ratios = sorted(max(a, 1e-9) / max(b, 1e-9) for a, b in zip(self.milliseconds, other.milliseconds, strict=True))
-        count, outside, ways = len(ratios), 0, 1
-        while 40 * (ways := ways + math.comb(count, outside + 1)) <= 2**count:
+        count, outside = len(ratios), 0  # `outside` ratios lie beyond each end of the interval
+        tail = 1 + count  # of the 2**count patterns of signs, those with at most `outside + 1` on one side
+        while 40 * tail <= 2**count:  # 2.5% at each end
             outside += 1
+            tail += math.comb(count, outside + 1)
         return Ratio(statistics.median(ratios), ratios[outside], ratios[-1 - outside], count)
 
 
@@ -86,9 +90,11 @@ class Latency:
     @property
     def method(self) -> str:
         inputs = ", ".join(f"{name} {text}" for name, text in list(self.inputs.items())[:6]) or "no inputs"
-        runs = f"{len(self.timings[0].milliseconds)} {'interleaved ' * (len(self.timings) > 1)}runs after a warm-up"
-        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
-        return f"{self.runtime}, {threads}, {self.clock} time, {runs}, on {inputs}{', ...' * (len(self.inputs) > 6)}."
+        if len(self.inputs) > 6:
+            inputs += ", ..."
+        runs = "interleaved runs" if len(self.timings) > 1 else "runs"
+        measured = f"{self.clock} time, {len(self.timings[0].milliseconds)} {runs} after a warm-up"
+        return f"{self.runtime}, {counted(self.threads, 'thread')}, {measured}, on {inputs}."
 
     def _headline(self) -> str:
         """The medians, and what the last ratio shows."""
