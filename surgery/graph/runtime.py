@@ -1,4 +1,4 @@
-"""The one door to ONNX Runtime, which is loaded only when something has to run."""
+"""The only module that imports ONNX Runtime. It does so only when something has to run."""
 
 import functools
 from collections.abc import Mapping
@@ -19,7 +19,10 @@ def session(
     thrifty: bool = False,
     **settings: Any,
 ) -> Any:
-    """An `onnxruntime.InferenceSession` on the CPU, silent unless debugging. `settings` are session options."""
+    """An `onnxruntime.InferenceSession` on the CPU, silent unless debugging. `settings` are session options.
+
+    `entries` are configuration entries, and `thrifty` keeps the peak of memory low.
+    """
     import onnxruntime as ort
 
     ort.disable_telemetry_events()

@@ -7,19 +7,21 @@ from pathlib import Path
 
 from surgery import graph
 from surgery.parity.align.alignment import align
+from surgery.parity.diagnostics import coverage_notes
 from surgery.parity.evidence import Evidence
-from surgery.parity.findings import Findings, StepResult, unreached
-from surgery.parity.outputs import EndToEnd, check_outputs, interface_faults
+from surgery.parity.findings import Findings, StepKind, StepResult, check_result
+from surgery.parity.interface import interface_faults
+from surgery.parity.outputs import EndToEnd, check_outputs
 from surgery.parity.report.provenance import ModelInfo, repeating, runnable_file
 from surgery.parity.report.report import Report, report_of
 from surgery.parity.type_audit import audit_types
+from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trials
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
 from surgery.run.program import Program
 from surgery.run.reading import read
 from surgery.run.runner import Runner
 from surgery.run.settings import TIMEOUT_SECONDS, Progress, Settings
-from surgery.run.subject import Subject
 
 
 def compare(
@@ -47,9 +49,9 @@ def compare(
         first, second = graph.load(a), graph.load(b)
         before, after = read(first), read(second)
         before, notes = _without_lost_inputs(before, after)
-        subject = Subject(before, checked_feeds(before, inputs), checked_points(before, shapes), seed)
+        baseline = Baseline(before, checked_feeds(before, inputs), checked_points(before, shapes), seed)
         files = runnable_file(first), runnable_file(second)
-        found = examine_pair(runner, subject, after, tolerance, files=files, sizes=inputs is None and not shapes)
+        found = examine_pair(runner, baseline, after, tolerance, files=files, sizes=inputs is None and not shapes)
         found.notes += notes
         runner.finish()
     models = ModelInfo.of(first), ModelInfo.of(second)
@@ -69,33 +71,42 @@ def _without_lost_inputs(before: Program, after: Program) -> tuple[Program, list
 
 def examine_pair(
     runner: Runner,
-    subject: Subject,
+    baseline: Baseline,
     after: Program,
     tolerance: float | None,
     *,
     files: tuple[Path | None, Path | None] = (None, None),
     sizes: bool = True,
 ) -> Findings:
-    before = subject.program
+    """Compare the interfaces, then the outputs, then each region in which the two graphs differ."""
+    before = baseline.program
     if faults := interface_faults(before, after, sizes=sizes):
         return Findings(Trials(), EndToEnd(), interface=faults, types=audit_types(before, after, {}), unit="region")
-    after = subject.counterpart(after.replace(inputs=tuple(name for name in after.inputs if name in before.fed)))
+    after = baseline.counterpart(after.replace(inputs=tuple(name for name in after.inputs if name in before.fed)))
     runner.tell("Preparing", 1)
-    trials = subject.trials(runner)
+    trials = baseline.trials(runner)
     runner.tell("Checking the whole model", 2)
-    ends = check_outputs(runner, subject, after, tolerance, files=files)
+    ends = check_outputs(runner, baseline, after, tolerance, files=files)
     runner.tell("Looking for the regions that differ", 3)
-    aligned = align(runner, subject, after, tolerance)
-    kinds = [{op.name: str(op) for op in side.all_ops} for side in (before, after)]
-    steps = [_region(number, region, kinds) for number, region in enumerate(aligned.regions, 1)]
+    aligned = align(runner, baseline, after, tolerance)
+    labels = [{op.name: str(op) for op in side.all_ops} for side in (before, after)]
+    steps = [_region(number, region, labels) for number, region in enumerate(aligned.regions, 1)]
     types = audit_types(before, after, aligned.partners)
-    return Findings(trials, ends, steps, [], aligned.drift, types, unreached(runner, subject), unit="region")
+    return Findings(trials, ends, steps, [], aligned.drift, types, coverage_notes(runner, baseline), unit="region")
 
 
-def _region(number: int, evidence: Evidence, kinds: list[dict[str, str]]) -> StepResult:
-    old, new = (
-        kind[names[0]] + f" and {len(names) - 1} more" * (len(names) > 1) if names else "nothing"
-        for kind, names in zip(kinds, (evidence.nodes, evidence.edited_nodes), strict=True)
-    )
-    title = old if old == new else f"{old}, now {new}" if evidence.nodes else f"the added {new}"
-    return StepResult(str(number), "region", title, True, evidence)
+def _region(number: int, evidence: Evidence, labels: list[dict[str, str]]) -> StepResult:
+    old, new = _first_of(evidence.nodes, labels[0]), _first_of(evidence.edited_nodes, labels[1])
+    if old == new:
+        title = old
+    elif evidence.nodes:
+        title = f"{old}, now {new}"
+    else:
+        title = f"the added {new}"
+    return check_result(StepKind.REGION, str(number), title, evidence)
+
+
+def _first_of(nodes: tuple[str, ...], labels: dict[str, str]) -> str:
+    if not nodes:
+        return "nothing"
+    return f"{labels[nodes[0]]} and {len(nodes) - 1} more" if len(nodes) > 1 else labels[nodes[0]]

@@ -40,20 +40,30 @@ class Evidence:
 
 
 def figure(error: float | None) -> str:
+    """An error with two digits, as in "1.2e-5"."""
     if error is None:
         return "not measured"
     return "0" if error == 0 else f"{error:.1e}".replace("e-0", "e-").replace("e+0", "e+")
 
 
 def combined(parts: Sequence[Evidence]) -> Evidence:
-    """The first failure, or else the weakest of the rest, speaks for all."""
+    """The evidence for several regions: the first failure, else the first inconclusive one, else the worst pass."""
     if not parts:
         return Evidence("pass", "It changes nothing that is computed.", 0.0, 0.0, regions=0)
     failed = [part for part in parts if part.verdict == "fail"]
     unsure = sorted((part for part in parts if part.verdict == "inconclusive"), key=lambda part: not part.unreached)
-    worst = next(iter(failed or unsure), None) or max(parts, key=lambda part: (part.error or 0) / (part.limit or 1))
-    reason = worst.reason
-    if len(parts) > 1:
-        lead = f"{len(failed or unsure)} of {len(parts)} regions; the first" if failed or unsure else "The worst"
-        reason = f"{lead}{'' if failed or unsure else f' of {len(parts)} regions'}: {reason[0].lower()}{reason[1:]}"
+    if troubled := failed or unsure:
+        worst, lead = troubled[0], f"{len(troubled)} of {len(parts)} regions; the first"
+    else:
+        worst = max(parts, key=lambda part: (part.error or 0) / (part.limit or 1))
+        lead = f"The worst of {len(parts)} regions"
+    reason = f"{lead}: {uncapitalised(worst.reason)}" if len(parts) > 1 else worst.reason
     return replace(worst, reason=reason, regions=sum(p.regions for p in parts), runs=sum(p.runs for p in parts))
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def uncapitalised(text: str) -> str:
+    return text[:1].lower() + text[1:]

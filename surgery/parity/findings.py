@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from enum import Enum
+from typing import Literal
 
-from surgery.parity.align.alignment import idle_bodies
-from surgery.parity.evidence import Case, Evidence, Verdict, figure
+from surgery.parity.evidence import Case, Evidence, Verdict, capitalised, figure, uncapitalised
 from surgery.parity.outputs import EndToEnd
 from surgery.parity.type_audit import TypeNote
-from surgery.run.capture import Capture
 from surgery.run.inputs.feeds import Trials
-from surgery.run.program import Program
-from surgery.run.runner import Runner
-from surgery.run.sketches import Sketches, distance
-from surgery.run.subject import Subject
+from surgery.text import plural
 
 Drift = list[tuple[int, str, float]]  # an op's position in the original, its tensor, and that tensor's error
-_PLOTTED = 120
+
+
+class StepKind(Enum):
+    """What an entry among a report's steps stands for. For all but a step, the value is its `rule` in the JSON."""
+
+    STEP = "step"  # an approved proposal or a hand edit
+    OPSET = "opset"  # the conversion to another opset
+    STRETCH = "stretch"  # a run of exact steps, checked end to end
+    WIRING = "alignment"  # the edited graph as a whole, where it differs in a way that no step describes
+    REGION = "region"  # a place in which two files differ
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,12 @@ class StepResult:
     title: str
     exact: bool
     evidence: Evidence
+    kind: StepKind = field(default=StepKind.STEP, repr=False, compare=False)  # the verdict reads this, never `rule`
+
+
+def check_result(kind: StepKind, name: str, title: str, evidence: Evidence) -> StepResult:
+    """The entry for a check that belongs to no step of the user's."""
+    return StepResult(name, kind.value, title, True, evidence, kind)
 
 
 @dataclass
@@ -40,106 +52,97 @@ class Findings:
     types: list[TypeNote] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     exact: bool = True
-    unit: str = "step"  # or "region"
+    unit: Literal["step", "region"] = "step"
 
     @property
-    def culprit(self) -> StepResult | None:
+    def first_failure(self) -> StepResult | None:
         return next((step for step in self.steps if step.evidence.verdict == "fail"), None)
 
     @property
     def case(self) -> Case | None:
-        return (self.culprit and self.culprit.evidence.case) or self.ends.case
+        return (self.first_failure and self.first_failure.evidence.case) or self.ends.case
 
     def verdict(self) -> tuple[Verdict, str, list[str]]:
         """The verdict, its reason in one sentence, and the evidence that a pass rests on."""
         if self.interface:
             return "fail", f"The interface changed: {self.interface[0]}.", []
-        if step := self.culprit:
-            return "fail", f"{self._naming(step)}: {_clause(step.evidence.reason)}.", []
+        if step := self.first_failure:
+            return "fail", f"{self._headline(step)}: {_clause(step.evidence.reason)}.", []
         if self.ends.failure:
             return "fail", _sentence(self.ends.failure), []
-        judged = [step for step in self.steps if step.rule != "stretch"]
-        sound = [step for step in judged if step.evidence.verdict == "pass"]
+        judged = [step for step in self.steps if step.kind is not StepKind.STRETCH]
+        passed = [step for step in judged if step.evidence.verdict == "pass"]
         unsure = [step for step in judged if step.evidence.verdict == "inconclusive"]
         measured = [step for step in judged if step.evidence.verdict == "measured"]
         if self.ends.problem:
-            held = f"; {len(sound)} of {self._count(len(judged))} hold on their own" if judged else ""
+            held = f"; {len(passed)} of {self._count(len(judged))} hold on their own" if judged else ""
             return "inconclusive", _sentence(self.ends.problem + held), []
         doubt = self.ends.doubt or self._stretch_doubt()
         for step in unsure:
             if doubt or step.evidence.unreached or not step.exact:
                 place = f"{self.unit} {step.id} is not shown to hold: {_clause(step.evidence.reason)}"
                 return "inconclusive", _sentence(f"{doubt}, and {place}" if doubt else place), []
-        held = self._held(len(sound), len(unsure))
+        held = self._held(len(passed), len(unsure))
         if measured:
-            worst = self.ends.worst
-            effect = (
-                f"output '{worst.name}' {worst.reason}"
-                if worst and worst.limit is None
-                else _clause(measured[0].evidence.reason)
-            )
-            meant = f"{self._count(len(measured))} {'is' if len(measured) == 1 else 'are'} meant to change results"
-            exact = f"{held.replace(self.unit, f'exact {self.unit}')}; " if sound else ""
-            return "pass", _sentence(f"{exact}{meant}, and {effect}"), ["steps"]
+            effect = self._intended_effect(measured)
+            if passed:
+                effect = f"{self._held(len(passed), len(unsure), exact=True)}; {effect}"
+            return "pass", _sentence(effect), ["steps"]
         if doubt:
             return "pass", _sentence(f"{held}, and the pass rests on that alone: {doubt}"), ["steps"]
         worst = self.ends.worst
         within = f" (error {figure(worst.error)}, limit {figure(worst.limit)})" if worst else ""
-        inputs = f"{len(self.trials.runs)} input{'s' * (len(self.trials.runs) != 1)}"
-        basis = ["outputs", "steps"] if sound and not unsure else ["outputs"]
+        inputs = f"{len(self.trials.runs)} {plural(len(self.trials.runs), 'input')}"
+        basis = ["outputs", "steps"] if passed and not unsure else ["outputs"]
         return "pass", f"The outputs agree on {inputs}{within}, and {held}.", basis
 
     def _stretch_doubt(self) -> str:
-        unsure = (s for s in self.steps if s.rule == "stretch" and s.evidence.verdict == "inconclusive")
+        unsure = (s for s in self.steps if s.kind is StepKind.STRETCH and s.evidence.verdict == "inconclusive")
         return next((_clause(step.evidence.reason) for step in unsure), "")
 
-    def _naming(self, step: StepResult) -> str:
+    def _intended_effect(self, measured: list[StepResult]) -> str:
+        worst = self.ends.worst
+        if worst and worst.limit is None:
+            effect = f"output '{worst.name}' {worst.reason}"
+        else:
+            effect = _clause(measured[0].evidence.reason)
+        verb = plural(len(measured), "is", "are")
+        return f"{self._count(len(measured))} {verb} meant to change results, and {effect}"
+
+    def _headline(self, failed: StepResult) -> str:
+        if failed.kind is StepKind.REGION:
+            return f"The models first part at {failed.title}"
+        if failed.kind in (StepKind.STRETCH, StepKind.WIRING):
+            return f"{failed.title} fails"
+        return f"Step {failed.id} ({failed.title}) is wrong"
+
+    def _noun(self, exact: bool = False) -> str:
         if self.unit == "region":
-            return f"The models first part at {step.title}"
-        return (
-            f"{step.title} fails"
-            if step.rule in ("stretch", "alignment")
-            else f"Step {step.id} ({step.title}) is wrong"
-        )
+            return "differing region"
+        return "exact step" if exact else "step"
 
-    def _count(self, count: int) -> str:
-        return f"{count} {'differing ' * (self.unit == 'region')}{self.unit}{'s' * (count != 1)}"
+    def _count(self, count: int, exact: bool = False) -> str:
+        return f"{count} {plural(count, self._noun(exact))}"
 
-    def _held(self, sound: int, unsure: int) -> str:
-        if not sound + unsure:
+    def _held(self, passed: int, unsure: int, exact: bool = False) -> str:
+        """A clause on how many steps or regions pass their own check."""
+        if not passed + unsure:
             return "the two graphs compute the same, op for op"
         if unsure:
-            return f"{sound} of {self._count(sound + unsure)} also hold on their own"
-        return f"{'the' if sound == 1 else 'each of the'} {self._count(sound).removeprefix('1 ')} holds on its own"
+            return f"{passed} of {self._count(passed + unsure, exact)} also hold on their own"
+        if passed == 1:
+            return f"the {self._noun(exact)} holds on its own"
+        return f"each of the {self._count(passed, exact)} holds on its own"
 
 
 def _clause(sentence: str) -> str:
-    return (sentence[0].lower() + sentence[1:]).rstrip(".").replace(". Pass ", "; pass ")
+    return _with_advice_joined(uncapitalised(sentence).rstrip("."))
 
 
 def _sentence(clause: str) -> str:
-    return (clause[0].upper() + clause[1:]).replace(". Pass ", "; pass ") + "."
+    return f"{_with_advice_joined(capitalised(clause))}."
 
 
-def follow(runner: Runner, subject: Subject, after: Program) -> Drift:
-    """The error of tensors that have kept their names, at even distances along the graph, on the first feed."""
-    before = subject.program
-    kept = [name for name in before.producers if name in before.activations and name in after.producers]
-    names = kept[:: -(len(kept) // _PLOTTED + 1)][::-1]
-    feeds = subject.trials(runner).feeds[:1]
-    ours, theirs = (Sketches(Capture(side, feeds), runner, keep=False, only=names) for side in (before, after))
-    gaps = ((name, distance(ours, name, theirs, name)) for name in names)
-    return [(before.positions[before.producers[name]], name, gap) for name, gap in gaps if gap is not None]
-
-
-def unreached(runner: Runner, subject: Subject) -> list[str]:
-    """Notes on the branches that no feed took, and on the ops that could not run."""
-    program, trials = subject.program, subject.trials(runner)
-    firsts = [body.ops[0].outputs[0] for op in program.all_ops for body in op.bodies.values() if body.ops]
-    capture = subject.capture(runner)
-    capture.fetch(runner, [*firsts, *(program.outputs if "cannot load" in trials.problem else ())])
-    ran = {name for name in firsts if capture.get(name)}
-    idle = [f"{key} of {op}" for op in program.all_ops for key in idle_bodies(op, ran)]
-    notes = [f"No input reached {place}. Pass inputs= that lead there." for place in idle[:8]]
-    notes += [f"{op} could not run: {failure}." for op, failure in list(capture.failures.items())[:8]]
-    return notes
+def _with_advice_joined(text: str) -> str:
+    """A report's reason is one sentence, so advice such as "Pass inputs=" follows a semicolon."""
+    return text.replace(". Pass ", "; pass ")

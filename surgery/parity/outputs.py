@@ -1,4 +1,4 @@
-"""The end-to-end check: the interface first, then each output's type, shape and values."""
+"""The end-to-end check: each output's type, shape and values."""
 
 from __future__ import annotations
 
@@ -8,18 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from surgery.parity.evidence import Case, Evidence, Finding, figure
+from surgery.parity.evidence import Case, Evidence, Finding, capitalised, figure
+from surgery.parity.statistics import count_non_finite, error_histogram, top_k_agreement
 from surgery.run import measure
-from surgery.run.failure import Cause
-from surgery.run.inputs.given import signature
-from surgery.run.inputs.ports import ports_of
+from surgery.run.baseline import Baseline, memory_problem
+from surgery.run.failure import Cause, Failure
+from surgery.run.measure import Fault
 from surgery.run.program import Program
-from surgery.run.runner import Failure, Feed, Result, Runner
-from surgery.run.subject import Subject, memory_problem
-
-DECADES = range(-9, 0)  # a histogram counts exact elements, those up to each of these powers of ten, and the rest
+from surgery.run.runner import Feed, Result, Runner
 
 
 @dataclass(frozen=True)
@@ -42,6 +38,8 @@ class Output:
 
 @dataclass
 class EndToEnd:
+    """What running both whole models showed."""
+
     outputs: list[Output] = field(default_factory=list)
     fault: str = ""  # a failure that belongs to no one output
     problem: str = ""  # why nothing could be compared
@@ -50,10 +48,12 @@ class EndToEnd:
 
     @property
     def failure(self) -> str:
+        """Why the check fails, or "" if it does not."""
         return self.fault or next((f"output '{o.name}' {o.reason}" for o in self.outputs if o.verdict == "fail"), "")
 
     @property
     def doubt(self) -> str:
+        """Why the check is inconclusive, or "" if nothing makes it so."""
         unsure = (f"output '{o.name}' {o.reason}" for o in self.outputs if o.verdict == "inconclusive")
         return self.problem or next(unsure, "")
 
@@ -66,66 +66,46 @@ class EndToEnd:
         text = self.failure or self.doubt or (f"output '{worst.name}' {worst.reason}" if worst else "it has no outputs")
         error, limit, name = (worst.error, worst.limit, worst.name) if worst else (None, None, "")
         verdict: Finding = "fail" if self.failure else "inconclusive" if self.doubt else "pass"
-        return Evidence(verdict, f"{text[0].upper()}{text[1:]}.", error, limit, name, case=self.case)
-
-
-def interface_faults(before: Program, after: Program, *, sizes: bool = True) -> list[str]:
-    """How the inputs and outputs differ in name, order, type and, with `sizes`, in the shapes that they take."""
-    faults = []
-    for kind, ours, theirs in (("inputs", before.inputs, after.inputs), ("outputs", before.outputs, after.outputs)):
-        if kind == "inputs":
-            ours, theirs = (tuple(n for n in side.inputs if n not in side.weights) for side in (before, after))
-        if ours != theirs:
-            faults.append(f"the {kind} {list(ours)} became {list(theirs)}")
-    ports = {port.name: port for port in ports_of(after)}
-    for old in ports_of(before):
-        if (new := ports.get(old.name)) is not None:
-            narrower = new.dims is not None and (
-                len(new.dims) != len(old.dims or new.dims)
-                or any(isinstance(b, int) and a != b for a, b in zip(old.dims or (), new.dims, strict=False))
-            )
-            if (old.dtype, old.wrappers) != (new.dtype, new.wrappers) or (sizes and narrower):
-                faults.append(f"the input '{old.name}' was {signature(old)} and is now {signature(new)}")
-    for name in before.outputs:
-        ours_type, theirs_type = before.dtypes.get(name), after.dtypes.get(name)
-        if ours_type and theirs_type and ours_type != theirs_type and name in after.outputs:
-            faults.append(f"the output '{name}' was {ours_type.numpy().name} and is now {theirs_type.numpy().name}")
-    return faults
+        return Evidence(verdict, f"{capitalised(text)}.", error, limit, name, case=self.case)
 
 
 def check_outputs(
     runner: Runner,
-    subject: Subject,
+    baseline: Baseline,
     after: Program,
     tolerance: float | None,
     *,
     gated: bool = True,
     files: tuple[Path | None, Path | None] = (None, None),
 ) -> EndToEnd:
-    """Run `after`, from its own file if there is one, on the subject's feeds."""
-    trials = subject.trials(runner)
+    """Run `after`, from its own file if there is one, on the baseline's feeds.
+
+    Without `gated`, differences are measured and not held to a limit. `files` are the original's and the edited one's.
+    """
+    trials = baseline.trials(runner)
     if problem := trials.problem or memory_problem(after):
         return EndToEnd(problem=f"the {'original' if trials.problem else 'edited'} model was not run: {problem}")
     runner.tell("Running the edited model")
     result = EndToEnd()
-    results = _run_edited(runner, subject, after, files, result.notes)
+    results = _run_edited(runner, baseline, after, files, result.notes)
     for trial, got in zip(trials.runs, results, strict=True):
         if isinstance(got, Failure):
             if got.lost:
                 return EndToEnd(problem=f"the edited model did not finish: {got}")
             shapes = ", ".join(f"'{name}' {measure.describe(value)}" for name, value in list(trial.feed.items())[:4])
-            result.fault = f"the edited model does not {f'run on {shapes}' if got.loaded else 'load'}: {got}"
-            result.case = Case(subject.program, after, (trial.feed, trial.feed))
+            action = f"run on {shapes}" if got.loaded else "load"
+            result.fault = f"the edited model does not {action}: {got}"
+            result.case = Case(baseline.program, after, (trial.feed, trial.feed))
             return result
     wanted, good = _ran([trial.outputs for trial in trials.runs]), _ran(results)
-    for name in dict.fromkeys(subject.program.outputs):
+    for name in dict.fromkeys(baseline.program.outputs):
         pairs = [(want[name], got[name]) for want, got in zip(wanted, good, strict=True)]
         if not gated:  # a step that is meant to change results may change a float output's width
             pairs = [(a, b.astype(a.dtype) if measure.is_float(a) and measure.is_float(b) else b) for a, b in pairs]
-        output, index = _judge(runner, subject, name, pairs, tolerance, gated)
+        output, index = _judge(runner, baseline, name, pairs, tolerance, gated)
         result.outputs.append(output)
         if output.verdict == "fail" and not result.case:
-            result.case = Case(subject.program, after, (trials.feeds[index], trials.feeds[index]))
+            result.case = Case(baseline.program, after, (trials.feeds[index], trials.feeds[index]))
     return result
 
 
@@ -134,10 +114,10 @@ def _ran(results: Sequence[Result]) -> list[Feed]:
 
 
 def _run_edited(
-    runner: Runner, subject: Subject, after: Program, files: tuple[Path | None, Path | None], notes: list[str]
+    runner: Runner, baseline: Baseline, after: Program, files: tuple[Path | None, Path | None], notes: list[str]
 ) -> list[Result]:
-    feeds, (original, file) = subject.trials(runner).feeds, files
-    adapted = after.has_halves or bool(after.random_ops)
+    feeds, (original, file) = baseline.trials(runner).feeds, files
+    adapted = after.has_halves or bool(after.random_ops)  # then the file is only loaded, and a rewritten copy is run
     if file is not None:
         with runner.session(after, file=file) as run:
             results = [run(feed) for feed in (feeds if not adapted else [{}])]
@@ -145,7 +125,7 @@ def _run_edited(
         if not refusal and not adapted:
             return results
         if refusal:
-            if not _excused(runner, subject.program, original, refusal):
+            if not _excused(runner, baseline.program, original, refusal):
                 return [refusal] * len(feeds)
             notes.append(
                 f"ONNX Runtime on the CPU does not load the edited file as it is ({refusal}); its graph was run."
@@ -167,36 +147,38 @@ def _excused(runner: Runner, before: Program, original: Path | None, refusal: Fa
 
 
 def _judge(
-    runner: Runner, subject: Subject, name: str, pairs: list[tuple[Any, Any]], tolerance: float | None, gated: bool
+    runner: Runner, baseline: Baseline, name: str, pairs: list[tuple[Any, Any]], tolerance: float | None, gated: bool
 ) -> tuple[Output, int]:
+    """The verdict on one output, and the index of the feed on which it is worst."""
     differences = [measure.difference(*pair) for pair in pairs]
     index = max(range(len(pairs)), key=lambda i: differences[i].error)
     worst, wanted = differences[index], [want for want, _ in pairs]
-    precision = measure.precision(subject.program, wanted[index])
+    precision = measure.precision(baseline.program, wanted[index])
     limit, noise = precision.limit if tolerance is None else tolerance, None
-    reshaped = "became" in worst.fault and _sized_by_data(subject.program, name)
+    reshaped = worst.fault is Fault.TYPE_OR_SHAPE and _sized_by_data(baseline.program, name)
     if gated and tolerance is None and worst.error > limit and (not worst.fault or reshaped):
-        noise = subject.noise(runner, name, worst.error / measure.MARGIN)
-        limit = max(limit, measure.MARGIN * noise, measure.QUANTISED_LIMIT * subject.program.quantises)
+        noise = baseline.noise(runner, name, worst.error / measure.MARGIN)
+        limit = max(limit, measure.MARGIN * noise)
+        if baseline.program.quantises:
+            limit = max(limit, measure.QUANTISED_LIMIT)
     size = f"differs by {figure(worst.error)} (limit {figure(limit)})"
     verdict: Finding
-    if "NaN or Inf in the edited" in worst.fault or (gated and worst.fault and limit < math.inf):
-        verdict, reason = "fail", f"is wrong: {worst.fault}"
+    if worst.fault is Fault.NEW_NON_FINITE or (gated and worst.fault and limit < math.inf):
+        verdict, reason = "fail", f"is wrong: {worst.fault_text}"
     elif not gated:
-        verdict, reason = "measured", worst.fault or f"moves by {figure(worst.error)}"
+        verdict, reason = "measured", worst.fault_text or f"moves by {figure(worst.error)}"
     elif worst.error > limit:
         verdict, reason = "fail", size
     elif noise is not None and limit > measure.MARGIN * precision.ceiling:
-        moves = f"moves by {figure(noise)}" if noise < math.inf else "changes its shape"
-        verdict, reason = (
-            "inconclusive",
-            f"is too noisy to judge: rounding alone makes it {moves.replace('s ', ' ', 1)}",
-        )
-    elif _depends_on_inputs(subject.program, name) and not measure.responds(wanted, precision.limit):
+        effect = f"move by {figure(noise)}" if noise < math.inf else "change its shape"
+        verdict, reason = "inconclusive", f"is too noisy to judge: rounding alone makes it {effect}"
+    elif _depends_on_inputs(baseline.program, name) and not measure.responds(wanted, precision.limit):
         verdict, reason = "inconclusive", "does not vary with the inputs tried, so a fault would not show in it"
     else:
         verdict, reason = "pass", size
-    comparable = [pair for pair, found in zip(pairs, differences, strict=True) if "became" not in found.fault]
+    comparable = [
+        pair for pair, found in zip(pairs, differences, strict=True) if found.fault is not Fault.TYPE_OR_SHAPE
+    ]
     output = Output(
         name,
         verdict,
@@ -206,9 +188,9 @@ def _judge(
         worst.absolute,
         limit if gated else None,
         noise,
-        (_non_finite(wanted), _non_finite([got for _, got in pairs])),
-        _histogram(comparable),
-        *_agreement(comparable),
+        (count_non_finite(wanted), count_non_finite([got for _, got in pairs])),
+        error_histogram(comparable),
+        *top_k_agreement(comparable),
     )
     return output, index
 
@@ -220,32 +202,3 @@ def _depends_on_inputs(program: Program, name: str) -> bool:
 
 def _sized_by_data(program: Program, name: str) -> bool:
     return not all(isinstance(dim, int) for dim in program.dims(name) or [None])
-
-
-def _non_finite(values: list[Any]) -> int:
-    floats = (leaf for value in values for leaf in measure.leaves(value) if measure.is_float(leaf))
-    return sum(int(np.count_nonzero(~np.isfinite(measure.widen(leaf)))) for leaf in floats)
-
-
-def _histogram(pairs: list[tuple[Any, Any]]) -> tuple[int, ...]:
-    edges = np.array([0.0, *(10.0**power for power in DECADES)])
-    counts = np.zeros(len(edges) + 1, np.int64)
-    for pair in pairs:
-        counts += np.bincount(np.searchsorted(edges, measure.element_errors(*pair)), minlength=len(counts))
-    return tuple(map(int, counts))
-
-
-def _agreement(pairs: list[tuple[Any, Any]]) -> tuple[float | None, float | None]:
-    """For an output that looks like class scores: how often the best class agrees, and the best five."""
-    firsts, fives = [], []
-    for want, got in pairs:
-        if not measure.is_float(want) or not want.size or want.shape[-1:] < (2,) or want.ndim not in (2, 3):
-            return None, None
-        if want.ndim == 3 and want.shape[-1] <= 1024 and not np.allclose(measure.widen(want).sum(-1), 1, atol=1e-2):
-            return None, None
-        rows = (measure.widen(side).reshape(-1, want.shape[-1])[:256] for side in (want, got))
-        ours, theirs = rows
-        firsts += list(ours.argmax(-1) == theirs.argmax(-1))
-        ours, theirs = (np.argpartition(-side, min(4, side.shape[-1] - 1))[:, :5] for side in (ours, theirs))
-        fives += [len({*a} & {*b}) / 5 for a, b in zip(ours, theirs, strict=True) if want.shape[-1] > 5]
-    return float(np.mean(firsts)) if firsts else None, float(np.mean(fives)) if fives else None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from surgery.run.emit import renamed
+from surgery.run.adapt import renamed
 from surgery.run.program import Program
 
 

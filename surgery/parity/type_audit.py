@@ -8,7 +8,8 @@ from typing import Literal
 
 from onnx_ir import DataType
 
-from surgery.run.program import FLOATS, SIZES, Op, Program
+from surgery.graph.ops import SHAPE_READERS
+from surgery.run.program import FLOATS, Op, Program
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def audit_types(before: Program, after: Program, partners: Mapping[str, str]) ->
 def _narrowings(program: Program) -> Iterator[tuple[Op, str]]:
     for op in program.all_ops:
         result = program.dtypes.get(op.outputs[0])
-        if result is None or result not in FLOATS or op.kind in (*SIZES, "Cast", "CastLike") or op.bodies:
+        if result is None or result not in FLOATS or op.kind in (*SHAPE_READERS, "Cast", "CastLike") or op.bodies:
             continue
         sources = {_before_casting(program, name) for name in op.inputs if name in program.activations}
         floats = sorted((dtype for dtype in sources if dtype and dtype in FLOATS), key=lambda dtype: dtype.bitwidth)

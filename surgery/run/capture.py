@@ -2,68 +2,23 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from surgery.run.emit import typed_by
-from surgery.run.measure import leaves
+from surgery.run.adapt import typed_by
+from surgery.run.failure import Failure
 from surgery.run.program import FLOATS, Op, Program, walk
-from surgery.run.runner import Failure, Feed, Runner, temporary_space
+from surgery.run.runner import Feed, Runner
+from surgery.run.tensor_store import TensorStore, size_of
 
 Scopes = dict[int, Feed]  # the tensors at hand, for each feed that gets this far
 Visit = Callable[[str, int, Any], None]
 
-MEMORY = 2**28  # bytes of tensors kept in memory; the rest go to a temporary file
 _PIECE_OPS, _PIECE_BYTES = 250, 2**27
 _ITERATIONS = 2  # of a loop: the first often runs on zeros
-
-
-class Store:
-    """Tensors by name and feed."""
-
-    def __init__(self) -> None:
-        self.values: dict[str, dict[int, Any]] = {}
-        self.size = 0
-        self._file: IO[bytes] | None = None
-
-    def __del__(self) -> None:
-        if self._file:
-            self._file.close()
-
-    def put(self, name: str, index: int, value: Any) -> None:
-        if self.size > MEMORY and isinstance(value, np.ndarray) and value.nbytes > 2**16 and value.dtype.kind != "O":
-            with temporary_space():
-                self._file = self._file or tempfile.TemporaryFile(prefix="surgery-")  # noqa: SIM115
-                offset = self._file.seek(0, 2)
-                self._file.write(value.tobytes())
-                self._file.flush()
-            value = _Spilled(offset, value.dtype, value.shape, value.nbytes)
-        else:
-            self.size += size_of(value)
-        self.values.setdefault(name, {})[index] = value
-
-    def get(self, name: str) -> dict[int, Any]:
-        return {index: self._read(value) for index, value in self.values.get(name, {}).items()}
-
-    def _read(self, value: Any) -> Any:
-        if not isinstance(value, _Spilled):
-            return value
-        assert self._file
-        self._file.seek(value.offset)
-        return np.frombuffer(self._file.read(value.nbytes), value.dtype).reshape(value.shape)
-
-
-class _Spilled:
-    def __init__(self, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...], nbytes: int) -> None:
-        self.offset, self.dtype, self.shape, self.nbytes = offset, dtype, shape, nbytes
-
-
-def size_of(value: Any) -> int:
-    return value.nbytes if isinstance(value, np.ndarray) else sum(leaf.nbytes for leaf in leaves(value))
 
 
 class Capture:
@@ -71,7 +26,7 @@ class Capture:
 
     def __init__(self, program: Program, feeds: Sequence[Feed]) -> None:
         self.program, self.feeds = program, feeds
-        self.store = Store()
+        self.store = TensorStore()
         self.failures: dict[Op, Failure] = {}
         self._asked = set(program.inputs)
         inner = (name for op in program.all_ops for body in op.bodies.values() for name in body.inputs)
@@ -87,6 +42,7 @@ class Capture:
         return self.store.get(name)
 
     def lacks(self, names: Iterable[str]) -> bool:
+        """Whether fetching these tensors would take a run."""
         return not self._asked.issuperset(self._names.intersection(names))
 
     def fetch(self, runner: Runner, names: Iterable[str]) -> None:
@@ -100,7 +56,7 @@ class Capture:
 
         def see(name: str, index: int, value: Any) -> None:
             visit(name, index, value)
-            if keep and name not in self._asked and (self.store.size < MEMORY or size_of(value) < 2**12):
+            if keep and name not in self._asked and (self.store.has_room or size_of(value) < 2**12):
                 self.store.put(name, index, value)
                 kept.add(name)
             else:
@@ -115,6 +71,8 @@ class Capture:
 
 
 class _Tracer:
+    """Runs just the ops that lead to the wanted tensors, in pieces small enough for memory."""
+
     def __init__(self, program: Program, runner: Runner, failures: dict[Op, Failure]) -> None:
         self.program, self.runner, self.failures = program, runner, failures
 
@@ -186,7 +144,7 @@ class _Tracer:
                 else:
                     stuck[index] = scope
         startable = (op for op in ops if op.reads and not self.program.weights.keys() >= set(op.reads))
-        if len(ops) > 1 and any(_has(s, op, self.program) for op in startable for s in stuck.values()):
+        if len(ops) > 1 and any(_can_run(s, op, self.program) for op in startable for s in stuck.values()):
             first, second = ops[: len(ops) // 2], ops[len(ops) // 2 :]
             later = {*outputs, *(name for op in second for name in op.reads)}
             self._run(first, [name for op in first for name in op.outputs if name in later], stuck)
@@ -196,7 +154,7 @@ class _Tracer:
         return scope[name] if name in scope else self.program.weights[name].numpy()
 
     def _enter(self, op: Op, scopes: Scopes, wanted: Collection[str], visit: Visit) -> None:
-        scopes = {index: scope for index, scope in scopes.items() if _has(scope, op, self.program)}
+        scopes = {index: scope for index, scope in scopes.items() if _can_run(scope, op, self.program)}
         if op.kind == "If":
             for key, body in op.bodies.items():
                 taken = key == "then_branch"
@@ -236,7 +194,7 @@ class _Tracer:
         return seen
 
 
-def _has(scope: Feed, op: Op, program: Program) -> bool:
+def _can_run(scope: Feed, op: Op, program: Program) -> bool:
     return all(name in scope or name in program.weights for name in op.reads)
 
 

@@ -7,19 +7,17 @@ almost no bfloat16. So half tensors are carried as float32 and rounded after eve
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import random
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx import helper
 
-from surgery.run.program import FLOATS, HALVES, LAYOUT, Block, Op, Program, needs
+from surgery.run.program import FLOATS, HALVES, KEEPS_VALUES, Block, Op, Program
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision", "precision")
 _PAGE = 2**16
@@ -102,7 +100,7 @@ class _Writer:
             node.attribute.append(
                 helper.make_attribute("seed", float(self.program.seeds.get(op.outputs[0], 1) % 2**24))
             )
-        if op.kind in LAYOUT or op.bodies:
+        if op.kind in KEEPS_VALUES or op.bodies:
             return
         for index, name in enumerate(op.outputs):
             dtype = self.program.dtypes.get(name)
@@ -150,53 +148,3 @@ class _Writer:
         into.data_location = onnx.TensorProto.EXTERNAL
         for key, value in {"location": "weights", "offset": offset, "length": len(raw)}.items():
             into.external_data.add(key=key, value=str(value))
-
-
-def renamed(program: Program, rename: Callable[[str], str], *, prefix: str = "") -> Program:
-    """The same program with other tensor names, and only the facts that it uses."""
-
-    def names(old: Sequence[str]) -> tuple[str, ...]:
-        return tuple(rename(name) if name else "" for name in old)
-
-    def ops(old: Sequence[Op]) -> tuple[Op, ...]:
-        return tuple(
-            dataclasses.replace(
-                op,
-                name=prefix + op.name,
-                inputs=names(op.inputs),
-                outputs=names(op.outputs),
-                bodies={k: Block(names(b.inputs), ops(b.ops), names(b.outputs)) for k, b in op.bodies.items()},
-            )
-            for op in old
-        )
-
-    inner = (name for op in program.all_ops for body in op.bodies.values() for name in body.inputs)
-    used = {*program.inputs, *needs(program.ops, program.outputs), *program.producers, *inner}
-
-    def table(old: Mapping[str, Any]) -> dict[str, Any]:
-        return {rename(name): old[name] for name in used if name in old}
-
-    tables = {key: table(getattr(program, key)) for key in ("weights", "dtypes", "types", "shapes", "seeds")}
-    return program.replace(inputs=names(program.inputs), ops=ops(program.ops), outputs=names(program.outputs), **tables)
-
-
-def joined(programs: Sequence[Program]) -> Program:
-    """Programs side by side as one. The names of the n-th start with `n:`."""
-    parts = [renamed(part, f"{n}:".__add__, prefix=f"{n}:") for n, part in enumerate(programs)]
-    lists = {key: tuple(x for part in parts for x in getattr(part, key)) for key in ("inputs", "ops", "outputs")}
-    keys = ("weights", "dtypes", "types", "shapes", "seeds", "opsets", "functions")
-    tables = {key: {k: v for part in parts for k, v in getattr(part, key).items()} for key in keys}
-    return parts[0].replace(**lists, **tables)
-
-
-def typed_by(program: Program, feed: Mapping[str, Any]) -> Program:
-    """Take the element types of inputs that inference left open from their values."""
-    dtypes, types = {}, {}
-    for name in program.inputs:
-        value = feed.get(name)
-        item = value[0] if isinstance(value, list) and value else value
-        if name not in program.dtypes and isinstance(item, np.ndarray):
-            dtypes[name] = ir.DataType.from_numpy(item.dtype)
-            if item is not value:
-                types[name] = ir.SequenceType(ir.TensorType(dtypes[name]))
-    return program.replace(dtypes={**program.dtypes, **dtypes}, types={**program.types, **types}) if dtypes else program

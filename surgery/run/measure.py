@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from surgery.run.program import HALVES, LAYOUT, Program
+from surgery.run.program import HALVES, KEEPS_VALUES, Program
 
 Array = npt.NDArray[Any]
 
@@ -34,13 +35,38 @@ PRECISIONS = {
 EXACT = Precision(0.0, 5e-4)
 
 
+class Fault(Enum):
+    """A difference that no limit excuses."""
+
+    TYPE_OR_SHAPE = auto()
+    MAP_KEYS = auto()
+    NEW_NON_FINITE = auto()  # NaN or Inf where the reference is finite
+    LOST_NON_FINITE = auto()  # another value where the reference has NaN or Inf
+
+
+_FAULT_TEXTS = {
+    Fault.TYPE_OR_SHAPE: "{was} became {now}",
+    Fault.MAP_KEYS: "the map has other keys",
+    Fault.NEW_NON_FINITE: "{count} values are NaN or Inf in the edited model only",
+    Fault.LOST_NON_FINITE: "{count} values are NaN or Inf in the original model only",
+}
+
+
 @dataclass(frozen=True)
 class Difference:
     """`error` is max |difference| / max |reference| for floats, and the share of unequal elements otherwise."""
 
     error: float
     absolute: float = 0.0
-    fault: str = ""  # a difference of type, shape or finiteness, which no limit excuses
+    fault: Fault | None = None
+    was: str = ""  # the two types and shapes, where they differ
+    now: str = ""
+    count: int = 0  # of the values that are NaN or Inf on one side only
+
+    @property
+    def fault_text(self) -> str:
+        """The fault in words, for a message. It is empty if there is none."""
+        return _FAULT_TEXTS[self.fault].format(was=self.was, now=self.now, count=self.count) if self.fault else ""
 
 
 @cache
@@ -63,6 +89,7 @@ def leaves(value: Any) -> list[Array]:
 
 
 def describe(value: Any) -> str:
+    """A value's type and shape, as in "float32[2, 8]"."""
     if isinstance(value, list):
         return f"a sequence of {len(value)}"
     if isinstance(value, dict):
@@ -78,7 +105,9 @@ def precision(program: Program, value: Any) -> Precision:
     if not floats:
         return EXACT
     if program.has_halves:
-        computed = (op.outputs[0] for op in program.all_ops if op.kind not in LAYOUT and not op.kind.startswith("Cast"))
+        computed = (
+            op.outputs[0] for op in program.all_ops if op.kind not in KEEPS_VALUES and not op.kind.startswith("Cast")
+        )
         floats += [dtype.name.lower() for dtype in HALVES.intersection(map(program.dtypes.get, computed))]
     return max((PRECISIONS.get(name, PRECISIONS["bfloat16"]) for name in floats), key=lambda found: found.limit)
 
@@ -88,10 +117,10 @@ def difference(want: Any, got: Any, *, where_finite: bool = False) -> Difference
     if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) and want.size == got.size == 0:
         got = got.reshape(want.shape)  # the other sizes of an empty result are the runtime's guess
     if describe(want) != describe(got):
-        return Difference(math.inf, fault=f"{describe(want)} became {describe(got)}")
+        return Difference(math.inf, fault=Fault.TYPE_OR_SHAPE, was=describe(want), now=describe(got))
     if isinstance(want, dict):
         if want.keys() != got.keys():
-            return Difference(math.inf, fault="the map has other keys")
+            return Difference(math.inf, fault=Fault.MAP_KEYS)
         want, got = leaves(want)[0], leaves(got)[0]
     if isinstance(want, list):
         parts = (difference(a, b, where_finite=where_finite) for a, b in zip(want, got, strict=True))
@@ -104,6 +133,7 @@ def difference(want: Any, got: Any, *, where_finite: bool = False) -> Difference
 
 
 def widen(value: Array) -> Array:
+    """The array as float32, unless it is float32 or float64 already."""
     return value if value.dtype in (np.float32, np.float64) else value.astype(np.float32)
 
 
@@ -112,22 +142,22 @@ def _float_difference(want: Array, got: Array, where_finite: bool) -> Difference
         low, high, gap = float(want.min()), float(want.max()), float(np.abs(got - want).max())
         if math.isfinite(gap) and low > _MASK:
             return Difference(_ratio(gap, max(-low, high)), gap)
-        settled = (want == got) | (np.isnan(want) & np.isnan(got)) | ((want < -1e30) & (got < -1e30))
+        equal = (want == got) | (np.isnan(want) & np.isnan(got)) | ((want < -1e30) & (got < -1e30))
         if where_finite:
-            settled |= ~np.isfinite(want)
-        if count := np.count_nonzero(~settled & ~(np.isfinite(want) & np.isfinite(got))):
-            side = "edited" if np.isfinite(want[~settled]).all() else "original"
-            return Difference(math.inf, fault=f"{count} values are NaN or Inf in the {side} model only")
-        gaps = np.where(settled, 0, np.abs(got.astype(np.float64) - want))
+            equal |= ~np.isfinite(want)
+        if count := np.count_nonzero(~equal & ~(np.isfinite(want) & np.isfinite(got))):
+            fault = Fault.NEW_NON_FINITE if np.isfinite(want[~equal]).all() else Fault.LOST_NON_FINITE
+            return Difference(math.inf, fault=fault, count=int(count))
+        gaps = np.where(equal, 0, np.abs(got.astype(np.float64) - want))
         masked = masks(want)
         scale = float(np.abs(want[~masked & np.isfinite(want)]).max(initial=0))
         gap = float(gaps[~masked].max(initial=0))
-        of_masks = float((gaps / np.abs(want))[masked & ~settled].max(initial=0))
+        of_masks = float((gaps / np.abs(want))[masked & ~equal].max(initial=0))
         return Difference(max(_ratio(gap, scale), of_masks), gap)
 
 
 def masks(value: Array) -> Array:
-    """Where a tensor holds mask values: hugely negative, and far from all the rest."""
+    """True where a tensor holds attention-mask values: hugely negative, and far from all the rest."""
     found = value <= _MASK
     if found.any():
         rest = float(np.abs(value[~found & np.isfinite(value)]).max(initial=0))
@@ -151,7 +181,7 @@ def element_errors(want: Any, got: Any, largest: int = 2**18) -> Array:
 
 
 def thin(value: Array, count: int) -> Array:
-    """About `count` elements, spread so that they do not fall into step with any axis."""
+    """At most `count` elements, picked at golden-ratio intervals so that no row or channel is favoured."""
     flat = value.ravel()
     return flat if flat.size <= count else flat[_spread(flat.size, count)]
 

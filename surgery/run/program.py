@@ -14,21 +14,13 @@ from typing import Any
 import onnx
 from onnx_ir import DataType, Shape, TensorProtocol, TypeProtocol
 
-
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from surgery.graph.ops import COPYING, QUANTISING, RANDOM, SHAPE_READERS
 
 HALVES = frozenset({DataType.FLOAT16, DataType.BFLOAT16})
 FLOATS = HALVES | {DataType.FLOAT, DataType.DOUBLE}
-RANDOM = _words("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli")
-SIZES = _words("Shape Size")
-LAYOUT = _words(
-    "Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Concat Expand Tile Gather GatherElements "
-    "GatherND DepthToSpace SpaceToDepth Dropout"
-)
-QUANTISERS = _words("QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM")
-_TABLES = _words("Gather GatherBlockQuantized EmbedLayerNormalization")
+KEEPS_VALUES = COPYING | {"Dropout"}  # they compute no new value, and so round nothing
+LAYOUT, SIZES = KEEPS_VALUES, SHAPE_READERS  # OLD NAME
+_EMBEDDINGS = {"Gather", "GatherBlockQuantized", "EmbedLayerNormalization"}
 
 
 @dataclass(eq=False)
@@ -103,7 +95,7 @@ class Program:
         return self.replace(inputs=inputs, ops=tuple(ops), outputs=tuple(outputs))
 
     def reaching(self, outputs: Sequence[str], inputs: Sequence[str]) -> Program:
-        """What it takes to compute `outputs` from `inputs`. Anything else that it needs is a further input."""
+        """The part that computes `outputs` from `inputs`. Any other tensor that it needs becomes a further input."""
         wanted, given, kept = set(outputs), set(inputs), []
         for op in reversed(self.ops):
             if any(name in wanted and name not in given for name in op.outputs):
@@ -161,7 +153,7 @@ class Program:
 
     @cached_property
     def quantises(self) -> bool:
-        return any(op.kind in QUANTISERS or op.kind.startswith("QLinear") for op in self.all_ops)
+        return any(op.kind in QUANTISING for op in self.all_ops)
 
     @cached_property
     def activations(self) -> frozenset[str]:
@@ -173,12 +165,12 @@ class Program:
                 varying.update(body.inputs)
                 carrying.update(name for name in body.inputs if self.dtypes.get(name) in FLOATS)
         for op in self.all_ops:
-            if op.kind in SIZES:
+            if op.kind in SHAPE_READERS:
                 continue
             reads = (*op.inputs, *(name for body in op.bodies.values() for name in body.outputs))
             if any(name in varying for name in reads):
                 varying.update(op.outputs)
-                looks_up = op.kind in _TABLES and (op.kind != "Gather" or op.inputs[0] not in varying)
+                looks_up = op.kind in _EMBEDDINGS and (op.kind != "Gather" or op.inputs[0] not in varying)
                 if looks_up and self.dtypes.get(op.outputs[0]) not in (DataType.INT64, DataType.INT32, DataType.BOOL):
                     carrying.update(op.outputs)
             if op.random or any(name in carrying for name in reads):

@@ -8,7 +8,9 @@ import onnx
 import onnx_ir as ir
 
 from surgery import graph
-from surgery.run.program import HALVES, RANDOM, Block, Op, Program
+from surgery.graph.ops import RANDOM
+from surgery.graph.schema import schema_at
+from surgery.run.program import HALVES, Block, Op, Program
 
 
 def read(model: ir.Model) -> Program:
@@ -100,9 +102,7 @@ class _Reader:
 @cache
 def _type_sources(domain: str, kind: str, opset: int) -> tuple[int | None, ...]:
     """For each output, the input whose element type it has by the op's schema."""
-    try:
-        schema = onnx.defs.get_schema(kind, opset, domain)
-    except onnx.defs.SchemaError:
+    if (schema := schema_at(kind, opset, domain)) is None:
         return ()
     names = [formal.type_str if formal.is_homogeneous else None for formal in schema.inputs]
     return tuple(names.index(out.type_str) if out.type_str in names else None for out in schema.outputs)

@@ -7,9 +7,10 @@ import pytest
 
 import surgery
 from surgery import graph
-from surgery.run import capture, process
+from surgery.run import capture, process, tensor_store
+from surgery.run.failure import Failure
 from surgery.run.reading import read
-from surgery.run.runner import Failure, Runner
+from surgery.run.runner import Runner
 from surgery.run.settings import Cancelled, Settings
 from tests.parity.models import LOOP, edited, norm
 from tests.text_models import model
@@ -68,7 +69,7 @@ def test_too_little_memory_is_said_beforehand_and_the_steps_are_still_checked(mo
 def test_tensors_are_the_same_in_pieces_and_from_disk(monkeypatch):
     program = read(graph.load(norm()))
     feed = {"x": np.random.default_rng(0).standard_normal((4, 1024, 8), np.float32)}
-    monkeypatch.setattr(capture, "MEMORY", 0)
+    monkeypatch.setattr(tensor_store, "MEMORY", 0)
     monkeypatch.setattr(capture, "_PIECE_OPS", 2)
     with Runner() as runner:
         (whole,) = runner.run(program.replace(outputs=("h", "n", "y")), [feed])

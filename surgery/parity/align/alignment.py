@@ -6,16 +6,18 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from surgery.parity.align.false_pairs import Doubts
-from surgery.parity.align.pairing import Matcher, Pair, Pairing, Side
+from surgery.graph.ops import SHAPE_READERS
+from surgery.parity.align.false_pairs import FalsePairFilter
+from surgery.parity.align.pairing import KeyedProgram, Matcher, Pair, Pairing
 from surgery.parity.evidence import Evidence
-from surgery.parity.regions.check import Region, check_regions
+from surgery.parity.regions.check import check_regions
+from surgery.parity.regions.region import Region
+from surgery.run.baseline import Baseline
 from surgery.run.capture import Capture
 from surgery.run.inputs import synthetic
-from surgery.run.program import LAYOUT, SIZES, Op, Program
+from surgery.run.program import KEEPS_VALUES, Op, Program
 from surgery.run.runner import Runner
 from surgery.run.sketches import Sketches
-from surgery.run.subject import Subject
 
 _ROUNDS = 32  # of growing a region that fails, to see whether what follows makes up for it
 _OPENINGS = 6  # of growing a region upstream, until both sides read the same data
@@ -28,20 +30,20 @@ class Alignment:
     partners: dict[str, str] = field(default_factory=dict)  # edited tensor: the original's
 
 
-def align(runner: Runner, subject: Subject, after: Program, tolerance: float | None) -> Alignment:
-    """`after` has the subject's interface."""
-    matcher = Matcher(subject.program, after)
+def align(runner: Runner, baseline: Baseline, after: Program, tolerance: float | None) -> Alignment:
+    """The regions in which `after` differs from the baseline, each checked. The two have the same interface."""
+    matcher = Matcher(baseline.program, after)
     found = matcher.pair()
     if all(found.classes.get(b) == matcher.classes.get(a) for a, b in _outputs(matcher)):
         return Alignment()
     runner.tell("Aligning the inner tensors")
-    feeds = subject.trials(runner).feeds
+    feeds = baseline.trials(runner).feeds
     same = {name for op in after.ops if op in found.twins for name in op.outputs}
     unsettled = [name for name in after.producers if name not in same]
     matcher.use(
-        subject.sketches(runner), Sketches(Capture(after, feeds), runner, keep=False, only=unsettled), len(feeds)
+        baseline.sketches(runner), Sketches(Capture(after, feeds), runner, keep=False, only=unsettled), len(feeds)
     )
-    return _Aligner(runner, subject, matcher, tolerance).run()
+    return _Aligner(runner, baseline, matcher, tolerance).run()
 
 
 def _outputs(matcher: Matcher) -> list[Pair]:
@@ -49,21 +51,21 @@ def _outputs(matcher: Matcher) -> list[Pair]:
 
 
 class _Aligner:
-    def __init__(self, runner: Runner, subject: Subject, matcher: Matcher, tolerance: float | None) -> None:
-        self.runner, self.subject, self.matcher, self.tolerance = runner, subject, matcher, tolerance
+    def __init__(self, runner: Runner, baseline: Baseline, matcher: Matcher, tolerance: float | None) -> None:
+        self.runner, self.baseline, self.matcher, self.tolerance = runner, baseline, matcher, tolerance
         self.before, self.after = matcher.before.program, matcher.after.program
         self.checked: dict[Hashable, Evidence] = {}
 
     def run(self) -> Alignment:
-        doubts = Doubts(self.matcher)
+        false_pairs = FalsePairFilter(self.matcher)
         for _ in range(_ROUNDS):
-            found = self.matcher.pair(doubts.banned)
+            found = self.matcher.pair(false_pairs.banned)
             regions = self._regions(found)
             evidence = self._check(regions)
-            if not doubts.weigh(found, regions, evidence):
+            if not false_pairs.weigh(found, regions, evidence):
                 break
         else:
-            unsure = (cut for cut in regions if evidence[cut].verdict == "fail" and cut not in doubts.confirmed)
+            unsure = (cut for cut in regions if evidence[cut].verdict == "fail" and cut not in false_pairs.confirmed)
             evidence |= {cut: replace(evidence[cut], verdict="inconclusive") for cut in unsure}
         partners = {name: self.matcher.members[number][0] for name, number in found.classes.items()}
         made = ((self.before.producers.get(partners[name]), partners[name], gap) for name, gap in found.drift.items())
@@ -72,7 +74,7 @@ class _Aligner:
         return Alignment([*results, *self._recomputed(found)], drift, partners)
 
     def _recomputed(self, found: Pairing) -> list[Evidence]:
-        """Sizes, masks and constants are paired by their values alone. In a model of nothing else, that is weak."""
+        """Evidence for new ops that compute sizes, masks or constants. It is inconclusive if the model has no other."""
         if not found.recomputed:
             return []
         feeds, names = self.matcher.feeds, tuple(dict.fromkeys(op.name for op in found.recomputed))
@@ -89,6 +91,7 @@ class _Aligner:
         return {cut: self._region(cut, position, found, closed) for cut, position in cuts.items()}
 
     def _region(self, cut: Pair, position: int, found: Pairing, closed: Collection[int]) -> Region:
+        """The ops on both sides that lead from paired tensors to `cut`. It never grows past a class in `closed`."""
         classes, opened = self.matcher.classes, set[int]()
         paired_here = position < len(self.after.all_ops)
 
@@ -104,7 +107,7 @@ class _Aligner:
                 [classes.get(n, n) for n in before.inputs],
                 [found.classes.get(n, ("edited", n)) for n in after.inputs],
             )
-            ranges = {key: self._freedom(key) for key in (*keys[0], *keys[1])}
+            ranges = {key: self._value_range(key) for key in (*keys[0], *keys[1])}
             assert self.matcher.before.sketches
             return Region(
                 before,
@@ -112,17 +115,17 @@ class _Aligner:
                 keys,
                 self._captured,
                 {key: bounds for key, bounds in ranges.items() if bounds},
-                _named(before, self.matcher.before, after, self.matcher.after),
-                _named(after, self.matcher.after, before, self.matcher.before),
+                _likeliest_first(before, self.matcher.before, after, self.matcher.after),
+                _likeliest_first(after, self.matcher.after, before, self.matcher.before),
                 only=self.matcher.before.sketches.forms.get(cut[0], ()),
             )
 
         smallest = region = build()
         for _ in range(_OPENINGS):
-            lopsided = region.data_keys(0) ^ region.data_keys(1)
-            if not lopsided:
+            one_sided = region.data_keys(0) ^ region.data_keys(1)
+            if not one_sided:
                 return region
-            makers = {key: self.before.producers.get(self._members(key)[0]) for key in lopsided}
+            makers = {key: self.before.producers.get(self._members(key)[0]) for key in one_sided}
             openable = {key: self.before.positions[op] for key, op in makers.items() if op and not op.bodies}
             latest = max(openable, key=openable.__getitem__, default=None)
             if not isinstance(latest, int) or latest in closed:
@@ -134,11 +137,11 @@ class _Aligner:
     def _members(self, key: Any) -> list[str]:
         return self.matcher.members.get(key, [])[:4]
 
-    def _freedom(self, key: Any) -> synthetic.Range | None:
-        return next((self.subject.freedom(name) for name in self._members(key)), None)
+    def _value_range(self, key: Any) -> synthetic.Range | None:
+        return next((self.baseline.value_range(name) for name in self._members(key)), None)
 
     def _captured(self, key: Any) -> dict[int, Any]:
-        capture, values = self.subject.capture(self.runner), dict[int, Any]()
+        capture, values = self.baseline.capture(self.runner), dict[int, Any]()
         for name in self._members(key):
             values = capture.get(name) | values
         return values
@@ -147,13 +150,13 @@ class _Aligner:
         marks = {cut: (cut, *map(tuple, r.keys), len(r.before.ops), len(r.after.ops)) for cut, r in regions.items()}
         new = [cut for cut in regions if marks[cut] not in self.checked]
         wanted = (name for cut in new for side in regions[cut].keys for key in side for name in self._members(key))
-        self.subject.capture(self.runner).fetch(self.runner, wanted)
-        results = check_regions(self.runner, [regions[cut] for cut in new], self.subject.seed, self.tolerance)
+        self.baseline.capture(self.runner).fetch(self.runner, wanted)
+        results = check_regions(self.runner, [regions[cut] for cut in new], self.baseline.seed, self.tolerance)
         self.checked |= {marks[cut]: result for cut, result in zip(new, results, strict=True)}
         return {cut: self.checked[marks[cut]] for cut in regions}
 
     def _with_branches(self, evidence: Evidence, region: Region, found: Pairing) -> Evidence:
-        """A region that holds a whole If says nothing about a branch that no feed took."""
+        """The evidence, with a pass made inconclusive if the region holds a changed branch that no feed took."""
         sides = (
             (self.matcher.before, region.before, found.twins.values()),
             (self.matcher.after, region.after, found.twins),
@@ -181,7 +184,9 @@ def _follows_inputs(program: Program, op: Op) -> bool:
     """Whether inputs can change which way a control-flow op goes."""
     reached = set(op.inputs[:2])
     for earlier in reversed(program.all_ops):
-        static = earlier.kind in SIZES and all(isinstance(d, int) for d in program.dims(earlier.inputs[0]) or [None])
+        static = earlier.kind in SHAPE_READERS and all(
+            isinstance(d, int) for d in program.dims(earlier.inputs[0]) or [None]
+        )
         if not static and not reached.isdisjoint(earlier.outputs):
             reached.update(earlier.reads)
     return not reached.isdisjoint(program.inputs)
@@ -197,15 +202,16 @@ def _upstream(program: Program, output: str, stop: Callable[[str], bool]) -> Pro
     return program.part(sorted(ops, key=program.positions.__getitem__), [output])
 
 
-def _named(part: Program, ours: Side, other: Program, theirs: Side) -> tuple[str, ...]:
-    """A region's ops, those first that are likeliest to hold the difference.
+def _likeliest_first(part: Program, ours: KeyedProgram, other: Program, theirs: KeyedProgram) -> tuple[str, ...]:
+    """The names of a region's ops, starting with those that are likeliest to hold the difference.
 
-    They are the ops that the other side has nothing like. If it has none such of its own, something was left out,
-    and the place for that is where it would have joined the rest: the last op, not the first.
+    Ops with no equal on the other side come first. If this side only has more ops than the other, the order is
+    reversed: the missing ops' result would have joined the rest at the last one.
     """
     own, others = {ours.likeness(op) for op in part.ops}, {theirs.likeness(op) for op in other.ops}
     ops = part.ops[:: -1 if others < own else 1]
     ranked = sorted(
-        ops, key=lambda op: (ours.likeness(op) in others, op.outputs[0] not in part.activations, op.kind in LAYOUT)
+        ops,
+        key=lambda op: (ours.likeness(op) in others, op.outputs[0] not in part.activations, op.kind in KEEPS_VALUES),
     )
     return tuple(op.name for op in ranked)

@@ -8,31 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from surgery.graph.ops import QDQ, SHAPE_READERS, names
 from surgery.parity.align.pairing import Matcher, Pair, Pairing
 from surgery.parity.evidence import Evidence
-from surgery.parity.regions.check import Region
-from surgery.run.program import FLOATS, SIZES, Op
+from surgery.parity.regions.region import Region
+from surgery.run.program import FLOATS, Op
 
 _WEIGHTED = {"Conv", "ConvTranspose", "MatMul", "Gemm", "MatMulInteger", "ConvInteger", "LSTM", "GRU"}
-# These can drown a difference, but never take it back exactly.
-_DROWNING = {
-    "Add",
-    "Sub",
-    "Div",
-    "Sum",
-    "Concat",
-    "BatchNormalization",
-    "Sigmoid",
-    "Tanh",
-    "Erf",
-    "Sqrt",
-    "QuantizeLinear",
-    "DequantizeLinear",
-}
-_DEEPEST_REPAIR = 4  # weighted ops in a row, beyond which nobody makes up for a difference
+# These can shrink a difference until it passes, but never cancel it exactly.
+_HIDING = QDQ | names("Add Sub Div Sum Concat BatchNormalization Sigmoid Tanh Erf Sqrt")
+_DEEPEST_REPAIR = 4  # ops with weights in a row; no optimiser cancels a difference further downstream
 
 
-class Doubts:
+class FalsePairFilter:
+    """Keeps, from round to round, which failing pairs were dropped and which are confirmed as faults."""
+
     def __init__(self, matcher: Matcher) -> None:
         self.matcher, self.after = matcher, matcher.after.program
         self.outputs = set(zip(matcher.before.program.outputs, self.after.outputs, strict=True))
@@ -43,21 +33,24 @@ class Doubts:
 
     def weigh(self, found: Pairing, regions: Mapping[Pair, Region], evidence: Mapping[Pair, Evidence]) -> bool:
         """Take in one round's results. Returns whether the tensors have to be paired again."""
-        state, parted = dict(self.banned), set[str]()
+        state, diverged = dict(self.banned), set[str]()
         self._roots = {b: root for (_, b), root in self.banned.items()}
         for cut, region in regions.items():
             earlier = [self._roots[name] for name in region.after.producers if name in self._roots]
             root = min(earlier, key=self._position, default=cut)
-            if root in self.confirmed or not parted.isdisjoint(region.after.inputs):
+            if root in self.confirmed or not diverged.isdisjoint(region.after.inputs):
                 continue
             if evidence[cut].verdict != "fail":
-                if earlier and self._drowned(cut, evidence[cut]):
+                if earlier and self._is_hidden(cut, evidence[cut]):
                     self._confirm(root)
-            elif self._revealed(cut, root, region, found) or (zone := self._zone(cut, region, found)) is None:
+            elif (
+                self._is_irreversible(cut, root, region, found)
+                or (differing := self._differing_tensors(cut, region, found)) is None
+            ):
                 self._confirm(root)
             else:
-                parted |= zone
-                self._drop(zone, root, found)
+                diverged |= differing
+                self._drop(differing, root, found)
         return state != self.banned
 
     def _position(self, pair: Pair) -> int:
@@ -68,8 +61,8 @@ class Doubts:
         self.confirmed.add(root)
         self.banned = {pair: first for pair, first in self.banned.items() if first != root}
 
-    def _drop(self, zone: set[str], root: Pair, found: Pairing) -> None:
-        for name in zone:
+    def _drop(self, differing: set[str], root: Pair, found: Pairing) -> None:
+        for name in differing:
             partners = self.matcher.members[found.classes[name]] if name in found.classes else [""]
             self.banned |= {(partner, name): root for partner in partners}
             for op in self.after.readers.get(name, ()):
@@ -77,8 +70,8 @@ class Doubts:
                     self._were_twins.add(pair := (found.twins[op].outputs[0], op.outputs[0]))
                     self.matcher.hints[pair[1]] = pair[0]
 
-    def _revealed(self, cut: Pair, root: Pair, region: Region, found: Pairing) -> bool:
-        """Whether the difference has got where nothing can take it back: out of its graph, or through weights."""
+    def _is_irreversible(self, cut: Pair, root: Pair, region: Region, found: Pairing) -> bool:
+        """Whether the difference can no longer be cancelled: it has left its graph, or passed through weights."""
         leaving = (name for op in found.twins for body in op.bodies.values() for name in body.outputs)
         if cut in self.outputs or cut[1] in leaving:
             return True
@@ -87,16 +80,16 @@ class Doubts:
         reached = {root[1]}
         for op in (*region.after.ops, *(op for op in self.after.readers.get(cut[1], ()) if op in found.twins)):
             if not reached.isdisjoint(op.reads):
-                if self._mixes(op):
+                if self._applies_weights(op):
                     return True
                 reached.update(op.outputs)
         return False
 
-    def _mixes(self, op: Op) -> bool:
+    def _applies_weights(self, op: Op) -> bool:
         weighted = any(name in self.after.weights and len(self.after.weights[name].shape) > 1 for name in op.inputs)
         return weighted and (op.kind in _WEIGHTED or bool(op.domain))
 
-    def _zone(self, cut: Pair, region: Region, found: Pairing) -> set[str] | None:
+    def _differing_tensors(self, cut: Pair, region: Region, found: Pairing) -> set[str] | None:
         """The tensors from a cut to where the values meet again, or None if they never do."""
         assert self.matcher.before.sketches and self.matcher.after.sketches
         ours, theirs = self.matcher.before.sketches, self.matcher.after.sketches
@@ -106,26 +99,26 @@ class Doubts:
         depths = {cut[1]: 0}
         for op in self.after.all_ops[self._position(cut) + 1 :]:
             reads = (*op.inputs, *(name for body in op.bodies.values() for name in body.outputs))
-            if op.kind in SIZES or (depth := max((depths.get(name, -1) for name in reads), default=-1)) < 0:
+            if op.kind in SHAPE_READERS or (depth := max((depths.get(name, -1) for name in reads), default=-1)) < 0:
                 continue
             for name in filter(None, op.outputs):
                 if self.matcher.meets(name, near):
                     continue
-                depths[name] = depth + self._mixes(op)
+                depths[name] = depth + self._applies_weights(op)
                 sample = theirs.samples.get(name)
-                silent = sample is not None and not sample.any()
-                if depths[name] > _DEEPEST_REPAIR or (name in self.after.outputs and not silent):
+                all_zero = sample is not None and not sample.any()
+                if depths[name] > _DEEPEST_REPAIR or (name in self.after.outputs and not all_zero):
                     return None
         return set(depths)
 
-    def _drowned(self, cut: Pair, evidence: Evidence) -> bool:
+    def _is_hidden(self, cut: Pair, evidence: Evidence) -> bool:
         """Whether a larger region holds only because one op that both sides share hides the difference."""
         op = self.after.producers.get(cut[1])
         if op is None or cut not in self._were_twins:
             return False
-        parted = [name for name in op.inputs if name in self._roots]
+        diverged = [name for name in op.inputs if name in self._roots]
         unknown = bool(op.domain) and cut[0] not in getattr(self.matcher.before.sketches, "forms", ())
-        if len(parted) != 1 or not (self.after.dtypes.get(parted[0]) in FLOATS or op.kind == "DequantizeLinear"):
+        if len(diverged) != 1 or not (self.after.dtypes.get(diverged[0]) in FLOATS or op.kind == "DequantizeLinear"):
             return False
-        # A result that is the same on every input makes up for nothing.
-        return op.kind in _DROWNING or unknown or (evidence.verdict == "inconclusive" and not evidence.unreached)
+        # A result that is the same on every input does not show that the difference was cancelled.
+        return op.kind in _HIDING or unknown or (evidence.verdict == "inconclusive" and not evidence.unreached)

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
-import onnx
 
 from surgery.graph.ops import COMMUTATIVE
+from surgery.graph.schema import schema_at
 from surgery.run.measure import Array
 from surgery.run.program import Op, Program, walk
 from surgery.run.sketches import Sketches, distance, distances, weight_digest
@@ -23,6 +23,7 @@ Pair = tuple[str, str]
 
 _SHORTLIST = 200
 _NEAR, _FAR = 1e-3, 0.2  # how far apart two tensors may be, at least and at most, to be paired by value
+_NEAR_IN_HALVES = 0.05
 
 
 @dataclass
@@ -36,8 +37,8 @@ class Pairing:
     drift: dict[str, float] = field(default_factory=dict)  # of each paired tensor of the edited program
 
 
-class Side:
-    """One of the two programs, with what its ops and constants are known by."""
+class KeyedProgram:
+    """One of the two programs, with hashable keys under which equal ops and constants compare equal."""
 
     def __init__(self, program: Program, sketches: Sketches | None, digests: dict[int, Hashable]) -> None:
         self.program, self.sketches = program, sketches
@@ -62,11 +63,11 @@ class Side:
         return hashlib.sha256(function.SerializeToString()).digest(), inner
 
     def likeness(self, op: Op) -> Hashable:
-        """What an op does, whatever data it is given."""
+        """A key for an op's kind, attributes and constant inputs."""
         return self.kinds[op], tuple(map(self.constants.get, op.inputs))
 
     def value_key(self, name: str, feeds: int) -> Hashable:
-        """Sizes, masks and the like are known by their values on all feeds."""
+        """A key for the values of a size, mask or constant on all feeds, or None for any other tensor."""
         digests = self.sketches.digests.get(name) if self.sketches and name not in self.looped else None
         if not digests:
             return None
@@ -75,7 +76,7 @@ class Side:
         return "values", tuple(sorted(digests.items(), key=lambda item: item[0]))
 
     def key(self, op: Op, classes: dict[str, int]) -> Hashable:
-        """What `op` computes, or None if some input has no class."""
+        """A key for what `op` computes, or None if some input has no class."""
         names = (*op.inputs, *(name for key in sorted(op.bodies) for name in op.bodies[key].outputs))
         if not all(name in classes for name in names if name):
             return None
@@ -94,6 +95,7 @@ class Side:
             yield op, False
 
     def entries(self, op: Op, classes: dict[str, int]) -> Iterator[tuple[str, Hashable]]:
+        """Each input of a loop's body, with a key for the values that the loop starts from."""
         start = tuple(classes.get(name, -2) if name else -1 for name in op.inputs)
         for body in op.bodies.values():
             yield from ((name, (self.kinds[op], start, "entry", index)) for index, name in enumerate(body.inputs))
@@ -102,9 +104,7 @@ class Side:
 @cache
 def _schema(domain: str, kind: str, opset: int) -> Hashable:
     """Equal for versions of an op that differ only in the types that they take."""
-    try:
-        schema = onnx.defs.get_schema(kind, opset, domain)
-    except onnx.defs.SchemaError:
+    if (schema := schema_at(kind, opset, domain)) is None:
         return opset if domain else None
     attributes = tuple((name, a.default_value.SerializeToString()) for name, a in sorted(schema.attributes.items()))
     return attributes, len(schema.inputs), kind == "GroupNormalization" and schema.since_version
@@ -115,7 +115,7 @@ class Matcher:
 
     def __init__(self, before: Program, after: Program) -> None:
         digests: dict[int, Hashable] = {}
-        self.before, self.after = Side(before, None, digests), Side(after, None, digests)
+        self.before, self.after = KeyedProgram(before, None, digests), KeyedProgram(after, None, digests)
         self.hints: dict[str, str] = {}
         self._by_form: dict[Hashable, tuple[list[str], Array]] = {}
         self._nearest: dict[str, list[tuple[float, str]]] = {}
@@ -157,6 +157,7 @@ class Matcher:
         return self.table.setdefault(key, len(self.table))
 
     def pair(self, banned: Collection[Pair] = ()) -> Pairing:
+        """Give each tensor of the edited program its partner in the original, avoiding the `banned` pairs."""
         side, found = self.after, Pairing({})
         known = [(name, ("input", name)) for name in side.program.inputs]
         for name, given in (*known, *((name, ("constant", digest)) for name, digest in side.constants.items())):
@@ -198,8 +199,10 @@ class Matcher:
 
     def near(self, upstream: float) -> float:
         """How far apart two tensors may be and still be the same, given how far apart their inputs are."""
-        coarse = _FAR * self.before.program.quantises or 0.05 * self.before.program.has_halves
-        return min(max(_NEAR, 30 * upstream, coarse), _FAR)
+        if self.before.program.quantises:
+            return _FAR
+        least = _NEAR_IN_HALVES if self.before.program.has_halves else _NEAR
+        return min(max(least, 30 * upstream), _FAR)
 
     def meets(self, name: str, near: float) -> bool:
         """Whether an edited tensor's values are those of one of the original's."""
@@ -237,7 +240,7 @@ class Matcher:
         return self._nearest[name]
 
     def _hints(self) -> dict[str, str]:
-        """Likely partners where values have parted: walk back from the outputs and from weights that both share."""
+        """Likely partners of tensors whose values differ, found by walking back from outputs and shared weights."""
         before, after = self.before.program, self.after.program
         stack = list(zip(before.outputs, after.outputs, strict=True))
         ours = {found: name for name, found in self.before.constants.items()}

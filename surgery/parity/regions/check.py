@@ -2,145 +2,60 @@
 
 from __future__ import annotations
 
-import math
-import re
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from surgery.parity.evidence import Case, Evidence, figure
-from surgery.parity.regions.one_number import retuned
+from surgery.parity.evidence import Case, Evidence, Finding, capitalised, figure, uncapitalised
+from surgery.parity.regions.one_number import changed_number
+from surgery.parity.regions.region import Region, RegionInputs, Source, inputs_for
 from surgery.run import measure
-from surgery.run.capture import size_of
-from surgery.run.emit import Mode, joined, typed_by
+from surgery.run.adapt import typed_by
+from surgery.run.batching import run_jobs
+from surgery.run.emit import Mode
+from surgery.run.failure import Failure
 from surgery.run.inputs import synthetic
-from surgery.run.inputs.synthetic import Range
-from surgery.run.program import FLOATS, Program
-from surgery.run.runner import Failure, Feed, Result, Runner
-
-Tensors = dict[Hashable, Any]
-Job = tuple[Program, Sequence[Feed]]
+from surgery.run.runner import Result, Runner
+from surgery.run.tensor_store import size_of
+from surgery.text import plural
 
 _BATCH_JOBS, _BATCH_BYTES = 400, 2**26
 _NOISE_RUNS = 3
 _FLIPPED_SHARE = 0.1  # of a quantised result's elements may sit one step away
-_GUESSED_SIZE = 8
-
-
-@dataclass(frozen=True, eq=False)
-class Region:
-    """Two programs whose outputs should agree in order. Inputs with the same key get the same tensor."""
-
-    before: Program
-    after: Program
-    keys: tuple[Sequence[Hashable], Sequence[Hashable]]  # of each side's inputs
-    captured: Callable[[Any], Mapping[int, Any]]  # a key's tensor on each feed that computes it
-    free: Mapping[Any, Range]  # the keys that may take synthetic values
-    nodes: tuple[str, ...]
-    edited_nodes: tuple[str, ...]
-    only: Collection[int] | None = None  # the feeds that lead here
-    gated: bool = True
-
-    def feed(self, side: int, tensors: Tensors) -> Feed:
-        program = (self.before, self.after)[side]
-        return {name: tensors[key] for name, key in zip(program.inputs, self.keys[side], strict=True)}
-
-    def job(self, side: int, trials: Iterable[Tensors]) -> Job:
-        return (self.before, self.after)[side], [self.feed(side, tensors) for tensors in trials]
-
-    def data_keys(self, side: int) -> set[Hashable]:
-        """The free inputs whose values one side reads."""
-        program = (self.before, self.after)[side]
-        pairs = zip(program.inputs, self.keys[side], strict=True)
-        return {key for name, key in pairs if key in self.free and synthetic.reads_values(program, name)}
-
-
-@dataclass(eq=False)
-class _Plan:
-    region: Region
-    trials: dict[str, Tensors] = field(default_factory=dict)
-    reached: bool = True
-    certain: bool = True  # the trials' shapes are ones that the model can have
 
 
 @dataclass(frozen=True)
-class _Seen:
-    trial: str
+class _Comparison:
+    """How one output of the two sides compares on one trial."""
+
+    trial: Source
     output: int
     difference: measure.Difference
     limit: float
-    noisy: bool = False
+    noisy: bool = False  # rounding alone moves the output too much for the comparison to tell anything
 
     @property
-    def over(self) -> bool:
+    def exceeds_limit(self) -> bool:
         return bool(self.difference.fault) or self.difference.error > self.limit
 
 
 def check_regions(runner: Runner, regions: Sequence[Region], seed: int, tolerance: float | None) -> list[Evidence]:
+    """The evidence for each region, in order."""
     found: dict[Region, Evidence] = {}
-    for batch in _batches(_plan(region, seed) for region in regions):
+    for batch in _batches(inputs_for(region, seed) for region in regions):
         if len(regions) > 1:
             runner.tell(f"Checking regions: {len(found)} of {len(regions)}")
         sides = [run_jobs(runner, [plan.region.job(side, plan.trials.values()) for plan in batch]) for side in (0, 1)]
         for plan, wanted, got in zip(batch, *sides, strict=True):
-            evidence = _Judge(runner, plan, wanted, got, tolerance).evidence()
+            evidence = _RegionVerdict(runner, plan, wanted, got, tolerance).evidence()
             found[plan.region] = replace(evidence, nodes=plan.region.nodes, edited_nodes=plan.region.edited_nodes)
     return [found[region] for region in regions]
 
 
-def _plan(region: Region, seed: int) -> _Plan:
-    plan, keys = _Plan(region), list(dict.fromkeys((*region.keys[0], *region.keys[1])))
-    values = {key: region.captured(key) for key in keys}
-    indices = sorted(set.intersection(*map(set, values.values()))) if keys else [0]
-    for index in indices:
-        if region.only is None or index in region.only or not keys:
-            plan.trials[f"captured {index}"] = {key: values[key][index] for key in keys}
-    if plan.trials:
-        like = min(plan.trials.values(), key=lambda tensors: sum(map(size_of, tensors.values())))
-    else:
-        plan.reached = False
-        if (guess := _stand_ins(plan, values)) is None:
-            return plan
-        like = guess
-    data = region.data_keys(0)
-    # Inputs that only one side reads may be tied to the others, so only their real values are fair.
-    if data and data == region.data_keys(1):
-        ranges = {k: _narrowed(region.free[k], values[k]) for k in keys if k in data and synthetic.is_maskless(like[k])}
-        plan.trials |= synthetic.drawn(like, ranges, seed) if ranges else {}
-    return plan
-
-
-def _narrowed(bounds: Range, values: Mapping[int, Any]) -> Range:
-    """A computed tensor that was never negative in all its captured values is probably never negative."""
-    arrays = [measure.widen(value) for value in values.values() if measure.is_float(value) and value.size]
-    seen = sum(array.size for array in arrays) >= 32 and all(array.min() >= 0 for array in arrays)
-    return (0, bounds[1]) if seen and bounds is synthetic.ANY else bounds
-
-
-def _stand_ins(plan: _Plan, values: Mapping[Hashable, Mapping[int, Any]]) -> Tensors | None:
-    """Tensors of the declared shapes, for a region that no feed reaches."""
-    region, tensors = plan.region, {}
-    for side, program in enumerate((region.before, region.after)):
-        for name, key in zip(program.inputs, region.keys[side], strict=True):
-            dims, dtype = program.dims(name), program.dtypes.get(name)
-            if key in tensors:
-                continue
-            if key not in region.free or dims is None or dtype is None or dtype not in FLOATS or name in program.types:
-                return None
-            plan.certain &= all(isinstance(dim, int) for dim in dims) or (
-                len(values) == 1 and all(re.fullmatch(r"[\w.]+", str(dim)) for dim in dims)
-            )
-            shape = [dim if isinstance(dim, int) else _GUESSED_SIZE for dim in dims]
-            if math.prod(shape) > 2**26:
-                return None
-            tensors[key] = np.zeros(shape, dtype.numpy())
-    return tensors
-
-
-def _batches(plans: Iterable[_Plan]) -> Iterator[list[_Plan]]:
-    batch: list[_Plan] = []
+def _batches(plans: Iterable[RegionInputs]) -> Iterator[list[RegionInputs]]:
+    batch: list[RegionInputs] = []
     size = 0
     for plan in plans:
         batch.append(plan)
@@ -152,38 +67,11 @@ def _batches(plans: Iterable[_Plan]) -> Iterator[list[_Plan]]:
         yield batch
 
 
-def run_jobs(runner: Runner, jobs: Sequence[Job], mode: Mode | None = None) -> list[list[Result]]:
-    """Run small programs, as many as can share one session side by side."""
-    groups: dict[Hashable, list[int]] = {}
-    functions: dict[Hashable, Any] = {}
-    for index, (program, feeds) in enumerate(jobs):
-        clash = any(functions.setdefault(key, body) != body for key, body in program.functions.items())
-        alone = clash or bool(program.random_ops)
-        if feeds and program.outputs:
-            groups.setdefault((len(feeds), program.opsets.get(""), alone and index + 1), []).append(index)
-    results: list[list[Result]] = [[{} for _ in feeds] for _, feeds in jobs]
-    for indices in groups.values():
-        for index, result in zip(indices, _together(runner, [jobs[i] for i in indices], mode), strict=True):
-            results[index] = result
-    return results
+class _RegionVerdict:
+    """Turns the results of a region's two sides into its evidence."""
 
-
-def _together(runner: Runner, jobs: Sequence[Job], mode: Mode | None) -> list[list[Result]]:
-    programs = [typed_by(program, feeds[0]) for program, feeds in jobs]
-    if len(jobs) == 1:
-        return [runner.run(programs[0], jobs[0][1], mode)]
-    turns = zip(*(feeds for _, feeds in jobs), strict=True)
-    merged = [{f"{n}:{name}": value for n, feed in enumerate(turn) for name, value in feed.items()} for turn in turns]
-    results = runner.run(joined(programs), merged, mode)
-    good = [result for result in results if not isinstance(result, Failure)]
-    if len(good) < len(results):
-        return _together(runner, jobs[: len(jobs) // 2], mode) + _together(runner, jobs[len(jobs) // 2 :], mode)
-    return [[{name: r[f"{n}:{name}"] for name in p.outputs} for r in good] for n, p in enumerate(programs)]
-
-
-class _Judge:
     def __init__(
-        self, runner: Runner, plan: _Plan, wanted: list[Result], got: list[Result], tolerance: float | None
+        self, runner: Runner, plan: RegionInputs, wanted: list[Result], got: list[Result], tolerance: float | None
     ) -> None:
         self.runner, self.plan, self.region, self.tolerance = runner, plan, plan.region, tolerance
         self.failure = next((result for result in wanted if isinstance(result, Failure)), None)
@@ -198,41 +86,39 @@ class _Judge:
             cause = f"The original region does not run ({self.failure})" if self.failure else "No input reached it"
             advice = "" if plan.reached else " Pass inputs= that lead there."
             return Evidence("inconclusive", f"{cause}.{advice}", unreached=not plan.reached)
-        seen: list[_Seen] = []
+        seen: list[_Comparison] = []
         for trial in self.wanted:
             if not isinstance(got := self.got[trial], Failure):
-                seen += [self._look(trial, index) for index in range(len(region.before.outputs))]
+                seen += [self._compare(trial, index) for index in range(len(region.before.outputs))]
             elif got.lost or not plan.certain:
                 return Evidence("inconclusive", f"The new region did not run ({got}).", unreached=not plan.reached)
             else:
                 return Evidence("fail", f"The new region does not run ({got}).", case=self._case(trial), runs=1)
         if not region.gated:
             return self._measured(seen)
-        if self.tolerance is None and any(one.difference.error for one in seen) and (change := self._retuned()):
+        if self.tolerance is None and any(one.difference.error for one in seen) and (change := self._changed_number()):
             found = self._failure(replace(max(seen, key=lambda one: one.difference.error), limit=0.0))
-            return replace(
-                found, reason=f"{change[0].upper()}{change[1:]}, and {found.reason[0].lower()}{found.reason[1:]}"
-            )
+            return replace(found, reason=f"{capitalised(change)}, and {uncapitalised(found.reason)}")
         seen = self._against_noise(seen)
-        if failed := [one for one in seen if one.over]:
-            return self._failure(max(failed, key=lambda one: (one.trial.startswith("captured"), one.difference.error)))
+        if failed := [one for one in seen if one.exceeds_limit]:
+            return self._failure(max(failed, key=lambda one: (one.trial.captured, one.difference.error)))
         return self._success(seen)
 
-    def _retuned(self) -> str | None:
+    def _changed_number(self) -> str | None:
         before, after, (ours, theirs) = self.region.before, self.region.after, self.region.keys
         names = dict(zip(ours, before.inputs, strict=True))
-        return retuned(
+        return changed_number(
             before, after, {n: names[key] for n, key in zip(after.inputs, theirs, strict=True) if key in names}
         )
 
-    def _pair(self, trial: str, index: int) -> tuple[Any, Any]:
+    def _pair(self, trial: Source, index: int) -> tuple[Any, Any]:
         got = self.got[trial]
         assert not isinstance(got, Failure)
         return self.wanted[trial][self.region.before.outputs[index]], got[self.region.after.outputs[index]]
 
-    def _look(self, trial: str, index: int) -> _Seen:
+    def _compare(self, trial: Source, index: int) -> _Comparison:
         want, have = self._pair(trial, index)
-        difference = measure.difference(want, have, where_finite=not trial.startswith("captured"))
+        difference = measure.difference(want, have, where_finite=not trial.captured)
         limit = max(measure.precision(self.region.before, want).limit, self.tolerance or 0)
         if self.region.before.quantises and not difference.fault and difference.error > limit:
             errors = measure.element_errors(want, have)
@@ -240,15 +126,16 @@ class _Judge:
                 limit = max(limit, measure.QUANTISED_LIMIT)
             elif not measure.is_float(want) and np.abs(want.astype(np.int64) - have).max() <= 1:
                 limit = max(limit, 2 / want.size, 1e-3)
-        return _Seen(trial, index, difference, limit)
+        return _Comparison(trial, index, difference, limit)
 
-    def _against_noise(self, seen: list[_Seen]) -> list[_Seen]:
-        """Where the fixed limit is passed, see how much the original itself moves when its last bits do."""
-        doubtful = [one for one in seen if one.over and not one.difference.fault]
+    def _against_noise(self, seen: list[_Comparison]) -> list[_Comparison]:
+        """The comparisons, with each exceeded limit raised to a multiple of the original's own rounding noise."""
+        doubtful = [one for one in seen if one.exceeds_limit and not one.difference.fault]
         trials = list(dict.fromkeys(one.trial for one in doubtful))
         noise = dict.fromkeys(((one.trial, one.output) for one in doubtful), 0.0)
         data = self.region.data_keys(0)
-        for seed in range(1, 1 + _NOISE_RUNS * bool(trials)):
+        noise_runs = _NOISE_RUNS if trials else 0
+        for seed in range(1, 1 + noise_runs):
             rng = np.random.default_rng(seed)
             moved = [
                 {
@@ -264,37 +151,37 @@ class _Judge:
                     error = measure.difference(want, result[name], where_finite=True).error
                     noise[trial, index] = max(noise[trial, index], error)
 
-        def allowed(one: _Seen) -> _Seen:
+        def allowed(one: _Comparison) -> _Comparison:
             level = noise.get((one.trial, one.output), 0.0)
             ceiling = measure.precision(self.region.before, self._pair(one.trial, one.output)[0]).ceiling
             return replace(one, limit=max(one.limit, measure.MARGIN * level), noisy=level > ceiling)
 
-        return [allowed(one) if one.over else one for one in seen]
+        return [allowed(one) if one.exceeds_limit else one for one in seen]
 
-    def _case(self, trial: str) -> Case:
+    def _case(self, trial: Source) -> Case:
         first, second = (self.region.feed(side, self.plan.trials[trial]) for side in (0, 1))
         return Case(typed_by(self.region.before, first), typed_by(self.region.after, second), (first, second))
 
-    def _found(self, verdict: Any, reason: str, one: _Seen, **more: Any) -> Evidence:
+    def _evidence_from(self, verdict: Finding, reason: str, one: _Comparison, **more: Any) -> Evidence:
         tensor, limit = self.region.before.outputs[one.output], one.limit if self.region.gated else None
         return Evidence(verdict, reason, one.difference.error, limit, tensor, runs=len(self.wanted), **more)
 
-    def _failure(self, one: _Seen) -> Evidence:
-        tensor, values = self.region.before.outputs[one.output], one.trial.split()[0]
-        size = f"differs by {figure(one.difference.error)} (limit {figure(one.limit)})"
-        reason = (
-            f"On {values} values '{tensor}' {f'is wrong: {one.difference.fault}' if one.difference.fault else size}."
-        )
-        if not self.plan.certain and "became" in one.difference.fault:
-            return self._found("inconclusive", f"{reason} The sizes were guessed.", one, unreached=True)
-        return self._found("fail", reason, one, case=self._case(one.trial))
+    def _failure(self, one: _Comparison) -> Evidence:
+        if one.difference.fault:
+            effect = f"is wrong: {one.difference.fault_text}"
+        else:
+            effect = f"differs by {figure(one.difference.error)} (limit {figure(one.limit)})"
+        reason = f"On {one.trial.label} values '{self.region.before.outputs[one.output]}' {effect}."
+        if not self.plan.certain and one.difference.fault is measure.Fault.TYPE_OR_SHAPE:
+            return self._evidence_from("inconclusive", f"{reason} The sizes were guessed.", one, unreached=True)
+        return self._evidence_from("fail", reason, one, case=self._case(one.trial))
 
-    def _measured(self, seen: list[_Seen]) -> Evidence:
-        worst = max([one for one in seen if one.trial.startswith("captured")] or seen, key=lambda s: s.difference.error)
-        effect = worst.difference.fault or f"the region's result moves by {figure(worst.difference.error)}"
-        return self._found("measured", f"Meant to change results: {effect}.", worst)
+    def _measured(self, seen: list[_Comparison]) -> Evidence:
+        worst = max([one for one in seen if one.trial.captured] or seen, key=lambda s: s.difference.error)
+        effect = worst.difference.fault_text or f"the region's result moves by {figure(worst.difference.error)}"
+        return self._evidence_from("measured", f"Meant to change results: {effect}.", worst)
 
-    def _success(self, seen: list[_Seen]) -> Evidence:
+    def _success(self, seen: list[_Comparison]) -> Evidence:
         before, unreached = self.region.before, not self.plan.reached
         quiet = [one for one in seen if not one.noisy]
         worst = max(quiet or seen, key=lambda one: one.difference.error / (one.limit or 1))
@@ -304,13 +191,13 @@ class _Judge:
                 reason = (
                     f"Rounding alone moves '{name}' by {figure(worst.limit / measure.MARGIN)}, so a fault could hide."
                 )
-                return self._found("inconclusive", reason, worst, unreached=unreached)
+                return self._evidence_from("inconclusive", reason, worst, unreached=unreached)
             if self.region.data_keys(0) and name in before.activations and not measure.responds(results, 0.0):
                 reason = f"'{name}' is the same on every input tried, so a fault would not show."
-                return self._found("inconclusive", reason, worst, unreached=unreached)
-        captured = sum(trial.startswith("captured") for trial in self.wanted)
+                return self._evidence_from("inconclusive", reason, worst, unreached=unreached)
+        captured = sum(trial.captured for trial in self.wanted)
         counts = {"captured": captured, "synthetic": len(self.wanted) - captured}
         inputs = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
-        inputs += " input" if len(self.wanted) == 1 else " inputs"
+        inputs += f" {plural(len(self.wanted), 'input')}"
         reason = f"Error {figure(worst.difference.error)} (limit {figure(worst.limit)}) on {inputs}."
-        return self._found("pass", reason, worst)
+        return self._evidence_from("pass", reason, worst)

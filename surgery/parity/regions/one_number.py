@@ -11,6 +11,7 @@ from typing import Any
 
 import onnx
 
+from surgery.graph.schema import schema_at
 from surgery.run.program import FLOATS, Op, Program
 
 _RESPELLED = 1e-3  # two numbers this close may be one constant, written with other digits
@@ -20,7 +21,7 @@ class _Unlike(Exception):
     """The regions differ in more than numbers."""
 
 
-def retuned(before: Program, after: Program, same: Mapping[str, str]) -> str | None:
+def changed_number(before: Program, after: Program, same: Mapping[str, str]) -> str | None:
     """The one number that differs, in words. `same` maps the inputs of `after` to those of `before`."""
     try:
         changes = list(_changes(before, after, dict(same)))
@@ -51,10 +52,9 @@ def _changes(before: Program, after: Program, same: dict[str, str]) -> Iterator[
 
 
 def _attributes(program: Program, op: Op) -> dict[str, Any]:
-    try:
-        formals = onnx.defs.get_schema(op.kind, program.opsets[""]).attributes
-    except onnx.defs.SchemaError:
-        raise _Unlike from None
+    if (schema := schema_at(op.kind, program.opsets[""])) is None:
+        raise _Unlike
+    formals = schema.attributes
     defaults = {name: formal.default_value for name, formal in formals.items() if formal.default_value.type}
     return {name: onnx.helper.get_attribute_value(value) for name, value in {**defaults, **op.attributes}.items()}
 
@@ -65,6 +65,7 @@ def _constants(before: Program, a: str, after: Program, b: str) -> Iterator[tupl
         raise _Unlike
     if old.size == new.size == 1 and old.dtype in FLOATS:
         values = float(old.numpy().item()), float(new.numpy().item())
-        yield from [values] if values[0] != values[1] else []
+        if values[0] != values[1]:
+            yield values
     elif old is not new and (old.dtype.is_string() or old.shape != new.shape or old.tobytes() != new.tobytes()):
         raise _Unlike

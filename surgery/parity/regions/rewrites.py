@@ -7,21 +7,24 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from surgery.parity.evidence import Evidence
-from surgery.parity.regions.check import Region, check_regions, run_jobs
+from surgery.parity.regions.check import check_regions
+from surgery.parity.regions.region import Region
 from surgery.rewrite import Change
-from surgery.run.capture import Store
+from surgery.run.baseline import Baseline
+from surgery.run.batching import run_jobs
+from surgery.run.failure import Failure
 from surgery.run.inputs import synthetic
 from surgery.run.program import Program, pin_random
 from surgery.run.reading import read
-from surgery.run.runner import Failure, Runner
-from surgery.run.subject import Subject
+from surgery.run.runner import Runner
+from surgery.run.tensor_store import TensorStore
 
 
-class Witness:
-    """A name means the same tensor across exact rewrites, so one run of the starting model serves them all."""
+class RewriteChecker:
+    """Checks the exact rewrites of one stretch. They keep what each name means, so one captured run serves all."""
 
-    def __init__(self, subject: Subject) -> None:
-        self.subject = subject
+    def __init__(self, baseline: Baseline) -> None:
+        self.baseline = baseline
         self._found: WeakKeyDictionary[Change, dict[float | None, Evidence]] = WeakKeyDictionary()
 
     def evidence(
@@ -34,18 +37,21 @@ class Witness:
         gated: bool = True,
         soon: Iterable[str] = (),
     ) -> list[Evidence]:
-        """`earlier` changes have made tensors that these may read. `soon` names tensors to capture while at it."""
+        """The evidence for each change.
+
+        `earlier` changes have made tensors that these may read. `soon` names tensors to capture in the same run.
+        """
         if new := [change for change in changes if tolerance not in self._found.get(change, {})]:
-            tensors = _Tensors(self.subject, runner, earlier)
+            tensors = _Tensors(self.baseline, runner, earlier)
             tensors.fetch((name for change in new for name in _inputs(change)), soon)
             regions = [self._region(change, tensors, gated) for change in new]
-            for change, found in zip(new, check_regions(runner, regions, self.subject.seed, tolerance), strict=True):
+            for change, found in zip(new, check_regions(runner, regions, self.baseline.seed, tolerance), strict=True):
                 self._found.setdefault(change, {})[tolerance] = found
         return [self._found[change][tolerance] for change in changes]
 
     def _region(self, change: Change, tensors: _Tensors, gated: bool) -> Region:
-        before, after = pin_random(read(change.before.to_model()), read(change.after.to_model()), self.subject.seed)
-        free = {name: bounds for name in _inputs(change) if (bounds := tensors.freedom(name))}
+        before, after = pin_random(read(change.before.to_model()), read(change.after.to_model()), self.baseline.seed)
+        free = {name: bounds for name in _inputs(change) if (bounds := tensors.value_range(name))}
         edited = tuple(op.name for op in after.ops)
         return Region(
             before, after, (before.inputs, after.inputs), tensors.get, free, change.nodes, edited, gated=gated
@@ -59,12 +65,12 @@ def _inputs(change: Change) -> list[str]:
 class _Tensors:
     """The starting model's tensors, and those that rewrites have added since."""
 
-    def __init__(self, subject: Subject, runner: Runner, earlier: Iterable[Change]) -> None:
-        self.subject, self.runner, self.capture = subject, runner, subject.capture(runner)
-        self.added = Store()
+    def __init__(self, baseline: Baseline, runner: Runner, earlier: Iterable[Change]) -> None:
+        self.baseline, self.runner, self.capture = baseline, runner, baseline.capture(runner)
+        self.added = TensorStore()
         self.free: dict[str, synthetic.Range | None] = {}
         self.changes = list(earlier)
-        known = subject.program.producers
+        known = baseline.program.producers
         self.makers = {
             port.name: index
             for index, change in enumerate(self.changes)
@@ -76,10 +82,11 @@ class _Tensors:
     def get(self, name: str) -> dict[int, Any]:
         return self.added.get(name) if name in self.makers else self.capture.get(name)
 
-    def freedom(self, name: str) -> synthetic.Range | None:
-        return self.free.get(name) if name in self.makers else self.subject.freedom(name)
+    def value_range(self, name: str) -> synthetic.Range | None:
+        return self.free.get(name) if name in self.makers else self.baseline.value_range(name)
 
     def fetch(self, names: Iterable[str], soon: Iterable[str]) -> None:
+        """Capture the named tensors, and compute those that a rewrite added from the tensors that it read."""
         wanted, stack = set[str](), list(names)
         while stack:
             if (name := stack.pop()) not in wanted:
@@ -102,8 +109,8 @@ class _Tensors:
     def _part(self, index: int, outputs: list[str]) -> Program:
         whole = read(self.changes[index].after.to_model())
         part = whole.reaching([name for name in outputs if name in whole.producers or name in whole.weights], [])
-        carries = any(self.freedom(name) and synthetic.reads_values(part, name) for name in part.inputs)
-        self.free |= {name: synthetic.freedom(part, name) for name in part.outputs if carries}
+        carries = any(self.value_range(name) and synthetic.reads_values(part, name) for name in part.inputs)
+        self.free |= {name: synthetic.value_range(part, name) for name in part.outputs if carries}
         return part
 
     def _compute(self, parts: Sequence[Program]) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 import jinja2
 
 from surgery.parity.evidence import figure
-from surgery.parity.outputs import DECADES
+from surgery.parity.findings import StepKind
+from surgery.parity.statistics import DECADES
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 520, 190, 44, 10, 34
 _LISTED = 400  # rows of steps that hold; the JSON has them all
@@ -23,7 +24,7 @@ def render(report: dict[str, Any], *, whole: bool) -> str:
     return _template().render(
         r=report,
         whole=whole,
-        unit="region" if steps and steps[0]["rule"] == "region" else "step",
+        unit="region" if steps and _is_region(steps[0]) else "step",
         attention=[step for step in steps if step["verdict"] in ("fail", "inconclusive")],
         measured=[step for step in steps if step["verdict"] == "measured"],
         groups=_groups([step for step in steps if step["verdict"] == "pass"]),
@@ -48,17 +49,22 @@ def _template() -> jinja2.Template:
     return environment.get_template("report.html")
 
 
+def _is_region(step: dict[str, Any]) -> bool:
+    """Whether an entry comes from comparing two files. Those are numbered, which tells them from a rule's steps."""
+    return bool(step["rule"] == StepKind.REGION.value and step["id"].isdigit())
+
+
 def _groups(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
     by_rule: dict[str, list[dict[str, Any]]] = {}
     for step in steps:
         by_rule.setdefault(step["rule"], []).append(step)
     return [
         {
-            "title": "Regions that agree" if rule == "region" else members[0]["title"],
+            "title": "Regions that agree" if _is_region(members[0]) else members[0]["title"],
             "steps": members,
             "error": max(step["error"] or 0 for step in members),
         }
-        for rule, members in by_rule.items()
+        for members in by_rule.values()
     ]
 
 
@@ -93,7 +99,7 @@ def _histogram(outputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     labels, step = ["0", *(f"1e{power}" for power in DECADES), "more"], (_WIDTH - 20) / len(counts)
     bars = []
     for index, (label, count) in enumerate(zip(labels, counts, strict=True)):
-        height = max(count / max(counts) * (_HEIGHT - _TOP - _BOTTOM - 14), 1.5 * bool(count))
+        height = max(count / max(counts) * (_HEIGHT - _TOP - _BOTTOM - 14), 1.5 if count else 0.0)
         share = count / sum(counts)
         text = "" if not count else "<1%" if share < 0.01 else f"{share:.0%}"
         top = round(_HEIGHT - _BOTTOM - height, 1)

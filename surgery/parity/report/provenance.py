@@ -100,6 +100,8 @@ def repeating(
         flags = ("--min-shapes", "--opt-shapes", "--max-shapes") if np.ndim(given) == 2 else ("--shapes",)
         for flag, shape in zip(flags, np.atleast_2d(given), strict=True):
             words += [flag, f"{name}:{'x'.join(map(str, shape))}"]
-    words += ["--tolerance", repr(settings.tolerance)] if settings.tolerance is not None else []
-    words += ["--seed", str(settings.seed)] if settings.seed else []
+    if settings.tolerance is not None:
+        words += ["--tolerance", repr(settings.tolerance)]
+    if settings.seed:
+        words += ["--seed", str(settings.seed)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

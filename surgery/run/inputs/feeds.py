@@ -12,40 +12,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from surgery.errors import SurgeryError
-from surgery.run.failure import Cause
+from surgery.run.failure import Cause, Failure
 from surgery.run.inputs.given import Point, dim_text, signature
 from surgery.run.inputs.ports import Axis, axes_of, ports_of, total_stride
 from surgery.run.inputs.samples import LARGEST_FEED, STYLES, Draw, elements, sample
 from surgery.run.measure import is_float, leaves, responds, widen
 from surgery.run.program import Program
-from surgery.run.runner import Failure, Feed, Result, Run, Runner
+from surgery.run.runner import Feed, Result, Run, Runner
 
 _COMMON_SIZES = (32, 48, 64, 224, 256, 512, 128, 96, 16, 8, 4, 3, 2, 384, 320, 640, 112, 80, 28, 299, 288, 576, 1024)
 _RARE_SIZES = (
-    12,
-    24,
-    40,
-    56,
-    77,
-    160,
-    192,
-    227,
-    240,
-    300,
-    416,
-    448,
-    480,
-    518,
-    768,
-    1536,
-    2048,
-    3000,
-    16000,
-    5,
-    6,
-    7,
-    1,
-)
+    12, 24, 40, 56, 77, 160, 192, 227, 240, 300, 416, 448, 480, 518, 768, 1536, 2048, 3000, 16000, 5, 6, 7, 1,
+)  # fmt: skip
 _PROBES, _PROBE_SECONDS = 600, 180.0
 _LARGEST_GUESS = 2**23  # elements, for a size that nobody asked for
 _HEAVY = 2**27  # bytes of weights above which a model gets two feeds instead of three
@@ -65,6 +43,7 @@ class Trials:
     runs: list[Trial] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problem: str = ""  # why the model gave no outputs; the feeds are then guesses
+    loads: bool = True  # False if the runtime refused the model itself
 
     @property
     def feeds(self) -> list[Feed]:
@@ -75,7 +54,7 @@ def find_trials(
     program: Program, runner: Runner, given: list[Feed], points: Mapping[str, Point], seed: int, *, probe: bool = True
 ) -> Trials:
     """Run `program` on the user's feeds and shapes, or on inputs worked out from its graph."""
-    search = _Search(program, seed)
+    search = _FeedSearch(program, seed)
     if not given and not points and (count := elements(search.ports, search.start(1))) > LARGEST_FEED:
         return Trials(
             problem=f"its inputs hold {count:,} elements, and at most {LARGEST_FEED:,} are generated. Pass inputs="
@@ -86,7 +65,7 @@ def find_trials(
     with runner.session(program.replace(outputs=(*program.outputs, *conditions))) as run:
         search.run = run
         runs = [Trial("given", feed, run(feed)) for feed in given]
-        runs += [trial for label, point in points.items() for trial in search.at(label, point)]
+        runs += [trial for label, point in points.items() for trial in search.at_shapes(label, point)]
         for trial in runs:
             _refuse_if_rejected(trial)
         runs = runs or search.explore(conditions)
@@ -94,9 +73,9 @@ def find_trials(
     if not ran:
         failure = runs[0].outputs
         assert isinstance(failure, Failure)
-        return Trials(search.guesses(given, points, failure), problem=search.explain(failure))
+        return Trials(search.guesses(given, points, failure), problem=search.explain(failure), loads=failure.loaded)
     notes = [f"The run on the {t.source} inputs was left out: {t.outputs}." for t in runs if t not in ran]
-    return Trials(ran, notes + search.unvaried(ran))
+    return Trials(ran, notes + search.fixed_axis_notes(ran))
 
 
 def _refuse_if_rejected(trial: Trial) -> None:
@@ -110,7 +89,9 @@ def _refuse_if_rejected(trial: Trial) -> None:
         )
 
 
-class _Search:
+class _FeedSearch:
+    """Tries sizes and kinds of values until the program runs and its outputs vary."""
+
     run: Run
 
     def __init__(self, program: Program, seed: int) -> None:
@@ -155,9 +136,10 @@ class _Search:
         return Trial(source, feed, self.run(feed))
 
     def guesses(self, given: list[Feed], points: Mapping[str, Point], failure: Failure) -> list[Trial]:
-        draws = [self._pinned(point) for point in points.values()] or [
-            self.start(turn) for turn in range(2 * (not given))
-        ]
+        """Feeds for a model that cannot be run whole, so that its regions can still be checked."""
+        draws = [self._pinned(point) for point in points.values()]
+        if not draws and not given:
+            draws = [self.start(0), self.start(1)]
         runs = [Trial("given", feed, failure) for feed in given]
         return runs + [Trial("generated", sample(self.ports, self.program.weights, draw), failure) for draw in draws]
 
@@ -171,17 +153,19 @@ class _Search:
                 }
         return self.start(1)
 
-    def at(self, label: str, point: Point) -> list[Trial]:
+    def at_shapes(self, label: str, point: Point) -> list[Trial]:
+        """One or two trials at shapes that the user gave."""
         source = f"{label}-shape"
         draw, trial = self.solve(self._pinned(point), source)
         if isinstance(trial.outputs, Failure):
             return [trial]
-        draw, trial = self.liven(draw, trial)
+        draw, trial = self.with_varying_outputs(draw, trial)
         again = dataclasses.replace(draw, seed=self._next_seed(), case=draw.case + 1)
         more = [self.attempt(again, source)] if label in ("given", "opt") else []
         return [trial, *(other for other in more if not isinstance(other.outputs, Failure))]
 
     def explore(self, conditions: list[str]) -> list[Trial]:
+        """Trials at a few sizes for each setting of the switches, or the failed ones if none ran."""
         cases = math.prod(len(port.choices) for port in self.ports if port.role == "switch")
         cases = min(max(cases, 1 + any("optional" in port.wrappers for port in self.ports)), 4)
         turns = 2 if self.program.weight_bytes > _HEAVY or cases > 1 else 3
@@ -197,7 +181,7 @@ class _Search:
                 if isinstance(trial.outputs, Failure):
                     failed.append(trial)
                     break
-                found.append((draw, trial) if found else self.liven(draw, trial))
+                found.append((draw, trial) if found else self.with_varying_outputs(draw, trial))
                 solved.append(draw)
             if failed and not found and isinstance(failure := failed[0].outputs, Failure) and not failure.loaded:
                 break
@@ -207,7 +191,7 @@ class _Search:
         if any(name in self.program.weights for name in self.program.inputs):
             moved = self.attempt(dataclasses.replace(draw, seed=self._next_seed(), override=True))
             trials += [] if isinstance(moved.outputs, Failure) else [moved]
-        return trials + self.reach(draw, trials, conditions)
+        return trials + self.reach_branches(draw, trials, conditions)
 
     def solve(self, draw: Draw, source: str = "generated", probes: int = _PROBES) -> tuple[Draw, Trial]:
         """Change one thing at a time, keeping each change that gets the run past the node where it stopped."""
@@ -231,6 +215,7 @@ class _Search:
         return self.positions.get(failure.node or "", -1)
 
     def moves(self, draw: Draw) -> Iterator[Draw]:
+        """Draws that differ from this one in one respect, the likeliest to help first."""
         free = [name for name in self.axes if name not in self.fixed]
         by_axis = [[name for name in free if self.axes[name] == axis] for axis in dict.fromkeys(self.axes.values())]
         square = [name for name in free if self.axes[name] in ("height", "width")]
@@ -281,18 +266,19 @@ class _Search:
                     break
         return draw, trial
 
-    def liven(self, draw: Draw, trial: Trial) -> tuple[Draw, Trial]:
+    def with_varying_outputs(self, draw: Draw, trial: Trial) -> tuple[Draw, Trial]:
         """Try other kinds of values until the outputs are finite and vary."""
-        best = self._liveliness(trial)
+        best = self._variation_score(trial)
         if any(port.role == "data" and port.dtype.is_floating_point() for port in self.ports):
             for style in STYLES:
                 if best < 1 and style != draw.style:
                     other = self.attempt(move := dataclasses.replace(draw, style=style), trial.source)
-                    if (score := self._liveliness(other)) > best:
+                    if (score := self._variation_score(other)) > best:
                         best, draw, trial = score, move, other
         return draw, trial
 
-    def _liveliness(self, trial: Trial) -> float:
+    def _variation_score(self, trial: Trial) -> float:
+        """1 if every output is finite and varies, 0 if none varies, and below 0 for NaN, Inf or a failed run."""
         if isinstance(trial.outputs, Failure):
             return -2
         scores = []
@@ -301,11 +287,11 @@ class _Search:
                 scores.append(float(np.isfinite(widen(leaf)).mean()) - 1)
             elif leaf.size > 1 and not responds([leaf], 1e-5):
                 scores.append(0.0)
-            else:  # a sigmoid that is shut everywhere varies only in its last bits
+            else:  # a sigmoid that is near 0 everywhere varies only in its last bits
                 scores.append(0.5 if is_float(leaf) and np.abs(widen(leaf)).max() < 1e-2 else 1.0)
         return sum(scores) / len(scores) if scores else 0.0
 
-    def reach(self, draw: Draw, trials: list[Trial], conditions: list[str]) -> list[Trial]:
+    def reach_branches(self, draw: Draw, trials: list[Trial], conditions: list[str]) -> list[Trial]:
         """More feeds, for the branches that none has taken."""
 
         def taken(trial: Trial) -> set[tuple[str, bool]]:
@@ -321,7 +307,7 @@ class _Search:
                 extra.append(trial)
         return extra
 
-    def unvaried(self, trials: list[Trial]) -> list[str]:
+    def fixed_axis_notes(self, trials: list[Trial]) -> list[str]:
         stuck = []
         for port in self.ports:
             for axis, dim in enumerate(port.dims or () if not port.wrappers else ()):
@@ -331,6 +317,7 @@ class _Search:
         return [f"These dynamic axes ran at one size only: {', '.join(stuck[:6])}{more}."] if stuck else []
 
     def explain(self, failure: Failure) -> str:
+        """Why no feed ran, and what the user can do about it."""
         if not failure.loaded:
             return f"ONNX Runtime cannot load it ({failure}). Check it in a runtime that has these operators"
         if failure.lost:

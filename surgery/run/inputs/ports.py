@@ -12,13 +12,13 @@ from typing import Any, Literal
 import onnx
 import onnx_ir as ir
 
-from surgery.run.program import FLOATS, LAYOUT, SIZES, Op, Program
+from surgery.graph.ops import COMPARISONS, SHAPE_READERS
+from surgery.run.program import FLOATS, KEEPS_VALUES, Op, Program
 
 Role = Literal["data", "ids", "positions", "mask", "length", "count", "switch"]
 Axis = Literal["batch", "channels", "height", "width", "time", "sequence", "past", "total", "other"]
 
-_PASSING = LAYOUT | {"Cast", "CastLike", "Not"}
-_COMPARISONS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+_PASSING = KEEPS_VALUES | {"Cast", "CastLike", "Not"}
 _COUNTS = {"Reshape": 1, "Expand": 1, "Tile": 1, "TopK": 1, "Loop": 0, "ConstantOfShape": 0, "Range": 1, "Pad": 1}
 _LENGTHS = {"LSTM": 4, "GRU": 4, "RNN": 4, "ReverseSequence": 1}
 _NEAR = 200  # ops looked at downstream of an input
@@ -43,7 +43,7 @@ def ports_of(program: Program) -> list[Port]:
     ports = [_declared(program, name) for name in program.inputs]
     for port in ports:
         if port.name not in program.weights:
-            _study(program, port)
+            _infer_role(program, port)
     return ports
 
 
@@ -66,12 +66,15 @@ def _declared(program: Program, name: str) -> Port:
 
 
 def _uses(program: Program, name: str, *, through_all: bool = False) -> Iterator[tuple[Op, int]]:
-    """The ops near an input, each with the slot in which its values arrive: rearranged at most, or in any form."""
+    """The ops downstream of an input, each with the slot in which it arrives.
+
+    The walk passes only through ops that copy or cast, unless `through_all` is set.
+    """
     queue, seen = deque([name]), set[Op]()
     while queue and len(seen) < _NEAR:
         tensor = queue.popleft()
         for op in program.readers.get(tensor, ()):
-            if op in seen or op.kind in SIZES:
+            if op in seen or op.kind in SHAPE_READERS:
                 continue
             seen.add(op)
             slot = op.inputs.index(tensor)
@@ -80,7 +83,7 @@ def _uses(program: Program, name: str, *, through_all: bool = False) -> Iterator
                 queue.extend(filter(None, op.outputs))
 
 
-def _study(program: Program, port: Port) -> None:
+def _infer_role(program: Program, port: Port) -> None:
     uses, name = list(_uses(program, port.name)), port.name.lower()
     for op, _ in _uses(program, port.name, through_all=True):
         for other in op.inputs:
@@ -93,30 +96,30 @@ def _study(program: Program, port: Port) -> None:
         port.choices = [x.decode(errors="replace") if isinstance(x, bytes) else x for keys in known for x in keys[:64]]
         return
     single = port.dims is not None and all(dim == 1 for dim in port.dims)
-    compared = [(op, program.constant(op.inputs[1 - slot], 1)) for op, slot in uses if op.kind in _COMPARISONS]
+    compared = [(op, program.constant(op.inputs[1 - slot], 1)) for op, slot in uses if op.kind in COMPARISONS]
     if single and port.dtype == ir.DataType.BOOL:
         port.role, port.choices = "switch", [True, False]
-    elif single and (tested := [_around(op, value.item()) for op, value in compared if value is not None]):
+    elif single and (tested := [_values_either_side(op, value.item()) for op, value in compared if value is not None]):
         port.role, port.choices = "switch", list(dict.fromkeys(value for values in tested for value in values))
     elif port.dtype in FLOATS:
         port.role = "mask" if "mask" in name and len(port.dims or ()) == 2 else "data"
     elif port.dtype == ir.DataType.BOOL:
         port.role = "mask" if len(port.dims or ()) == 2 else "data"
     elif port.dtype in (ir.DataType.INT64, ir.DataType.INT32):
-        _study_integers(program, port, uses, bool(compared))
+        _infer_integer_role(program, port, uses, bool(compared))
 
 
 def _names_keys(attribute: str) -> bool:
     return bool(re.match(r"(keys|cats|classes|pool)_(strings|int64s)|(string|int64)_vocabulary|stopwords", attribute))
 
 
-def _around(comparison: Op, value: Any) -> list[Any]:
+def _values_either_side(comparison: Op, value: Any) -> list[Any]:
     if comparison.kind == "Equal":
         return [value, value // 2 if value > 1 else value + 1]
     return [value + 1, value - 1, value]
 
 
-def _study_integers(program: Program, port: Port, uses: list[tuple[Op, int]], compared: bool) -> None:
+def _infer_integer_role(program: Program, port: Port, uses: list[tuple[Op, int]], compared: bool) -> None:
     name, rank = port.name.lower(), len(port.dims or ())
     tables = [_table_size(program, op, slot) for op, slot in uses if _indexes(op, slot)]
     port.bound = min(filter(None, tables), default=None)
@@ -124,7 +127,7 @@ def _study_integers(program: Program, port: Port, uses: list[tuple[Op, int]], co
         port.role = "positions"
     elif tables and not ("mask" in name and port.bound is None):
         port.role = "ids"
-    elif "mask" in name or (rank == 2 and _weighs(program, port.name)):
+    elif "mask" in name or (rank == 2 and _used_as_mask(program, port.name)):
         port.role = "mask"
     elif rank <= 1 and (
         compared or re.search("len(gth)?s?($|_)", name) or any(_LENGTHS.get(o.kind) == s for o, s in uses)
@@ -150,8 +153,8 @@ def _table_size(program: Program, op: Op, slot: int) -> int | None:
     return size if isinstance(size, int) else None
 
 
-def _weighs(program: Program, name: str) -> bool:
-    """Whether an integer input is used as masks are: turned into truth values, or taken from one."""
+def _used_as_mask(program: Program, name: str) -> bool:
+    """Whether an integer input is used as masks are: cast to bool, or subtracted from 1."""
     for op, slot in _uses(program, name):
         if op.kind == "Cast" and op.get("to") == ir.DataType.BOOL:
             return True
@@ -209,7 +212,7 @@ def total_stride(program: Program, axis: int) -> int:
     for op in program.all_ops:
         factor = max((shrink.get(name, 1) for name in op.inputs), default=1)
         step = max(1, (op.get("strides") or [1])[axis]) if op.kind != "Slice" else 1
-        if op.kind in ("Resize", "Upsample") or op.kind.startswith("Global") or op.kind in SIZES:
+        if op.kind in ("Resize", "Upsample") or op.kind.startswith("Global") or op.kind in SHAPE_READERS:
             factor = 1
         shrink.update(dict.fromkeys(op.outputs, factor / step if op.kind == "ConvTranspose" else factor * step))
     return max(1, math.ceil(max(shrink.values(), default=1)))

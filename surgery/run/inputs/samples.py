@@ -106,7 +106,11 @@ def _values(port: Port, shape: tuple[int, ...], rng: np.random.Generator, draw: 
         return rng.integers(0, min(3, port.bound or 3), shape)
     if port.dtype.bitwidth == 8:
         return rng.integers(int(port.dtype.min), int(port.dtype.max) + 1, shape)
-    return rng.integers(0, port.bound, shape) if port.bound else rng.integers(-9 * port.dtype.is_signed(), 10, shape)
+    return (
+        rng.integers(0, port.bound, shape)
+        if port.bound
+        else rng.integers(-9 if port.dtype.is_signed() else 0, 10, shape)
+    )
 
 
 def _padded(shape: tuple[int, ...]) -> Array:
@@ -130,7 +134,7 @@ def _reals(shape: tuple[int, ...], rng: np.random.Generator, style: str) -> Arra
 
 
 def _strokes(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-    """Rows of dark marks on a light ground: edges and flat areas wake detectors that noise leaves silent."""
+    """Rows of dark marks on a light ground: a detector finds nothing in noise, but responds to edges."""
     last = len(shape) >= 4 and shape[-1] <= 4 < shape[1]  # channels last
     height, width = shape[-3:-1] if last else shape[-2:]
     rows, columns = np.arange(height)[:, None], np.arange(width)

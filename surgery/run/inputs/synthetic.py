@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from surgery.graph.ops import SHAPE_READERS
 from surgery.run.measure import Array, is_float, masks, widen
-from surgery.run.program import FLOATS, LAYOUT, SIZES, Program
+from surgery.run.program import FLOATS, KEEPS_VALUES, Program
 
 Range = tuple[float, float]
 ANY: Range = (-math.inf, math.inf)
@@ -22,7 +23,7 @@ _RANGES: dict[str, Range] = {
     **dict.fromkeys(("Sigmoid", "HardSigmoid", "Softmax"), (0, 1)),
     **dict.fromkeys(("Tanh", "Sin", "Cos", "Erf", "Softsign", "Sign"), (-1, 1)),
 }
-_KEEPS_RANGE = LAYOUT | {
+_KEEPS_RANGE = KEEPS_VALUES | {
     "Cast",
     "MaxPool",
     "GlobalMaxPool",
@@ -34,8 +35,8 @@ _KEEPS_RANGE = LAYOUT | {
 _ON_A_GRID = {"Floor", "Ceil", "Round", "DequantizeLinear"}
 
 
-def freedom(program: Program, name: str, depth: int = 12) -> Range | None:
-    """The range within which any value of a tensor is fair, or None where only its real values are."""
+def value_range(program: Program, name: str, depth: int = 12) -> Range | None:
+    """The range of values that the model could give a tensor, or None if made-up values would not be valid."""
     if name not in program.activations or program.dtypes.get(name) not in (*FLOATS, None):
         return None
     op = program.producers.get(name)
@@ -44,7 +45,7 @@ def freedom(program: Program, name: str, depth: int = 12) -> Range | None:
     if op.kind in _ON_A_GRID or (op.kind == "Cast" and program.dtypes.get(op.inputs[0]) not in FLOATS):
         return ANY if op.kind == "Cast" and _accumulates(program, op.inputs[0]) else None
     if op.kind in _KEEPS_RANGE:
-        parts = [freedom(program, source, depth - 1) for source in op.inputs[: None if op.kind == "Concat" else 1]]
+        parts = [value_range(program, source, depth - 1) for source in op.inputs[: None if op.kind == "Concat" else 1]]
         known = [part for part in parts if part]
         return (min(low for low, _ in known), max(high for _, high in known)) if known else None
     if op.kind == "Clip":
@@ -71,7 +72,7 @@ def reads_values(program: Program, name: str) -> bool:
     """Whether a program uses more of an input than its shape."""
     if name in program.outputs:
         return True
-    return any(op.kind not in SIZES and name in op.reads for op in program.ops)
+    return any(op.kind not in SHAPE_READERS and name in op.reads for op in program.ops)
 
 
 def drawn(feed: Mapping[Any, Any], ranges: Mapping[Any, Range], seed: int) -> dict[str, dict[Any, Any]]:

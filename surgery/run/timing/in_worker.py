@@ -45,7 +45,8 @@ def rounds(
     clock = time.process_time if cpu else time.perf_counter
     deadline, found = time.monotonic() + seconds, list[dict[int, float]]()
     while len(found) < least or (len(found) < most and time.monotonic() < deadline):
-        turn, times = len(found) % len(slots) * (len(slots) > 2), {}
+        turn = len(found) % len(slots) if len(slots) > 2 else 0
+        times = {}
         for slot in [*slots[turn:], *slots[:turn]]:
             start = clock()
             _loaded[slot](feed)

@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from surgery.errors import SurgeryError
+from surgery.run.failure import Failure
 from surgery.run.measure import describe
-from surgery.run.runner import Failure, Feed, Runner
+from surgery.run.runner import Feed, Runner
 from surgery.run.timing import in_worker
 from surgery.run.timing.latency import Latency, Timing
 

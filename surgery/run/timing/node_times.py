@@ -18,10 +18,12 @@ import onnx_ir as ir
 from surgery import graph
 from surgery.errors import SurgeryError
 from surgery.graph.facts import STORED_NAME
+from surgery.run.failure import Failure
 from surgery.run.measure import describe
-from surgery.run.runner import Failure, Feed, Runner
+from surgery.run.runner import Feed, Runner
 from surgery.run.timing import in_worker
 from surgery.run.timing.latency import html_table, text_table
+from surgery.text import plural
 
 _SECONDS = 2.0
 _HEAVY = ("Conv", "Gemm", "MatMul")
@@ -35,9 +37,10 @@ class _Wiring(NamedTuple):
 
     @property
     def tensors(self) -> list[str]:
-        """What it makes. In the runtime's blocked layout, only the node's name tells."""
+        """The tensors that it makes. A node in the runtime's NCHWc layout has the original's in its name."""
         stem, blocked = re.subn(r"(_bn|_mul)?_nchwc(_token_\d+)?$", "", self.name)
-        return [*[stem] * blocked, *filter(None, self.outputs)]
+        outputs = list(filter(None, self.outputs))
+        return [stem, *outputs] if blocked else outputs
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,13 +94,13 @@ def time_nodes(runner: Runner, model: ir.Model, feed: Feed, optimize: bool, thre
             raise SurgeryError(f"ONNX Runtime cannot profile the model: {answer}.")
         events = json.loads(answer[0].read_text(encoding="utf-8", errors="replace"), strict=False)
         ran = list(_wiring(onnx.load(answer[1], load_external_data=False).graph))
-    heads = {each.name: _head(each, flat_makers) for each in ran if each.op.removeprefix("Fused") in _HEAVY}
+    heads = {each.name: _heavy_origin(each, flat_makers) for each in ran if each.op.removeprefix("Fused") in _HEAVY}
     runs = _runs(events, _owners(ran, makers) | {name: owners[head] for name, head in heads.items() if head in owners})
     times = {name: statistics.median(run[name] for run in runs) / 1e3 for name in ops if any(name in r for r in runs)}
     inputs = ", ".join(f"{name} {describe(value)}" for name, value in list(feed.items())[:6])
     fused = "on, so nodes that it fuses show as one" if optimize else "off"
     note = (
-        f"ONNX Runtime's profiler, {threads} thread{'s' * (threads != 1)}, median of {len(runs)} runs on {inputs}. "
+        f"ONNX Runtime's profiler, {threads} {plural(threads, 'thread')}, median of {len(runs)} runs on {inputs}. "
         f"Its graph optimisation is {fused}."
     )
     return NodeTimes(times, {name: ops[name] for name in times}, note)
@@ -112,7 +115,7 @@ def _wiring(proto: onnx.GraphProto) -> Iterator[_Wiring]:
 
 
 def _owners(nodes: Sequence[_Wiring], makers: Mapping[str, str]) -> dict[str, str]:
-    """For each of these nodes, the one of ours whose tensor it makes, or else that it works for."""
+    """For each node, the node of the user's model that makes the same tensor, or else the next one downstream."""
     owners, wanted_by = {}, dict[str, str]()
     for node in reversed(nodes):
         if owner := next(filter(None, [*map(makers.get, node.tensors), *map(wanted_by.get, node.tensors)]), None):
@@ -121,8 +124,8 @@ def _owners(nodes: Sequence[_Wiring], makers: Mapping[str, str]) -> dict[str, st
     return owners
 
 
-def _head(fused: _Wiring, makers: Mapping[str, ir.Node]) -> str:
-    """A convolution or product that has swallowed its tail makes the tail's tensor, but the time is its own."""
+def _heavy_origin(fused: _Wiring, makers: Mapping[str, ir.Node]) -> str:
+    """The convolution or product that a fused node began as, or "". It gets the time, not the ops fused into it."""
     nodes = [makers[name] for name in fused.tensors[:1] if name in makers]
     for _ in range(4):
         if found := [node for node in nodes if node.op_type.removeprefix("Fused") in _HEAVY]:

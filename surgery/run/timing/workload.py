@@ -6,11 +6,11 @@ import math
 import numpy as np
 
 from surgery.errors import SurgeryError
+from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trial, Trials
 from surgery.run.inputs.given import Point
 from surgery.run.inputs.ports import axes_of, ports_of
 from surgery.run.runner import Feed, Runner
-from surgery.run.subject import Subject
 
 _USUAL = {"sequence": 128, "height": 256, "width": 320}
 
@@ -26,18 +26,18 @@ def plainest(trials: Trials) -> Feed:
     return min(trials.runs, key=rank).feed
 
 
-def usual(runner: Runner, subject: Subject) -> Feed:
+def usual(runner: Runner, baseline: Baseline) -> Feed:
     """Like `plainest`, but where the user gave no sizes, with parity's small ones raised to those of real work."""
-    trials = subject.trials(runner)
+    trials = baseline.trials(runner)
     if trials.problem:
         raise SurgeryError(f"The model cannot be timed: {trials.problem}.")
     feed = plainest(trials)
     if any(trial.source != "generated" for trial in trials.runs):
         return feed
     ports = [
-        p for p in ports_of(subject.program) if p.dims and not p.wrappers and p.name not in subject.program.weights
+        p for p in ports_of(baseline.program) if p.dims and not p.wrappers and p.name not in baseline.program.weights
     ]
-    axes = axes_of(subject.program, ports)
+    axes = axes_of(baseline.program, ports)
     if "total" in axes.values():  # a mask's length is then tied to two other sizes
         return feed
     tried = [{port.name: feed[port.name].shape for port in ports}]
@@ -49,13 +49,15 @@ def usual(runner: Runner, subject: Subject) -> Feed:
         if point not in tried:
             tried.append(point)
             with contextlib.suppress(SurgeryError):
-                if not (found := Subject(subject.program, [], {"usual": point}, subject.seed).trials(runner)).problem:
+                if not (
+                    found := Baseline(baseline.program, [], {"usual": point}, baseline.seed).trials(runner)
+                ).problem:
                     return found.feeds[0]
     return feed
 
 
 def _raised(size: int, wanted: int) -> int:
-    """A picture's side stays a multiple of one that is known to work."""
+    """A size of at least `wanted`. For a picture's side it is a multiple of `size`, which is known to work."""
     if size >= wanted:
         return size
     return wanted if wanted == _USUAL["sequence"] else size * math.ceil(wanted / size)

@@ -1,0 +1,121 @@
+"""A region in its old and new form, and the tensors to run both on."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from surgery.run import measure
+from surgery.run.batching import Job
+from surgery.run.inputs import synthetic
+from surgery.run.inputs.synthetic import Range
+from surgery.run.program import FLOATS, Program
+from surgery.run.runner import Feed
+from surgery.run.tensor_store import size_of
+
+Tensors = dict[Hashable, Any]
+
+_GUESSED_SIZE = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Two programs whose outputs should agree in order. Inputs with the same key get the same tensor."""
+
+    before: Program
+    after: Program
+    keys: tuple[Sequence[Hashable], Sequence[Hashable]]  # of each side's inputs
+    captured: Callable[[Any], Mapping[int, Any]]  # a key's tensor on each feed that computes it
+    free: Mapping[Any, Range]  # the keys that may take synthetic values
+    nodes: tuple[str, ...]
+    edited_nodes: tuple[str, ...]
+    only: Collection[int] | None = None  # the feeds that lead here
+    gated: bool = True  # False if it is meant to change results, and so is measured without a limit
+
+    def feed(self, side: int, tensors: Tensors) -> Feed:
+        program = (self.before, self.after)[side]
+        return {name: tensors[key] for name, key in zip(program.inputs, self.keys[side], strict=True)}
+
+    def job(self, side: int, trials: Iterable[Tensors]) -> Job:
+        return (self.before, self.after)[side], [self.feed(side, tensors) for tensors in trials]
+
+    def data_keys(self, side: int) -> set[Hashable]:
+        """The free inputs whose values one side reads."""
+        program = (self.before, self.after)[side]
+        pairs = zip(program.inputs, self.keys[side], strict=True)
+        return {key for name, key in pairs if key in self.free and synthetic.reads_values(program, name)}
+
+
+class Source(NamedTuple):
+    """Where the tensors of one run come from: the model on one of its feeds, or random values at one scale."""
+
+    label: str  # for messages
+    feed: int | None = None
+
+    @property
+    def captured(self) -> bool:
+        return self.feed is not None
+
+
+@dataclass(eq=False)
+class RegionInputs:
+    region: Region
+    trials: dict[Source, Tensors] = field(default_factory=dict)
+    reached: bool = True  # some feed of the model leads to the region
+    certain: bool = True  # the trials' shapes are ones that the model can have
+
+
+def inputs_for(region: Region, seed: int) -> RegionInputs:
+    """The region's inputs as captured on each feed, and synthetic ones of the same shapes at several scales."""
+    plan, keys = RegionInputs(region), list(dict.fromkeys((*region.keys[0], *region.keys[1])))
+    values = {key: region.captured(key) for key in keys}
+    indices = sorted(set.intersection(*map(set, values.values()))) if keys else [0]
+    for index in indices:
+        if region.only is None or index in region.only or not keys:
+            plan.trials[Source("captured", index)] = {key: values[key][index] for key in keys}
+    if plan.trials:
+        like = min(plan.trials.values(), key=lambda tensors: sum(map(size_of, tensors.values())))
+    else:
+        plan.reached = False
+        if (guess := _stand_ins(plan, values)) is None:
+            return plan
+        like = guess
+    data = region.data_keys(0)
+    # Inputs that only one side reads may be tied to the others, so they keep their captured values.
+    if data and data == region.data_keys(1):
+        ranges = {k: _narrowed(region.free[k], values[k]) for k in keys if k in data and synthetic.is_maskless(like[k])}
+        if ranges:
+            plan.trials |= {Source(scale): tensors for scale, tensors in synthetic.drawn(like, ranges, seed).items()}
+    return plan
+
+
+def _narrowed(bounds: Range, values: Mapping[int, Any]) -> Range:
+    """The bounds, raised to 0 for a computed tensor whose captured values are never negative."""
+    arrays = [measure.widen(value) for value in values.values() if measure.is_float(value) and value.size]
+    seen = sum(array.size for array in arrays) >= 32 and all(array.min() >= 0 for array in arrays)
+    return (0, bounds[1]) if seen and bounds is synthetic.ANY else bounds
+
+
+def _stand_ins(plan: RegionInputs, values: Mapping[Hashable, Mapping[int, Any]]) -> Tensors | None:
+    """Tensors of the declared shapes, for a region that no feed reaches."""
+    region, tensors = plan.region, {}
+    for side, program in enumerate((region.before, region.after)):
+        for name, key in zip(program.inputs, region.keys[side], strict=True):
+            dims, dtype = program.dims(name), program.dtypes.get(name)
+            if key in tensors:
+                continue
+            if key not in region.free or dims is None or dtype is None or dtype not in FLOATS or name in program.types:
+                return None
+            plan.certain &= all(isinstance(dim, int) for dim in dims) or (
+                len(values) == 1 and all(re.fullmatch(r"[\w.]+", str(dim)) for dim in dims)
+            )
+            shape = [dim if isinstance(dim, int) else _GUESSED_SIZE for dim in dims]
+            if math.prod(shape) > 2**26:
+                return None
+            tensors[key] = np.zeros(shape, dtype.numpy())
+    return tensors
