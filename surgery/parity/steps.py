@@ -329,4 +329,5 @@ def _effect(ends: EndToEnd, budget: float | None) -> Evidence:
     return Evidence("measured", reason, worst.error, budget, worst.name)
 
 
-Examiner, History = HistoryChecker, ModelHistory  # OLD NAME
+Examiner = HistoryChecker  # OLD NAME
+History = ModelHistory  # OLD NAME

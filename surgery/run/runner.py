@@ -87,17 +87,18 @@ class Runner:
             with temporary_space():
                 model = file or emit(program, mode, Path(folder) if program.weight_bytes > _MAPPED else None)
             load = ("load", model, mode.optimize, threads, bool(program.random_ops))
-            problem, stuck = self._ask(load), False
+            problem: Failure | None = self._ask(load)
+            restarted = False
 
             def run(feed: Mapping[str, Any]) -> Result:
-                nonlocal problem, stuck
-                if self._worker is None and not problem and not stuck:
-                    problem, stuck = self._ask(load), True  # one new start after a crash or a hang
+                nonlocal problem, restarted
+                if self._worker is None and not problem and not restarted:
+                    problem, restarted = self._ask(load), True  # one new start after a crash or a hang
                 if problem:
                     return replace(problem, loaded=False)
                 answer = self._ask(("run", {name: _widen(feed[name]) for name in program.inputs if name in feed}))
                 if isinstance(answer, Failure):
-                    problem = answer if answer.lost and stuck else None
+                    problem = answer if answer.lost and restarted else None
                     return answer
                 return {n: _narrow(v, program, n) for n, v in zip(dict.fromkeys(program.outputs), answer, strict=False)}
 
