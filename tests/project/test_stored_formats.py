@@ -17,6 +17,7 @@ def test_a_parity_report(verdict):
     report, stored = surgery.Report.load(file), json.loads(file.read_bytes())
     assert report.verdict == report.outputs[0].verdict == verdict
     assert stored.items() <= report.to_dict().items()
+    assert report.to_json() == file.read_text("utf-8")
     assert stored["after"]["files"][0]["sha256"] in report.to_html()
 
 
@@ -32,15 +33,38 @@ def test_a_report_with_an_error_without_bound_comes_back_the_same(tmp_path):
     ("change", "message"),
     [
         (lambda text: text.replace('"version": 1', '"version": 2'), "has version 2"),
-        (lambda text: text[:900], "not a whole parity report"),
-        (lambda text: text.replace('"outputs"', '"results"'), "not a whole parity report"),
-        (lambda text: "[]", "not a whole parity report"),
+        (lambda text: text[:900], "line \\d+, column \\d+: the file is cut off"),
+        (lambda text: text.replace('"outputs"', '"results"'), "at the top: .*missing required field `outputs`"),
+        (lambda text: text.replace('"runs": ', '"runs": "x", "was": '), r"json, at steps\[0\].runs: expected `int`"),
+        (lambda text: "[]", "report.json is not a parity report.*Pass the .parity.json"),
     ],
 )
 def test_a_newer_or_damaged_report_is_refused(change, message, tmp_path):
     (tmp_path / "report.json").write_text(change((STORED / "version_1.pass.parity.json").read_text()))
     with pytest.raises(surgery.SurgeryError, match=message):
         surgery.Report.load(tmp_path / "report.json")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_report_opens_as_other_programs_save_it_and_with_keys_of_a_later_release(encoding, tmp_path):
+    text = (STORED / "version_1.pass.parity.json").read_text("utf-8")
+    changed = text.replace('"seed": 0', '"seed": 0.0').replace('"verdict"', '"later": NaN, "verdict"')
+    (tmp_path / "report.json").write_text(changed, encoding, newline="\r\n")
+    assert surgery.Report.load(tmp_path / "report.json").to_json() == text
+
+
+@pytest.mark.parametrize(
+    ("found", "message"),
+    [
+        ({"min": [1, "n"], "max": [1, 2]}, r"r.json, at tensors\['y'\].min\[1\]: expected `int`"),
+        ({"min": [1], "max": [1, 2]}, r"r.json, at tensors\['y'\]: .*differ in rank"),
+    ],
+)
+def test_damaged_shape_ranges_name_the_tensor(found, message, tmp_path):
+    data = json.loads((STORED / "version_1.shapes.json").read_bytes()) | {"tensors": {"y": found}}
+    (tmp_path / "r.json").write_text(json.dumps(data))
+    with pytest.raises(surgery.SurgeryError, match=message):
+        surgery.open(norm()).load_ranges(tmp_path / "r.json")
 
 
 def test_an_exported_model_and_its_shape_ranges():

@@ -15,7 +15,7 @@ import onnx
 from surgery.errors import SurgeryError
 from surgery.parity.report.contents import ReportContents
 from surgery.parity.report.contents import Section as Section
-from surgery.parity.report.provenance import ModelInfo
+from surgery.parity.report.provenance import ModelInfo, versions
 from surgery.run.measure import describe
 
 if TYPE_CHECKING:  # an export without parity makes a Report too, and must start fast
@@ -38,7 +38,8 @@ class Report(ReportContents):
         """Open a `*.parity.json` of this release or an earlier one."""
         from surgery.parity.report import stored
 
-        return stored.read(path)
+        contents, made_with = stored.read(path)
+        return Report(**vars(contents), _versions=made_with)
 
     @staticmethod
     def _of(*arguments: Any) -> Report:
@@ -57,7 +58,7 @@ class Report(ReportContents):
         """The object in `*.parity.json`, as described in docs/parity.md."""
         from surgery.parity.report import stored
 
-        return stored.to_dict(self)
+        return stored.to_dict(self, self._versions or versions())
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"

@@ -1,62 +1,164 @@
-"""The report as `*.parity.json`, written and read. docs/parity.md describes the format."""
+"""The report as `*.parity.json`, written and read. docs/parity.md describes the format.
 
-from __future__ import annotations
+The TypedDicts declare the file's keys, in the order in which they are written. A field that is added to one of the
+report's classes reaches the file only if it is added here.
+"""
 
-import dataclasses
-import json
 import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
-from surgery.errors import SurgeryError
-from surgery.parity.evidence import Evidence
+from surgery.parity.evidence import Evidence, Finding, Verdict
 from surgery.parity.findings import StepResult
 from surgery.parity.outputs import Output
-from surgery.parity.report.provenance import FileInfo, ModelInfo, versions
-from surgery.parity.report.report import Report, Section
+from surgery.parity.report.contents import ReportContents, Section
+from surgery.parity.report.provenance import FileInfo, ModelInfo
 from surgery.parity.type_audit import TypeNote
+from surgery.stored import Format
 
-FORMAT, VERSION = "surgery-parity", 1
+FORMAT = Format("surgery-parity", 1, "is not a parity report", "Pass the .parity.json of an export.")
 _LISTED_NODES = 64
-T = TypeVar("T")
+_Figure = int | float | None  # null where it was not measured, or has no bound
 
 
-def to_dict(report: Report) -> dict[str, Any]:
-    steps = [_step(step) for step in report.steps]
-    data = {
-        "format": FORMAT,
-        "version": VERSION,
-        **{key: getattr(report, key) for key in ("verdict", "reason", "basis", "checked", "exact", "tolerance")},
-        "first_failure": next((step for step in steps if step["verdict"] == "fail"), None),
-        "interface": report.interface,
-        "outputs": report.outputs,
-        "steps": steps,
-        "drift": [{"position": position, "tensor": name, "error": gap} for position, name, gap in report.drift],
-        **{key: getattr(report, key) for key in ("types", "notes", "sections", "before", "after", "inputs", "seed")},
-        "versions": report._versions or versions(),
-        "command": report.command,
-    }
-    return {key: _plain(value) for key, value in data.items()}
+class _Output(TypedDict):
+    name: str
+    verdict: Finding
+    reason: str
+    type: str
+    error: _Figure
+    absolute_error: _Figure
+    limit: _Figure
+    noise: _Figure
+    non_finite: list[int]
+    histogram: list[int]
+    top1: NotRequired[_Figure]
+    top5: NotRequired[_Figure]
 
 
-def _step(step: StepResult) -> dict[str, Any]:
+class _StepName(TypedDict):
+    id: str
+    rule: str
+    title: str
+    exact: bool
+
+
+class _Evidence(TypedDict):
+    verdict: Finding
+    reason: str
+    error: NotRequired[_Figure]
+    limit: NotRequired[_Figure]
+    tensor: NotRequired[str]
+    regions: NotRequired[int]
+    runs: NotRequired[int]
+    nodes: NotRequired[list[str]]
+    edited_nodes: NotRequired[list[str]]
+
+
+class _Step(_StepName, _Evidence):
+    pass
+
+
+class _Drift(TypedDict):
+    position: int
+    tensor: str
+    error: _Figure
+
+
+class _TypeNote(TypedDict):
+    kind: Literal["changed", "narrowed"]
+    tensor: str
+    node: str
+    text: str
+    new: NotRequired[bool]
+
+
+class _Section(TypedDict):
+    title: str
+    text: NotRequired[str]
+    verdict: NotRequired[Finding | None]
+    columns: NotRequired[list[str]]
+    rows: NotRequired[list[list[Any]]]
+    command: NotRequired[str]
+    data: NotRequired[dict[str, Any]]
+
+
+class _File(TypedDict):
+    name: str
+    bytes: int
+    sha256: str
+
+
+class _Model(TypedDict):
+    path: str | None
+    files: list[_File]
+    opset: int
+    ops: int
+    op_counts: dict[str, int]
+    weight_bytes: int
+
+
+class _Report(TypedDict):
+    verdict: Verdict
+    reason: str
+    basis: NotRequired[list[str]]
+    checked: NotRequired[bool]
+    exact: NotRequired[bool]
+    tolerance: NotRequired[_Figure]
+    first_failure: NotRequired[Any]  # a copy of one of the steps
+    interface: NotRequired[list[str]]
+    outputs: list[_Output]
+    steps: list[_Step]
+    drift: list[_Drift]
+    types: list[_TypeNote]
+    notes: NotRequired[list[str]]
+    sections: list[_Section]
+    before: _Model
+    after: _Model
+    inputs: NotRequired[list[dict[str, Any]]]
+    seed: NotRequired[int]
+    versions: dict[str, str]
+    command: NotRequired[str]
+
+
+def to_dict(report: ReportContents, versions: dict[str, str]) -> dict[str, Any]:
+    steps = [_step_to_dict(step) for step in report.steps]
+    data = _fields(
+        report,
+        _Report,
+        first_failure=next((step for step in steps if step["verdict"] == "fail"), None),
+        outputs=[_fields(output, _Output) for output in report.outputs],
+        steps=steps,
+        drift=[{"position": position, "tensor": name, "error": error} for position, name, error in report.drift],
+        types=[_fields(note, _TypeNote) for note in report.types],
+        sections=[_fields(section, _Section) for section in report.sections],
+        before=_model_to_dict(report.before),
+        after=_model_to_dict(report.after),
+        versions=versions,
+    )
+    return FORMAT.header | {key: _plain(value) for key, value in data.items()}
+
+
+def _fields(source: object, keys: type, **given: Any) -> dict[str, Any]:
+    """A value for each of the declared keys: the one given, or else the attribute of `source`."""
+    return {key: given[key] if key in given else getattr(source, key) for key in keys.__annotations__}
+
+
+def _step_to_dict(step: StepResult) -> dict[str, Any]:
     found = step.evidence
-    return {
-        **{key: getattr(step, key) for key in ("id", "rule", "title", "exact")},
-        **{key: getattr(found, key) for key in ("verdict", "reason", "error", "limit", "tensor", "regions", "runs")},
-        "nodes": found.nodes[:_LISTED_NODES],
-        "edited_nodes": found.edited_nodes[:_LISTED_NODES],
-    }
+    listed = {"nodes": found.nodes[:_LISTED_NODES], "edited_nodes": found.edited_nodes[:_LISTED_NODES]}
+    return _fields(step, _StepName) | _fields(found, _Evidence, **listed)
+
+
+def _model_to_dict(model: ModelInfo) -> dict[str, Any]:
+    return _fields(model, _Model, files=[_fields(file, _File) for file in model.files])
 
 
 def _plain(value: Any) -> Any:
-    """As JSON has it. It has no infinity, so an error without bound is null."""
-    if dataclasses.is_dataclass(value):
-        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    """The value in JSON's own types. JSON has no infinity, so an error without bound is null."""
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -66,47 +168,35 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def read(path: str | os.PathLike[str]) -> Report:
-    try:
-        data = json.loads(Path(path).expanduser().read_bytes())
-        if data["format"] != FORMAT or data["verdict"] not in ("pass", "fail", "inconclusive"):
-            raise ValueError
-        if data["version"] > VERSION:
-            raise SurgeryError(
-                f"{path} has version {data['version']}, and this surgery reads up to {VERSION}. Upgrade surgery."
-            )
-        return _report(data)
-    except OSError as error:
-        raise SurgeryError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (ValueError, LookupError, TypeError, RuntimeError) as error:
-        raise SurgeryError(f"{path} is not a whole parity report. Pass the .parity.json of an export.") from error
-
-
-def _report(data: Mapping[str, Any]) -> Report:
-    def model(side: Mapping[str, Any]) -> ModelInfo:
-        return _record(ModelInfo, side, files=tuple(_record(FileInfo, file) for file in side["files"]))
-
-    def output(each: Mapping[str, Any]) -> Output:
-        return _record(Output, each, **{key: _unbounded(each[key]) for key in ("error", "absolute_error")})
-
-    return _record(
-        Report,
-        data,
-        before=model(data["before"]),
-        after=model(data["after"]),
-        outputs=list(map(output, data["outputs"])),
-        steps=[_record(StepResult, step, evidence=_record(Evidence, step)) for step in data["steps"]],
+def read(path: str | os.PathLike[str]) -> tuple[ReportContents, dict[str, str]]:
+    """The report in a file, and the versions of what made it. Keys that a later release has added are passed over."""
+    found = FORMAT.read(path)
+    with FORMAT.naming(path):
+        data = FORMAT.convert(found, _Report)
+    fields: dict[str, Any] = {key: value for key, value in data.items() if key not in ("first_failure", "versions")}
+    fields.update(
+        outputs=[_output(output) for output in data["outputs"]],
+        steps=[_step(step) for step in data["steps"]],
         drift=[(point["position"], point["tensor"], _unbounded(point["error"])) for point in data["drift"]],
-        types=[_record(TypeNote, note) for note in data["types"]],
-        sections=[_record(Section, section) for section in data["sections"]],
-        _versions=data["versions"],
+        types=[TypeNote(**note) for note in data["types"]],
+        sections=[Section(**section) for section in data["sections"]],
+        before=_model(data["before"]),
+        after=_model(data["after"]),
     )
+    return ReportContents(**fields), data["versions"]
 
 
-def _record(kind: type[T], data: Mapping[str, Any], **made: Any) -> T:
-    """Keys that a later release has added within this version are passed over."""
-    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    return kind(**{name: data[name] for name in names if name in data} | made)
+def _output(data: Mapping[str, Any]) -> Output:
+    return Output(**{**data, "error": _unbounded(data["error"]), "absolute_error": _unbounded(data["absolute_error"])})
+
+
+def _step(data: Mapping[str, Any]) -> StepResult:
+    evidence = Evidence(**{key: value for key, value in data.items() if key in _Evidence.__annotations__})
+    return StepResult(data["id"], data["rule"], data["title"], data["exact"], evidence)
+
+
+def _model(data: Mapping[str, Any]) -> ModelInfo:
+    return ModelInfo(**{**data, "files": tuple(FileInfo(**file) for file in data["files"])})
 
 
 def _unbounded(error: float | None) -> float:
