@@ -76,7 +76,9 @@ class _Net:
     def convolved_gate(self, scope: str, x: str, channels: int) -> str:
         def layer(name: str, vector: str, inputs: int, outputs: int) -> str:
             weight = self.weight(f"{scope}/{name}/weight", (outputs, inputs, 1, 1), inputs)
-            bias = self.constant(f"{scope}/{name}/bias", self._random.uniform(0.3, 1, outputs))  # keeps Relu awake
+            bias = self.constant(
+                f"{scope}/{name}/bias", self._random.uniform(0.3, 1, outputs)
+            )  # positive, or Relu gives 0
             return self.add(f"{scope}/{name}", "Conv", [vector, weight, bias], kernel_shape=[1, 1])
 
         hidden = layer("squeeze", self.add(scope, "GlobalAveragePool", [x]), channels, channels // 4)

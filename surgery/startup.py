@@ -12,38 +12,38 @@ from typing import Any
 _ON_DEMAND = ("sympy", "onnx_ir._symbolic_shapes")
 
 
-class _StandIn(ModuleType):
+class _LazyModule(ModuleType):
     """Imports the module of its name when it is first used."""
 
     def __getattr__(self, attribute: str) -> Any:
-        _withdraw(self)
+        _unregister(self)
         return getattr(importlib.import_module(self.__name__), attribute)
 
 
-def _withdraw(stand_in: _StandIn) -> None:
-    if sys.modules.get(stand_in.__name__) is stand_in:
-        del sys.modules[stand_in.__name__]
+def _unregister(lazy: _LazyModule) -> None:
+    if sys.modules.get(lazy.__name__) is lazy:
+        del sys.modules[lazy.__name__]
 
 
 def import_libraries() -> None:
-    """Import onnx-ir without SymPy. Only onnx-ir keeps the stand-ins: any other import gets the real module."""
+    """Import onnx-ir without SymPy. Only onnx-ir keeps the lazy modules: any other import gets the real module."""
     if "onnx_ir" in sys.modules:
         return
-    stand_ins = [_StandIn(name) for name in _ON_DEMAND if name not in sys.modules]
-    sys.modules.update({each.__name__: each for each in stand_ins})
+    lazy_modules = [_LazyModule(name) for name in _ON_DEMAND if name not in sys.modules]
+    sys.modules.update({each.__name__: each for each in lazy_modules})
     try:
         with collector_paused(all_stays=True):
             importlib.import_module("onnx_ir")
     finally:
-        for each in stand_ins:
-            _withdraw(each)
+        for each in lazy_modules:
+            _unregister(each)
 
 
 @contextlib.contextmanager
 def collector_paused(*, all_stays: bool = False) -> Iterator[None]:
-    """A graph is very many small objects, and one sweep over them takes longer than a click may.
+    """Pause the garbage collector, since one pass over a graph's many small objects is a delay that a user notices.
 
-    `all_stays` says that what is made inside is not garbage, which spares it the sweeps for young objects too.
+    `all_stays` says that the objects made inside are long-lived, so the passes over young objects skip them too.
     """
     was_enabled = gc.isenabled()
     gc.disable()

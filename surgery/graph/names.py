@@ -9,6 +9,7 @@ from surgery.graph.walk import all_nodes, all_values
 
 
 def unused(wanted: str, *taken: Container[str]) -> str:
+    """`wanted`, with a number after it if the name is taken."""
     name, number = wanted, 1
     while any(name in names for names in taken):
         number += 1
@@ -18,7 +19,7 @@ def unused(wanted: str, *taken: Container[str]) -> str:
 
 def make_unique(graph: ir.Graph) -> None:
     nodes, values = list(all_nodes(graph)), list(all_values(graph))
-    # The model's outputs go first, so that a body's value of the same name is the one that yields.
+    # The main graph's values go first, so that of two with one name, the one in a body is renamed.
     values.sort(key=lambda value: value.graph is not graph)
     _rename_repeats(nodes, [node.op_type for node in nodes])
     _rename_repeats(values, ["value"] * len(values))

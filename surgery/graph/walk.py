@@ -60,7 +60,7 @@ def use_count(value: ir.Value) -> int:
 
 
 def set_input(node: ir.Node, index: int, value: ir.Value | None) -> None:
-    """`replace_input_with`, which steps through all the inputs in Python and so crawls on a Concat of thousands."""
+    """Replace one input. onnx-ir's `replace_input_with` loops over all of them, which is slow on a huge Concat."""
     inputs = node._inputs
     if len(inputs) < _MANY_INPUTS:
         node.replace_input_with(index, value)

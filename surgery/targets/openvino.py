@@ -8,7 +8,7 @@ from surgery.targets.runtimes import OpenVino
 from surgery.targets.target import Job, Objection, Target, inlined, lacking, late
 
 VERSION = "2026.5"
-# The ops for which that version has a conversion rule. The tests hold these lists against the installed one.
+# The ops for which that version has a conversion rule. The tests compare these lists with the installed one.
 OPS = {
     "": ops.names("""
         Abs Acos Acosh Add Affine AffineGrid And ArgMax ArgMin Asin Asinh Atan Atanh Attention AveragePool

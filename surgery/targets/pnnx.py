@@ -73,7 +73,7 @@ def _farthest_apart(feeds: Sequence[Feed], names: Sequence[str]) -> list[Feed]:
 
 
 def _batch_axis(script: str, start: str) -> dict[str, int]:
-    """pnnx tells which axis it took for the batch only in the example that it writes."""
+    """The axis that pnnx took for the batch, as a keyword. It states this only in the example script that it writes."""
     found = re.search(start + r".*batch_index=(\d+)", script)
     return {"batch_index": int(found[1])} if found else {}
 

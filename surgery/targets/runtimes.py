@@ -32,7 +32,7 @@ class OnnxRuntime:
 
 def import_openvino() -> Any:
     """Import OpenVINO without its converter, the part that reports usage as soon as it is imported."""
-    os.environ["CI"] = "true"  # its own switch, should a later version report from elsewhere
+    os.environ["CI"] = "true"  # OpenVINO's switch against telemetry, in case another of its parts sends any
     for name in ("openvino.tools.ovc", "openvino_telemetry"):
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     import openvino

@@ -1,4 +1,4 @@
-"""What every target says about itself."""
+"""The description of a target: what it runs, which rules it adds, and how a model is deployed to it."""
 
 from __future__ import annotations
 
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
     from surgery.targets.runtimes import Runtime
 
 Feed = dict[str, Any]
-CUT_IT_OFF = "Replace it by ops that the target has, or cut the model there and compute it in your own code"
+_DEFAULT_REMEDY = "Replace it by ops that the target has, or cut the model there and compute it in your own code"
 _DEEPEST_CALL = 16
 
 
 class Objection(NamedTuple):
-    """What a target has against one op."""
+    """Why a target cannot run an op, or if it is not `blocking`, runs it only approximately."""
 
     reason: str
-    remedy: str = CUT_IT_OFF
+    remedy: str = _DEFAULT_REMEDY
     blocking: bool = True
 
 
@@ -67,16 +67,17 @@ class Target:
     name: str
     title: str
     summary: str
-    judge: Callable[[ir.Node], Objection | None]
+    judge: Callable[[ir.Node], Objection | None]  # None for a node that it runs
     rules: tuple[Rule, ...] = ()  # tried after the built-in ones
     withheld_ops: frozenset[str] = frozenset()  # standard ops that rules must not introduce
     withheld_rules: frozenset[str] = frozenset()  # built-in rules whose result the target handles worse
     opsets: range | None = None
     finish: Callable[[ir.Model], ir.Model] = lambda model: model  # on a private copy, just before it is saved
     deploy: Callable[[Job], Runtime] | None = None  # None where we cannot run it
+    # The feeds, changed to a form that the runtime takes.
     suit: Callable[[ir.Model, Sequence[Feed]], Sequence[Feed]] = lambda model, feeds: feeds
-    packages: tuple[str, ...] = ()
-    install: str = ""
+    packages: tuple[str, ...] = ()  # the modules that `deploy` needs
+    install: str = ""  # the command that installs them
 
     @property
     def missing(self) -> str | None:
@@ -84,7 +85,7 @@ class Target:
         return None if all(map(importlib.util.find_spec, self.packages)) else self.install
 
     def obstacles(self, model: ir.Model) -> list[Obstacle]:
-        """In graph order."""
+        """All the model's obstacles: that of its opset first, then those of its nodes in graph order."""
         at_nodes = (each for node in graph.all_nodes(model.graph) for each in self.obstacles_at(node, model))
         return [*self.opset_obstacles(model), *at_nodes]
 
@@ -96,7 +97,7 @@ class Target:
         return [Obstacle("", "", reason, f"Choose opset {first if opset < first else last}", True)]
 
     def obstacles_at(self, node: ir.Node, model: ir.Model) -> list[Obstacle]:
-        """What stands in the way inside a function is marked on its call."""
+        """A node's obstacles. For a function call, they are those of the ops in its body."""
         judged = dict.fromkeys((inner.op_type, self.judge(inner)) for inner in _ops_in(node, model, 0))
         return [Obstacle(node.name or "", op, *objection) for op, objection in judged if objection is not None]
 

@@ -1,4 +1,4 @@
-"""TensorRT, held against its ONNX parser's documents and source. Nothing here has been run in TensorRT."""
+"""TensorRT, as described by its ONNX parser's documents and source. Nothing here has been run in TensorRT."""
 
 import os
 import shlex
@@ -151,7 +151,7 @@ def _judge(node: ir.Node) -> Objection | None:
 
 
 def _finish(model: ir.Model) -> ir.Model:
-    """The parser finds a function by its name alone, and a built-in op or a plugin of that name may win."""
+    """Rename each function that has the name of an op, a plugin or another function: the parser ignores domains."""
     taken, seen = {function.name for function in model.functions.values()}, set[str]()
     renamed = {}
     for key, function in model.functions.items():

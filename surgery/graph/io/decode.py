@@ -61,7 +61,7 @@ def stub(proto: onnx.TensorProto, tensor: ir.TensorProtocol, stash: Stash) -> No
 
 
 def decode(proto: onnx.ModelProto, path: Path | None = None, stash: Stash | None = None) -> ir.Model:
-    """Build the model, without facts. `proto` is used up; given a `stash`, its external tensors are stubs."""
+    """The model, with no shapes inferred yet. `proto` is modified. With a `stash`, its external tensors are stubs."""
     check_texts(*(entry.domain for entry in proto.opset_import), *(function.name for function in proto.functions))
     bodies = list(_bodies(proto))
     if (count := sum(len(body.node) for body in bodies)) > MOST_NODES:
@@ -101,7 +101,7 @@ def decode(proto: onnx.ModelProto, path: Path | None = None, stash: Stash | None
 
 @contextlib.contextmanager
 def _quiet_library() -> Iterator[None]:
-    """onnx-ir warns of a dangling name and goes on; we raise for it instead."""
+    """Silence onnx-ir's warning about an undefined name, for which we raise an error ourselves."""
 
     def drop(record: logging.LogRecord) -> bool:
         return False

@@ -10,7 +10,7 @@ from surgery.graph.io.decode import ANNOTATION_ORDER, BLANK_FIELDS, origin
 from surgery.graph.walk import all_graphs, all_nodes, all_values, own_values
 from surgery.graph.weights import SparseWeight
 
-LARGE = 1024  # bytes; a larger tensor is the caller's to place
+LARGE = 1024  # bytes; the caller decides where a larger tensor is stored
 PlaceTensor = Callable[[onnx.TensorProto, ir.TensorProtocol], None]
 _BODIES_AND_TENSORS = {
     ir.AttributeType.GRAPH,
@@ -196,7 +196,7 @@ class _Encoder:
 
 
 def _restorable_names(top: ir.Graph) -> dict[ir.Value, str]:
-    """Sibling bodies may share names. Give those back, except where an edit has brought two into one scope."""
+    """The file's own names to restore. Sibling bodies may share one, unless an edit has put both in one scope."""
     renamed = [value for value in all_values(top) if STORED_NAME in value.meta.data]
     if not renamed:
         return {}

@@ -14,7 +14,7 @@ class MalformedError(ValueError):
 
 
 def check_texts(*texts: object) -> None:
-    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    """Refuse text that is not UTF-8, which protobuf hands over as bytes."""
     for text in texts:
         if isinstance(text, bytes):
             raise MalformedError(f"the text {text[:40]!r} is not UTF-8")

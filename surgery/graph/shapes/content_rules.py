@@ -18,7 +18,7 @@ from surgery.graph.weights import Array, derived
 RESHAPES = ops.RESHAPES
 _INDEX_TYPES = (ir.DataType.INT64, ir.DataType.INT32)
 _EXACT_TYPES = {*_INDEX_TYPES, ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16}
-_LONGEST_VIEW = 32  # layout ops between a weight and its reader; each is one frame when the view is read
+_LONGEST_VIEW = 32  # layout ops between a weight and its reader; reading it recurses once for each
 
 
 def literal(node: ir.Node) -> ir.TensorProtocol | None:
@@ -162,14 +162,14 @@ def _less(a: Dim, b: Dim) -> bool:
 
 
 def _equal(a: Dim, b: Dim) -> bool:
-    """Inputs are usually not empty, but a model that asks whether one is must keep asking."""
+    """Whether two sizes are equal, where that is proven even for empty inputs: a model's own test for those stays."""
     if a == b:
         return True
     if (isinstance(a, int) and isinstance(b, int)) or sizes.at_most(a + 2, b) or sizes.at_most(b + 2, a):
         return False
     size, other = (a, b) if isinstance(a, Size) else (b, a)
     if other == -1 and isinstance(size, Size) and sizes.least(size) >= 0 and size.terms.get((), 0) >= 0:
-        return False  # exporters ask this of every size in an Expand, and not even an empty one is -1
+        return False  # exporters compare every size of an Expand with -1, which no size can be
     raise UnprovenError
 
 

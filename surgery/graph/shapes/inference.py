@@ -1,6 +1,6 @@
 """Prove each value's type, shape and small content, from the model's inputs and weights alone.
 
-The file's own annotations may be stale, so they are consulted only for the outputs of operators that nobody knows.
+The file's own annotations may be stale, so they are consulted only for the outputs of operators with no shape rule.
 """
 
 import logging
@@ -178,9 +178,8 @@ class Inference:
         carried = len(node.inputs) - 2
         self._carry(node, body, node.inputs[2:], body.inputs[2:], body.outputs[1:])
         for value, result in zip(node.outputs[carried:], body.outputs[1 + carried :], strict=False):
-            shape = dims(
-                result
-            )  # a loop that never runs gives an empty result, whose other sizes are up to the runtime
+            # A loop that never runs gives an empty result, whose other sizes are up to the runtime.
+            shape = dims(result)
             self._set(value, result.type, None if shape is None else [None, *map(_static, shape)])
 
     def _scan(self, node: ir.Node, body: ir.Graph) -> None:

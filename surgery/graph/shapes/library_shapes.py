@@ -1,4 +1,4 @@
-"""Shapes for the long tail of operators: from ONNX, or from onnx-shape-inference for runtimes' own operators."""
+"""Shapes for operators with no rule of ours: from ONNX, or from onnx-shape-inference for runtimes' own operators."""
 
 from collections.abc import Mapping
 

@@ -59,13 +59,14 @@ def shape_of(node: ir.Node, index: int = 0) -> Dims:
 
 
 def known(node: ir.Node, name: str, default: Any = None) -> Any:
+    """A parameter's value. Raises `UnprovenError` if it is computed at run time."""
     if (value := param(node, name, default)) is UNKNOWN:
         raise UnprovenError
     return value
 
 
 def listed(node: ir.Node, name: str) -> list[Any] | None:
-    """A list parameter whose items may be dynamic sizes, or None where they are unknown. None if it is omitted."""
+    """A list parameter, or None if it is omitted. Each item is a number, a dynamic size, or None if unknown."""
     if (value := named_input(node, name)) is None:
         given = known(node, name)
         return None if given is None else list(given)
@@ -100,7 +101,7 @@ def backward_range(size: int, start: int, end: int, step: int) -> range:
 
 
 def disputed(end: int, step: int) -> bool:
-    """Going backwards to the largest integer gives nothing by the standard, and everything in ONNX Runtime."""
+    """Whether a Slice goes backwards to the largest integer: empty by the standard, but whole in ONNX Runtime."""
     return step < 0 and end >= TO_THE_END
 
 

@@ -58,7 +58,7 @@ def attention(match: Match, build: Builder) -> Replacement:
 
 
 def _obstacle(block: AttentionBlock) -> str | None:
-    """Why the standard op cannot stand for this block."""
+    """Why the standard op cannot replace this block, or None if it can."""
     q, k, v = block.operands
     batch, heads, length, _ = q.shape
     dtype = q.source.dtype
@@ -102,7 +102,7 @@ def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
         is_causal = True
     elif block.masks:
         mask = masks.for_standard_op(build, block.masks, dtype, zero_rows=block.zero_rows)
-        mask = masks.spread(match, build, mask, block.scores_shape[2:], [q, k])
+        mask = masks.expanded(match, build, mask, block.scores_shape[2:], [q, k])
         if block.rank == mask.rank == 3 and (mask.shape or ())[0] != 1:
             mask = build.op.Unsqueeze(mask, axes=[1])
     y = build.op.Attention(

@@ -91,7 +91,7 @@ def _before_the_head_split(match: Match, build: Builder) -> Tensor:
 
 
 def _feeds_attention(tensor: Tensor) -> bool:
-    """Directly, or through the layout ops that repeat heads."""
+    """Whether only an Attention reads a tensor, directly or through the layout ops that repeat heads."""
     while (reader := only_reader(tensor, ignoring_shape_readers=True)) is not None:
         tensor = reader
         if tensor.op not in ("Unsqueeze", "Expand", "Reshape"):

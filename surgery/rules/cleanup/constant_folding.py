@@ -20,10 +20,10 @@ _T = ir.DataType
 _RUNNABLE = {_T.BOOL, _T.FLOAT16, _T.FLOAT, _T.DOUBLE, _T.INT8, _T.INT16, _T.INT32, _T.INT64}
 _RUNNABLE |= {_T.UINT8, _T.UINT16, _T.UINT32, _T.UINT64}
 _KEPT_BYTES = 2**18  # a larger result is computed only when its numbers are needed
-_MOST_RUNS = 16  # that reading one such result may take; past that, it is kept too
-_RUNS = "surgery.runs"
+_MOST_RUNS = 16  # a lazy result that would take more runs than this to compute is stored at once
+_RUNS = "surgery.runs"  # key of a lazy tensor's `meta`: how many runs computing it takes
 _FEW_READERS = 16
-_NARROW_WEIGHT = 1024  # elements, from which a weight is taken to be stored in a narrow type on purpose
+_NARROW_WEIGHT = 1024  # elements; a weight this large is taken to be stored in a narrow type on purpose
 
 
 @rule(var("y"), grouped=True)
@@ -130,10 +130,10 @@ def _runner(node: ir.Node) -> Callable[[], list[Array]] | None:
     names = ["" if value is None else f"x{index}" for index, value in enumerate(node.inputs)]
     feed = {name: data for name, value in zip(names, node.inputs, strict=True) if (data := constant(value)) is not None}
     results = [f"y{index}" if value.name else "" for index, value in enumerate(node.outputs)]
-    twin = onnx.helper.make_node(node.op_type, names, results)
-    twin.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
+    copy = onnx.helper.make_node(node.op_type, names, results)
+    copy.attribute.extend(ir.serde.serialize_attribute(attribute) for attribute in node.attributes.values())
     inputs = [onnx.helper.make_tensor_value_info(name, data.dtype, None) for name, data in feed.items()]
-    graph = onnx.helper.make_graph([twin], "fold", inputs, [onnx.ValueInfoProto(name=name) for name in results if name])
+    graph = onnx.helper.make_graph([copy], "fold", inputs, [onnx.ValueInfoProto(name=name) for name in results if name])
     opset = onnx.helper.make_opsetid("", max(known.schema.since_version, 7))
     model, label = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=8).SerializeToString(), node.name
 
@@ -151,5 +151,5 @@ def _runner(node: ir.Node) -> Callable[[], list[Array]] | None:
 def _session(model: bytes) -> Any:
     try:
         return runtime.session(model, enable_cpu_mem_arena=False)
-    except Exception:  # as above
+    except Exception:  # ONNX Runtime's errors share no narrower class
         return None

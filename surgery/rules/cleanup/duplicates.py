@@ -99,7 +99,7 @@ def _digest(tensor: ir.TensorProtocol) -> bytes:
 
 
 def _cached(measure: Callable[[ir.TensorProtocol], bytes]) -> Key:
-    """A key that is taken once for each tensor, which all the copies of a model share."""
+    """A key whose result is cached on the tensor, and so shared by all the copies of a model."""
 
     def key(value: ir.Value) -> Hashable:
         tensor, name = constant(value), f"surgery.{measure.__name__}"

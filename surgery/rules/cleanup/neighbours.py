@@ -12,7 +12,7 @@ from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rules.recognise.queries import attributes_of, plain_op
 
 _MERGED_REDUCTIONS = ops.REDUCTIONS - {"ReduceLogSum", "ReduceSumSquare"}
-_MODERATE = 2.0**20  # factors within this of 1 can be regrouped without overflow
+_MODERATE = 2.0**20  # factors between this and its reciprocal can be regrouped without overflow
 
 Merger = Callable[[Builder, Tensor], Tensor | None]
 _MERGERS: dict[str, list[Merger]] = {}
@@ -27,8 +27,8 @@ def _merges(*op_types: str) -> Callable[[Merger], Merger]:
     return register
 
 
-def _private_op(tensor: Tensor) -> str:
-    """The op that makes a tensor which has one reader."""
+def _unshared_op(tensor: Tensor) -> str:
+    """The op that makes a tensor, if the tensor has one reader. Otherwise empty."""
     op_type = plain_op(tensor)
     return op_type if op_type and tensor.use_count == 1 else ""
 
@@ -51,7 +51,7 @@ def _flat_concat(build: Builder, y: Tensor) -> Tensor | None:
 @_merges("Unsqueeze Squeeze")
 def _kept_axes(build: Builder, y: Tensor) -> Tensor | None:
     reduced, keeps = y.inputs[0], y.op == "Unsqueeze"
-    if _private_op(reduced) not in _MERGED_REDUCTIONS or bool(reduced.param("keepdims")) == keeps:
+    if _unshared_op(reduced) not in _MERGED_REDUCTIONS or bool(reduced.param("keepdims")) == keeps:
         return None
     x, axes, changed = reduced.inputs[0], reduced.param("axes"), y.param("axes")
     if not x.rank or not all(isinstance(each, list) and each for each in (axes, changed)):
@@ -80,10 +80,10 @@ def _clamp(y: Tensor) -> tuple[Tensor, float, float] | None:
 def _one_clip(build: Builder, y: Tensor) -> Tensor | None:
     if y.dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16) or (outer := _clamp(y)) is None:
         return None
-    if not _private_op(outer[0]) or (inner := _clamp(outer[0])) is None:
+    if not _unshared_op(outer[0]) or (inner := _clamp(outer[0])) is None:
         return None
     low, high = (min(max(bound, outer[1]), outer[2]) for bound in inner[1:])
-    # A Clip without a bound still holds infinities to the largest finite number.
+    # A Clip with an omitted bound would turn infinity into the largest finite number.
     return build.op.Clip(inner[0], min=float(low), max=float(high)) if math.isfinite(high - low) else None
 
 
@@ -98,7 +98,7 @@ def _factor(y: Tensor) -> tuple[Tensor, float] | None:
 
 @_merges("Mul Div")
 def _one_factor(build: Builder, y: Tensor) -> Tensor | None:
-    if (outer := _factor(y)) is None or (inner := _factor(outer[0])) is None or not _private_op(outer[0]):
+    if (outer := _factor(y)) is None or (inner := _factor(outer[0])) is None or not _unshared_op(outer[0]):
         return None
     # Rounding after a factor would turn a last-bit difference into a whole step.
     if y.use_count > SMALL or any(reader.op in ("Floor", "Ceil", "Round", "Cast") for reader in y.readers):
@@ -110,7 +110,7 @@ def _one_factor(build: Builder, y: Tensor) -> Tensor | None:
 def _without_expand(build: Builder, y: Tensor) -> Tensor | None:
     operands = y.inputs
     for index, operand in enumerate(operands):
-        if _private_op(operand) == "Expand" and "broadcast" not in attributes_of(y.node):
+        if _unshared_op(operand) == "Expand" and "broadcast" not in attributes_of(y.node):
             smaller = [*operands[:index], operand.inputs[0], *operands[index + 1 :]]
             shapes = [each.shape for each in smaller if each.shape is not None]
             if len(shapes) == len(smaller) and sizes.broadcast_shapes(*shapes) == y.shape:
@@ -123,7 +123,7 @@ def _transposing_gemm(build: Builder, y: Tensor) -> Tensor | None:
     operands = y.inputs
     for index, flag in enumerate(("transA", "transB")):
         operand = operands[index]
-        if _private_op(operand) == "Transpose" and operand.param("perm", [1, 0]) == [1, 0]:
+        if _unshared_op(operand) == "Transpose" and operand.param("perm", [1, 0]) == [1, 0]:
             operands[index] = operand.inputs[0]
             return build.op.Gemm(*operands, **attributes_of(y.node) | {flag: 1 - y.param(flag)})
     return None
@@ -132,7 +132,7 @@ def _transposing_gemm(build: Builder, y: Tensor) -> Tensor | None:
 @_merges("Cast")
 def _filled_in_its_type(build: Builder, y: Tensor) -> Tensor | None:
     filled, types = y.inputs[0], ir.DataType
-    if _private_op(filled) != "ConstantOfShape" or y.dtype is None:
+    if _unshared_op(filled) != "ConstantOfShape" or y.dtype is None:
         return None
     fill = filled.param("value")
     number = 0 if fill is None else fill.numpy().item()

@@ -61,7 +61,7 @@ def shape_arithmetic(match: Match, build: Builder, y: Tensor) -> Replacement | N
     wanted, expressions = match.given(y.content), _SizeExpressions(build, y, match.opset)
     if len(expressions.removable) < 2 or wanted.ndim > 1:
         return None
-    best = min(expressions.ways(wanted), key=lambda way: way.cost, default=None)
+    best = min(expressions.candidates(wanted), key=lambda expression: expression.cost, default=None)
     return best.make() if best is not None and best.cost < len(expressions.removable) else None
 
 
@@ -78,10 +78,10 @@ def _formulas(value: ir.Value) -> Hashable | None:
 
 @dataclass(frozen=True)
 class _Expression:
-    """One way to compute some sizes."""
+    """One way to compute a list of sizes, with its cost in ops."""
 
     new_ops: int
-    kept: frozenset[Tensor]  # the old ops that would stay only for its sake
+    kept: frozenset[Tensor]  # the old ops that only this expression would still need
     make: Callable[[], Tensor]
 
     @property
@@ -90,7 +90,7 @@ class _Expression:
 
 
 class _SizeExpressions:
-    """Ways to compute sizes from what is upstream of a result."""
+    """Lists the expressions that compute given sizes from the tensors upstream of a result."""
 
     def __init__(self, build: Builder, result: Tensor, opset: int) -> None:
         self._opset = opset
@@ -105,8 +105,8 @@ class _SizeExpressions:
         self._sources = [tensor for tensor in upstream[1:] if tensor.dtype == result.dtype and (tensor.rank or 0) <= 1]
         self._kept: dict[Tensor, frozenset[Tensor]] = {}
 
-    def ways(self, wanted: Array) -> Iterator[_Expression]:
-        yield from self._single_ways(wanted)
+    def candidates(self, wanted: Array) -> Iterator[_Expression]:
+        yield from self._without_concat(wanted)
         if wanted.size > 1 and len(parts := self._parts(wanted)) > 1:
             distinct = dict.fromkeys(parts)
 
@@ -118,27 +118,27 @@ class _SizeExpressions:
             yield _Expression(1 + sum(part.new_ops for part in distinct), kept, concat)
 
     def _parts(self, wanted: Array) -> list[_Expression]:
-        """A way for each run of fixed or dynamic sizes, the same one for equal runs. Empty if one has none."""
+        """An expression for each run of fixed or dynamic sizes, shared by equal runs. Empty if one has none."""
         parts: list[_Expression] = []
         known: dict[str, _Expression] = {}
         pending = [list(run) for _, run in groupby(wanted.tolist(), lambda dim: isinstance(dim, Size))][::-1]
         while pending:
             run = pending.pop()
-            ways = [known[str(run)]] if str(run) in known else self._ways_for_run(run, whole=len(run) == wanted.size)
-            if ways:
-                parts.append(known.setdefault(str(run), min(ways, key=lambda way: way.cost)))
+            candidates = [known[str(run)]] if str(run) in known else self._for_run(run, whole=len(run) == wanted.size)
+            if candidates:
+                parts.append(known.setdefault(str(run), min(candidates, key=lambda expression: expression.cost)))
             elif len(run) == 1:
                 return []
             else:
                 pending += [[dim] for dim in run[::-1]]
         return parts
 
-    def _ways_for_run(self, run: list[Dim], *, whole: bool) -> list[_Expression]:
+    def _for_run(self, run: list[Dim], *, whole: bool) -> list[_Expression]:
         if not isinstance(run[0], Size):
             return [_Expression(0, frozenset(), lambda: self._build.weight(np.array(run), self._dtype, name="const"))]
-        return [] if whole else list(self._single_ways(np.array(run, object)))
+        return [] if whole else list(self._without_concat(np.array(run, object)))
 
-    def _single_ways(self, wanted: Array) -> Iterator[_Expression]:
+    def _without_concat(self, wanted: Array) -> Iterator[_Expression]:
         entries: list[Dim] = wanted.reshape(-1).tolist()
         for source in self._sources:
             yield from self._from_sizes(source, entries, wanted.shape)
@@ -188,7 +188,7 @@ class _SizeExpressions:
 
 
 def _only_for(result: Tensor, upstream: Sequence[Tensor]) -> set[Tensor]:
-    """Those of `upstream` that would be left unread without `result`, and itself."""
+    """`result`, and those of `upstream` that nothing else needs."""
     found, pending = {result}, [result]
     uses = {tensor: tensor.use_count for tensor in upstream[1:] if tensor.value.graph is result.value.graph}
     while pending:
@@ -202,7 +202,7 @@ def _only_for(result: Tensor, upstream: Sequence[Tensor]) -> set[Tensor]:
 
 
 def _line(have: Sequence[Dim], wanted: Sequence[Dim]) -> tuple[list[int], list[int]] | None:
-    """Whole numbers for which `wanted = slope * have + offset`."""
+    """The integer slopes and offsets for which `wanted = slope * have + offset`."""
     slopes, offsets = [], []
     for given, goal in zip(have, wanted, strict=True):
         slope = int(not isinstance(goal, Size) and not isinstance(given, Size) and (goal != 0 or given == 0))

@@ -26,7 +26,8 @@ def measured_only(match: Match, build: Builder) -> Tensor | None:
         x, reader = x.inputs[0], x
         have = list(x.shape or ())
         fixed = [dim for dim in dict.fromkeys(wanted) if dim not in have]
-        if all(isinstance(dim, int) for dim in fixed) and (have != wanted) + bool(fixed) <= saved:
+        added = [have != wanted, bool(fixed)].count(True)  # a Gather, and a Concat
+        if all(isinstance(dim, int) for dim in fixed) and added <= saved:
             best = x, have, fixed
     if best is None:
         return None

@@ -27,8 +27,9 @@ class _Sibling:
 
     @property
     def cost(self) -> int:
-        """In ops, with functions inlined."""
-        return (1 if self.dense.parts[0].op == "Gemm" else len(self.dense.parts)) + bool(self.between or self.pieces)
+        """How many ops the layer takes now, with functions inlined."""
+        count = 1 if self.dense.parts[0].op == "Gemm" else len(self.dense.parts)
+        return count + 1 if self.between or self.pieces else count
 
 
 @rule(op["Add Gemm MatMul"](...), title="Sibling Linears")
@@ -48,7 +49,8 @@ def sibling_linears(match: Match, build: Builder) -> Replacement:
     siblings = [first, *found]
     match.expect(len(siblings) > 1)
     has_bias = any(sibling.dense.bias is not None for sibling in siblings)
-    match.expect(sum(sibling.cost for sibling in siblings) > 2 + (has_bias and x.rank != 2))
+    new_ops = 3 if has_bias and x.rank != 2 else 2  # MatMul and Add, or one product; and the Split
+    match.expect(sum(sibling.cost for sibling in siblings) > new_ops)
     for sibling in siblings:
         match.take(*sibling.dense.parts, *sibling.between, sibling.result, *sibling.pieces)
     widths = [width for sibling in siblings for width in sibling.widths]
@@ -120,7 +122,7 @@ def _folds_into(reader: Tensor, sibling: _Sibling) -> bool:
 
 
 def _is_private(weight: Tensor) -> bool:
-    """Whether a constant's stored numbers go once this reader does."""
+    """Whether a weight is a constant that can be copied without growing the model: it is small or not shared."""
     if not weight.is_constant:
         return False
     while weight.data.size > _SMALL:

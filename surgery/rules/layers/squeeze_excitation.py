@@ -17,7 +17,7 @@ _DEEPEST_TAIL = 9  # ops in the longest spelled-out activation
 
 
 @dataclass(frozen=True)
-class _Layer:
+class _FullyConnected:
     """A fully connected layer on one vector for each sample: a 1x1 Conv or a matrix product, and its biases."""
 
     x: Tensor
@@ -97,14 +97,14 @@ def _keeps_order(source: Tensor, chain: list[Tensor]) -> bool:
 
 
 def _reshaped(match: Match, tensor: Tensor) -> Tensor:
-    """LayoutOp back over layout ops that leave the values in their order."""
+    """The tensor before any layout ops, which must keep the order of the values. The match takes those ops."""
     source, chain = source_of(tensor)
     match.expect(_keeps_order(source, chain))
     match.take(*chain)
     return source
 
 
-def _layer(match: Match, result: Tensor) -> _Layer:
+def _layer(match: Match, result: Tensor) -> _FullyConnected:
     added: list[tuple[Tensor, Tensor]] = []
     while (result := _reshaped(match, result)).op == "Add" and len(added) < 4:
         match.take(result)
@@ -120,11 +120,11 @@ def _layer(match: Match, result: Tensor) -> _Layer:
         match.expect(result.param("group") == 1 and not any(result.param("pads") or ()))
         if not isinstance(inputs, int) or not isinstance(outputs, int) or not all(b.is_weight for b in own_bias):
             match.refuse("the layer's weights are computed at run time", result)
-        layer = _Layer(x, (inputs, outputs), weight, None, tuple((bias, 1.0) for bias in own_bias))
+        layer = _FullyConnected(x, (inputs, outputs), weight, None, tuple((bias, 1.0) for bias in own_bias))
     else:
         dense = match.given(product_at(result))
         own = () if dense.bias is None else ((dense.bias, dense.beta),)
-        layer = _Layer(dense.x, dense.features, dense.weight, dense, own)
+        layer = _FullyConnected(dense.x, dense.features, dense.weight, dense, own)
     match.expect(all(_one_for_each(bias, total, layer.features[1]) for bias, total in added))
     return replace(layer, biases=(*layer.biases, *((bias, 1.0) for bias, _ in added)))
 
@@ -149,7 +149,7 @@ def _averaged_axes(result: Tensor) -> list[int] | None:
 
 
 def _channel_axis(match: Match, means: Tensor, x: Tensor) -> int:
-    """Show that `means` holds the mean of each channel of each sample of `x`, and say which axis the channels are."""
+    """The channel axis of `x`. The match fails unless `means` is the mean of each channel of each sample."""
     pools: list[tuple[Tensor, list[int]]] = []
     source = means
     while len(pools) < 3 and (axes := _averaged_axes(source)) is not None:
@@ -174,7 +174,7 @@ def _channel_axis(match: Match, means: Tensor, x: Tensor) -> int:
 
 
 def _rescaled(match: Match, gate: Curve) -> Tensor:
-    """The block's result. `x * relu6(g + 3) / 6` brings its gate down to 1 only after the product."""
+    """The block's result: the product, or the division after it in a form like `x * relu6(g + 3) / 6`."""
     if is_unit(gate):
         return match.root
     reader = match.given(only_reader(match.root))
@@ -184,7 +184,7 @@ def _rescaled(match: Match, gate: Curve) -> Tensor:
     return reader
 
 
-def _weights(build: Builder, layer: _Layer, rank: int) -> tuple[Tensor, Tensor | None]:
+def _weights(build: Builder, layer: _FullyConnected, rank: int) -> tuple[Tensor, Tensor | None]:
     """The weight as a Conv of this rank or a matrix product (rank 2) takes it, and all the biases as one."""
     (inputs, outputs), dtype, dense = layer.features, layer.weight.dtype, layer.dense
     shape: tuple[Dim, ...] = (inputs, outputs) if rank == 2 else (outputs, inputs, *[1] * (rank - 2))
@@ -208,7 +208,10 @@ def _weights(build: Builder, layer: _Layer, rank: int) -> tuple[Tensor, Tensor |
 
 
 def _with_tail(match: Match, build: Builder, end: Tensor, result: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Take in a residual Add and then an activation, where each is all that reads the result so far."""
+    """Extend the block over a residual Add and then an activation, where each is the only reader.
+
+    Returns the old tensor at which the block now ends, its replacement, and the residual input if there is one.
+    """
     shortcut = None
     reader = only_reader(end)
     if reader is not None and reader.node is not None and reader.node.op_type == "Add" and len(set(reader.inputs)) == 2:

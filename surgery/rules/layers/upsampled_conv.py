@@ -13,7 +13,7 @@ from surgery.rewrite import Builder, Match, Tensor, op, rule
 from surgery.rules.recognise.queries import attributes_of, plain_op
 from surgery.text import in_bytes
 
-_SCATTER_COST = 48  # multiply-adds that take as long as a ConvTranspose's adding one product into place
+_SCATTER_COST = 48  # what ConvTranspose spends on adding one product to its output, in multiply-adds
 
 
 @rule(op.Conv(...), title="Convolution of an upsampled input")

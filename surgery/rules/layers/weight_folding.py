@@ -1,4 +1,4 @@
-"""A scale and a shift for each channel, worked into the weights of the layer before them."""
+"""A scale and a shift for each channel, folded into the weights of the layer before them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,8 +18,8 @@ _HALF = np.finfo(np.float16)
 
 
 @dataclass(frozen=True)
-class _Layer:
-    """A Conv, ConvTranspose, BatchNormalization or matrix product, as far as its shape tells."""
+class _FoldableLayer:
+    """A Conv, ConvTranspose, BatchNormalization or matrix product. Its weight is not read yet."""
 
     result: Tensor
     kind: str
@@ -97,7 +97,7 @@ def _fold_arithmetic(match: Match, build: Builder) -> Tensor | None:
     if y.op == "Add" and layer.dense is not None and layer.dense.bias is None:
         return None  # this is the layer's own bias, which makes it a Linear
     if sizes.product(match.given(static_shape(constant))) == 1:
-        # A scalar beside other readers is the start of an activation, and no attempt at a bias.
+        # If the layer has other readers, a scalar most likely starts an activation, so this is no near miss.
         match.expect(x.use_count == 1 and layer.weight.is_constant and _fits(layer, constant) and not _is_clipped(y))
     elif not _fits(layer, constant):
         # Only a list as long as the channels looks like a bias. Others are masks, position tables and the like.
@@ -119,7 +119,7 @@ def _operands(result: Tensor) -> tuple[Tensor, Tensor] | None:
 
 
 def _is_clipped(result: Tensor) -> bool:
-    """Whether only scalars stand between this and a clip."""
+    """Whether a tensor reaches a Clip, Min or Max through nothing but Relu and arithmetic with scalars."""
     for _ in range(_MOST_STEPS):
         if (reader := only_reader(result)) is None:
             break
@@ -132,27 +132,27 @@ def _is_clipped(result: Tensor) -> bool:
     return False
 
 
-def _layer_at(result: Tensor) -> _Layer | None:
+def _layer_at(result: Tensor) -> _FoldableLayer | None:
     if (kind := plain_op(result)) in ("Conv", "ConvTranspose", "BatchNormalization"):
         weight = result.inputs[1]
         if (shape := static_shape(weight)) is None or not (weight.is_weight or weight.op == "DequantizeLinear"):
             return None
         if kind == "BatchNormalization":
             plain = _is_inference(result) and result.rank is not None
-            return _Layer(result, kind, weight, shape[0], result.rank) if plain else None
+            return _FoldableLayer(result, kind, weight, shape[0], result.rank) if plain else None
         channels = shape[0] if kind == "Conv" else shape[1] * result.param("group")
-        return _Layer(result, kind, weight, channels, len(shape))
+        return _FoldableLayer(result, kind, weight, channels, len(shape))
     if (dense := dense_at(result)) is None:
         return None
     kind = "Linear" if result.op == "Add" else result.op
-    return _Layer(result, kind, dense.weight, dense.features[1], result.rank, dense)
+    return _FoldableLayer(result, kind, dense.weight, dense.features[1], result.rank, dense)
 
 
 def _is_inference(norm: Tensor) -> bool:
     return len(norm.outputs) == 1 and not norm.param("training_mode") and bool(norm.param("spatial", 1))
 
 
-def _fits(layer: _Layer, constant: Tensor) -> bool:
+def _fits(layer: _FoldableLayer, constant: Tensor) -> bool:
     """Whether a constant is a scalar or one value for each channel, and adds no axis to the result."""
     shape = static_shape(constant)
     if shape is None or len(shape) > (layer.rank or 1):
@@ -161,7 +161,7 @@ def _fits(layer: _Layer, constant: Tensor) -> bool:
     return count == 1 or (count == layer.channels and shape[::-1][layer.later_axes :][:1] == (count,))
 
 
-def _take(match: Match, layer: _Layer, *between: Tensor) -> None:
+def _take(match: Match, layer: _FoldableLayer, *between: Tensor) -> None:
     match.take(*(layer.dense.parts if layer.dense else [layer.result]), *between)
     match.detail = f"{layer.kind}, {layer.channels} {plural(layer.channels, 'channel')}"
     quantised = layer.weight.op == "DequantizeLinear"
@@ -170,7 +170,7 @@ def _take(match: Match, layer: _Layer, *between: Tensor) -> None:
     )
 
 
-def _arithmetic(layer: _Layer, result: Tensor, constant: Tensor) -> _Affine:
+def _arithmetic(layer: _FoldableLayer, result: Tensor, constant: Tensor) -> _Affine:
     numbers = np.broadcast_to(_numbers(constant), layer.channels)
     ones, zeros = np.ones(layer.channels), np.zeros(layer.channels)
     if result.op == "Sub":
@@ -194,7 +194,7 @@ def _numbers(constant: Tensor) -> Array:
     return constant.array.astype(np.float64).reshape(-1)
 
 
-def _fold(match: Match, build: Builder, layer: _Layer, affine: _Affine) -> Tensor:
+def _fold(match: Match, build: Builder, layer: _FoldableLayer, affine: _Affine) -> Tensor:
     result, dense, dtype = layer.result, layer.dense, match.given(layer.weight.dtype)
     old_bias = dense.bias if dense else result.input(2)
     match.require(old_bias is None or old_bias.is_weight, f"the {layer.kind}'s bias is not a constant", result)
@@ -215,7 +215,7 @@ def _fold(match: Match, build: Builder, layer: _Layer, affine: _Affine) -> Tenso
     return write_linear(build, dense.x, weight, new_bias)
 
 
-def _scaled_weight(match: Match, build: Builder, layer: _Layer, scale: Array) -> Tensor:
+def _scaled_weight(match: Match, build: Builder, layer: _FoldableLayer, scale: Array) -> Tensor:
     weight = layer.weight
     if (scale == 1).all():
         return weight
@@ -236,8 +236,8 @@ def _is_shared(weight: Tensor) -> bool:
     return weight.use_count > 1
 
 
-def _scaling(layer: _Layer, data: ir.TensorProtocol, scale: Array) -> Callable[[], Array]:
-    """A function that gives the scaled weight, in a shape that has the channels on axes of their own."""
+def _scaling(layer: _FoldableLayer, data: ir.TensorProtocol, scale: Array) -> Callable[[], Array]:
+    """A function that computes the scaled weight. The caller restores its shape."""
     shape = data.shape.numpy()
     if layer.kind == "ConvTranspose":  # [in, out / groups, ...]
         groups = layer.result.param("group")

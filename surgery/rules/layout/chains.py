@@ -32,7 +32,7 @@ def layout_chain(match: Match, build: Builder) -> Replacement | None:
 
 
 def _freed(chain: Sequence[Tensor]) -> int:
-    """How many ops at the end of a chain serve only its result."""
+    """How many ops at the end of a chain have no reader outside it."""
     count = 1
     while count < len(chain) and chain[-1 - count].use_count == 1:
         count += 1
@@ -40,6 +40,7 @@ def _freed(chain: Sequence[Tensor]) -> int:
 
 
 def _all_bypass(chain: Sequence[Tensor]) -> bool:
+    """Whether every reader of the first of two ops can skip it, with at most one op of its own."""
     shared = chain[0]
     if len(chain) != 2 or shared.use_count > _FEW_READERS or shared.use_count != len(shared.readers):
         return False

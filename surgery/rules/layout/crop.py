@@ -34,7 +34,9 @@ class _Crop:
 
     @property
     def gain(self) -> int:
-        return len(self.chain) - 1 - bool(self.dropped) if self.windows else 0
+        """How many ops the rewrite saves."""
+        new_ops = 2 if self.dropped else 1
+        return len(self.chain) - new_ops if self.windows else 0
 
     def follow(self, result: Tensor) -> bool:
         """Take in the next op. False if one Slice and one Squeeze cannot do what it does."""
@@ -66,7 +68,7 @@ class _Crop:
         return self._narrow(axis, _Window(index, index + 1 or OPEN_END))
 
     def _restore(self, place: int) -> bool:
-        """An Unsqueeze can bring back an axis that was dropped at its place."""
+        """Undo the drop of the axis at this place, as an Unsqueeze does. False if none was dropped there."""
         axis = self.axes[place - 1] + 1 if 0 < place <= len(self.axes) else 0
         if axis not in self.dropped or place > len(self.axes):
             return False
@@ -85,7 +87,7 @@ def _composed(size: Dim, first: _Window, second: _Window) -> _Window | None:
     if isinstance(size, int):
         taken = range(size)
         for start, end, step in (first, second):
-            if step == 0 or not taken or (step < 0 and end >= TO_THE_END):  # runtimes differ on the last
+            if step == 0 or not taken or (step < 0 and end >= TO_THE_END):  # see `disputed` for the last
                 return None
             places = range(len(taken))[start:end:step] if step > 0 else backward_range(len(taken), start, end, step)
             taken = range(taken[0] + places.start * taken.step, taken[0] + places.stop * taken.step, taken.step * step)
@@ -110,7 +112,7 @@ def _composed(size: Dim, first: _Window, second: _Window) -> _Window | None:
 def _can_go(tensor: Tensor) -> bool:
     """Whether an op is left unread once its readers are fused: it has one, or they all slice its other axes.
 
-    Parts of one axis stay relative to the tensor that they divide, which is how a partial rotation is recognised.
+    Slices of the same axis are not merged, since the rotary rule needs them to recognise a partial rotation.
     """
     if tensor.use_count == 1:
         return True

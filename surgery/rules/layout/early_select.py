@@ -1,4 +1,4 @@
-"""Compute only the row that a model goes on with."""
+"""Compute only the row that a later Gather picks."""
 
 import heapq
 

@@ -64,7 +64,10 @@ def _slopes(tensor: Tensor, depth: int = 0) -> Slopes | None:
 
 
 def _broadcast(tensor: Tensor, shape: Dims, depth: int) -> Slopes | None:
-    """A size that differs from the result's may be a 1 in disguise, so only a plain 1 may be stretched."""
+    """A tensor's slopes after broadcasting to `shape`.
+
+    None if a dynamic size differs from the result's, since only the run would tell whether it is 1.
+    """
     own, slopes = tensor.shape or (), _slopes(tensor, depth + 1)
     added = len(shape) - len(own)
     if slopes is None or any(dim not in (1, wanted) for dim, wanted in zip(own, shape[added:], strict=True)):

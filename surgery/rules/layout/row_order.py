@@ -23,12 +23,12 @@ def linear_transposes(match: Match, build: Builder) -> Replacement | None:
     for source, before in _private_sources(dense.x):
         for count in range(1, len(after) + 1):
             chain = [*before, *after[:count]]
-            if not any(each.op == "Transpose" for each in before) or not any(
-                each.op == "Transpose" for each in after[:count]
-            ):
+            if not _has_transpose(before) or not _has_transpose(after[:count]):
                 continue
             for first, last, rank in _ways(source, before, after[:count], *dense.features):
-                gain = len(chain) - len(first) - len(last) - (dense.x.rank == 2 != rank and dense.bias is not None)
+                gain = len(chain) - len(first) - len(last)
+                if dense.x.rank == 2 and rank != 2 and dense.bias is not None:
+                    gain -= 1  # a Gemm becomes a MatMul and an Add
                 if gain > 0 and (best is None or gain > best[0]):
                     best = gain, source, chain, first, last
     if best is None:
@@ -40,8 +40,12 @@ def linear_transposes(match: Match, build: Builder) -> Replacement | None:
     return {chain[-1]: arranged(build, y, last)}
 
 
+def _has_transpose(chain: list[Tensor]) -> bool:
+    return any(each.op == "Transpose" for each in chain)
+
+
 def _plain(chain: list[Tensor]) -> list[Tensor]:
-    """Up to the first fused block."""
+    """The start of a chain, up to its first fused block."""
     return chain[: next((index for index, tensor in enumerate(chain) if not plain_op(tensor)), len(chain))]
 
 
@@ -56,7 +60,7 @@ def _private_sources(x: Tensor) -> Iterator[tuple[Tensor, list[Tensor]]]:
 def _ways(
     source: Tensor, before: list[Tensor], after: list[Tensor], inputs: int, outputs: int
 ) -> Iterator[tuple[list[LayoutOp], list[LayoutOp], int]]:
-    """The steps before and after the layer, and the rank that it then has, with all of them on one side."""
+    """Each way to put all the layout ops on one side: the ops before the layer, those after it, and its rank."""
     shape = source.shape or ()
     if shape[-1:] == (inputs,):
         result = (*shape[:-1], outputs)

@@ -1,4 +1,4 @@
-"""Slices that between them take a tensor apart."""
+"""Slices that together cover a tensor, as one Split."""
 
 from itertools import pairwise
 

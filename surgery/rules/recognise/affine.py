@@ -13,7 +13,7 @@ from surgery.rules.recognise.dense import settled
 
 
 def is_vector(tensor: Tensor) -> bool:
-    """Whether a weight is more than a number, so that a polynomial has to keep it as a variable."""
+    """Whether a tensor is a weight of several elements, so that a polynomial has to keep it as a variable."""
     return tensor.is_weight and tensor.scalar is None
 
 
@@ -32,7 +32,7 @@ class Coefficient:
         return self.terms == {ONE: 1}
 
     def varies_only_along(self, axes: tuple[int, ...]) -> bool:
-        """`axes` are counted from the end."""
+        """Whether the weights have size 1 on all other axes. `axes` are counted from the end."""
         return all(
             weight.shape is not None
             and all(dim == 1 or axis in axes for axis, dim in enumerate(weight.shape, -len(weight.shape)))
@@ -40,7 +40,7 @@ class Coefficient:
         )
 
     def write(self, build: Builder, dtype: ir.DataType | None, name: str, shape: tuple[int, ...] | None) -> Tensor:
-        """One weight; given a shape, of that shape."""
+        """The coefficient as one weight, broadcast to `shape` if that is given."""
         weights = self.weights
         if len(weights) == 1 and self.terms == {frozenset({(weights[0], 1)}): 1} and shape in (None, weights[0].shape):
             return settled(build, weights[0])
@@ -52,6 +52,7 @@ class Coefficient:
         return build.weight(lambda: np.broadcast_to(compute().reshape(trimmed), shape).copy(), dtype, shape, name)
 
     def function(self) -> "_Evaluation":
+        """A function that computes the coefficient, so that no weight is read until it is needed."""
         products = [
             (factor, [(weight.data, power) for weight, power in sorted(key, key=lambda item: item[0].name)])
             for key, factor in self.terms.items()

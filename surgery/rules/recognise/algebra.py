@@ -20,6 +20,7 @@ _MOST_TERMS = 12
 
 
 def monomial(*variables: Tensor) -> Monomial:
+    """The product of these variables, as a key of a polynomial."""
     return frozenset((variable, variables.count(variable)) for variable in variables)
 
 
@@ -39,7 +40,7 @@ class Polynomial:
         return self.has_only(*wanted) and all(self.close(self[key], value) for key, value in wanted.items())
 
     def close(self, found: float, exact: float) -> bool:
-        """A coefficient can be the product of two rounded constants, so it may be off by twice their rounding."""
+        """Whether a coefficient is `exact`, to twice the type's rounding: it may be a product of two constants."""
         return rounds_to((found + exact) / 2, exact, self.dtype)
 
 
@@ -79,6 +80,7 @@ def polynomial(
 
 
 def over(result: Tensor, *variables: Tensor) -> Polynomial | None:
+    """`result` as a polynomial in just these variables, or None if it depends on anything else."""
     return polynomial(result, variables.__contains__)
 
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from surgery.graph import Dims, sizes
 from surgery.rewrite import Builder, Match, Tensor, op
 from surgery.rewrite.axes import LAYOUT_OPS, Layout, downstream, source_of, upstream
-from surgery.rules.recognise.heads import SWAP, Finish, Heads, heads_at, merged_layout
+from surgery.rules.recognise.heads import SWAP, Heads, ToHeads, heads_at, merged_layout
 from surgery.rules.recognise.masks import Mask, is_causal, lowest
 from surgery.rules.recognise.queries import is_call
 from surgery.rules.recognise.rearranging import LayoutOp, steps_to
@@ -32,11 +32,11 @@ class AttentionOutput:
     from_merged: Layout | None
 
     def split_steps(self) -> list[LayoutOp] | None:
-        """From [batch, heads, queries, value size] to the tensor."""
+        """The ops from [batch, heads, queries, value size] to the tensor."""
         return steps_to(self.shape, self.from_heads)
 
     def merge_steps(self) -> list[LayoutOp] | None:
-        """From [batch, queries, heads * value size] to the tensor: none at all in most models."""
+        """The ops from [batch, queries, heads * value size] to the tensor. Most models need none."""
         batch, heads, length, size = self.shape
         return None if self.from_merged is None else steps_to((batch, length, heads * size), self.from_merged)
 
@@ -100,7 +100,7 @@ def attention_at(root: Tensor) -> AttentionBlock | Flaw | None:
         return None
     if core.flaw is not None:
         return Flaw(*core.flaw, core.parts)
-    for lead, must_merge in _leads(core):
+    for lead, must_merge in _leading_axes(core):
         block = _spelled_out(core, lead, inside, downstream(root))
         if block is not None and (not must_merge or all(each.is_merged for each in block.operands)):
             return block
@@ -109,8 +109,8 @@ def attention_at(root: Tensor) -> AttentionBlock | Flaw | None:
     return Flaw("its axes cannot be read as batch, heads, sequence and head size", context, core.parts)
 
 
-def _leads(core: Core) -> Iterator[tuple[Dims, bool]]:
-    """The ways to read the scores' leading axes as batch and heads, and whether only merged operands justify it."""
+def _leading_axes(core: Core) -> Iterator[tuple[Dims, bool]]:
+    """The ways to read the scores' leading axes as batch and heads, each with whether it needs merged operands."""
     shapes = [shape for shape in reversed(core.shapes) if len(shape) >= 2]
     if any(len(shape) == 4 for shape in shapes):
         yield next(shape[:2] for shape in shapes if len(shape) == 4), False
@@ -138,7 +138,7 @@ def _spelled_out(core: Core, lead: Dims, inside: list[Tensor], after: list[Tenso
     own = [(core.parts[0].shape or ())[context.order.index(axis)] for axis in range(len(context.order))]
     if (whole := _as_heads(tuple(range(len(own))), lead)(Layout.of(own))) is None:
         return None
-    # A mask with sizes of its own makes the result's unprovable, unless a Reshape then states them.
+    # A mask whose sizes differ from the scores' leaves the result's sizes unproven, unless a Reshape states them.
     assumed = (*q.shape[:3], v.shape[3])
     for shape, native in ((assumed, own if len(own) != 4 else assumed), (whole.shape, own)):
         if (result := _result(core.parts[0], shape, (tuple(native), context.order), inside, after)) is not None:
@@ -153,6 +153,7 @@ def _spelled_out(core: Core, lead: Dims, inside: list[Tensor], after: list[Tenso
 
 
 def _within(mask: Mask, q: Heads, k: Heads, rank: int) -> bool:
+    """Whether a mask broadcasts to the scores without enlarging them."""
     scores = (*q.shape[: rank - 2], q.shape[2], k.shape[2])
     return sizes.broadcast_shapes(mask.tensor.shape or (), scores) == scores
 
@@ -163,8 +164,8 @@ def _fits(mask: Mask, met: int, rank: int) -> bool:
     return met == rank or (len(shape) <= rank and all(dim == 1 for dim in shape[:-2]))
 
 
-def _as_heads(order: Order, lead: Dims) -> Finish:
-    def finish(layout: Layout) -> Layout | None:
+def _as_heads(order: Order, lead: Dims) -> ToHeads:
+    def to_heads(layout: Layout) -> Layout | None:
         layout = layout.transposed(order)
         rank, own = len(order), layout.shape[:-2]
         if rank == 3 and len(lead) == 2 and own != (1,):
@@ -174,31 +175,33 @@ def _as_heads(order: Order, lead: Dims) -> Finish:
         *front, rows, columns = [()] * (len(lead) + 2 - rank) + list(layout.axes)
         return Layout((*front, *[()] * (2 - len(lead)), rows, columns))
 
-    return finish
+    return to_heads
 
 
-def _operands(wanted: Sequence[tuple[Tensor, Finish]]) -> list[Heads] | None:
-    """Packed operands are taken as such only where together they use their whole source."""
+def _operands(wanted: Sequence[tuple[Tensor, ToHeads]]) -> list[Heads] | None:
+    """The heads of q, k and v. They count as packed in one source only if together they use all of it."""
     for packed in (True, False):
-        found = [heads_at(tensor, finish, packed=packed) for tensor, finish in wanted]
+        found = [heads_at(tensor, to_heads, packed=packed) for tensor, to_heads in wanted]
         if found[0] is not None and found[0].repeats != 1:
             found[0] = heads_at(*wanted[0], layout_only=True)
         if found[2] is not None and found[2].scale != 1:
             found[2] = heads_at(*wanted[2], layout_only=True)
         operands = [each for each in found if each is not None]
-        if len(operands) == 3 and all(_tiles(source, group) for source, group in _packs(operands).items()):
+        if len(operands) == 3 and all(_cover(source, group) for source, group in _packs(operands).items()):
             return operands
     return None
 
 
 def _packs(operands: Sequence[Heads]) -> dict[Tensor, list[Heads]]:
+    """For each source that packs several operands, those operands in the order of their columns."""
     packs: dict[Tensor, list[Heads]] = {}
     for each in sorted((each for each in operands if each.column is not None), key=lambda each: each.column or 0):
         packs.setdefault(each.source, []).append(each)
     return packs
 
 
-def _tiles(source: Tensor, group: list[Heads]) -> bool:
+def _cover(source: Tensor, group: list[Heads]) -> bool:
+    """Whether these operands lie side by side and cover the last axis of their source."""
     end = sizes.product([0])
     for each in group:
         if each.column != end:
@@ -210,7 +213,7 @@ def _tiles(source: Tensor, group: list[Heads]) -> bool:
 def _result(
     product: Tensor, shape: Dims, native: tuple[Dims, Order], inside: list[Tensor], after: list[Tensor]
 ) -> AttentionOutput | None:
-    """End where the heads are merged again, or failing that, as soon after the product as constant shapes allow."""
+    """The block's output: where the heads are merged again, or else the first tensor that constant shapes reach."""
     starts = [start.reshaped(native[0]) for start in (Layout.of(shape), merged_layout(shape))]
     split, merged = (None if start is None else start.transposed(native[1]) for start in starts)
     chain, found = [*inside, *after], None
@@ -235,7 +238,9 @@ def _standard(root: Tensor) -> AttentionBlock | None:
     if len(root.outputs) != 1 or root.node is None or any(root.node.inputs[4:]) or root.shape is None:
         return None
     counts = [root.param("q_num_heads"), *[root.param("kv_num_heads")] * 2]
-    operands = _operands([(tensor, _given(count)) for tensor, count in zip(inputs, counts, strict=False)])
+    operands = _operands(
+        [(tensor, _heads_of_standard_op(count)) for tensor, count in zip(inputs, counts, strict=False)]
+    )
     if operands is None or ((mask := root.input(3)) is not None and mask.shape is None):
         return None
     q, k, v = operands
@@ -261,8 +266,8 @@ def _standard(root: Tensor) -> AttentionBlock | None:
     )
 
 
-def _given(count: int | None) -> Finish:
-    def finish(layout: Layout) -> Layout | None:
+def _heads_of_standard_op(count: int | None) -> ToHeads:
+    def to_heads(layout: Layout) -> Layout | None:
         if len(layout.axes) != 3:
             return layout if len(layout.axes) == 4 else None
         batch, length, width = layout.shape
@@ -270,7 +275,7 @@ def _given(count: int | None) -> Finish:
         split = None if size is None or not count else layout.reshaped((batch, length, count, size))
         return None if split is None else split.transposed(SWAP)
 
-    return finish
+    return to_heads
 
 
 def take_attention(match: Match) -> AttentionBlock:

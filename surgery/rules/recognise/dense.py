@@ -26,7 +26,7 @@ class Dense:
 
     @property
     def features(self) -> tuple[int, int]:
-        """In, then out."""
+        """The numbers of input and output features."""
         rows, columns = self.weight.shape or ()
         assert isinstance(rows, int) and isinstance(columns, int)
         return (columns, rows) if self.transposed else (rows, columns)
@@ -111,7 +111,7 @@ def bias_order(product: Tensor, chain: list[Tensor], bias: Tensor, features: int
 
 
 def settled(build: Builder, weight: Tensor) -> Tensor:
-    """A weight with the layout ops before it worked in, unless that would store a shared one twice."""
+    """A weight with the layout ops before it folded in, unless that would store a shared one twice."""
     if not weight.is_constant or stored(weight.value):
         return weight
     source = weight
@@ -123,7 +123,7 @@ def settled(build: Builder, weight: Tensor) -> Tensor:
 
 
 def operands(build: Builder, dense: Dense) -> tuple[Tensor, Tensor | None]:
-    """The [in, out] weight and the bias vector, derived only where the stored ones will not do."""
+    """The [in, out] weight and the bias vector, computed only where the stored ones have another form."""
     dtype, (inputs, outputs) = dense.weight.dtype, dense.features
     if dense.transposed or dense.alpha != 1:
         weight = build.weight(dense.matrix(), dtype, (inputs, outputs))

@@ -17,7 +17,7 @@ from surgery.rules.recognise.rearranging import LayoutOp, steps_to
 SWAP = (0, 2, 1, 3)  # between [batch, heads, sequence, size] and [batch, sequence, heads, size]
 _SELECTIONS = frozenset({"Slice", "Gather", "Split"})
 _LONGEST_CHAIN = 16
-Finish = Callable[[Layout], Layout | None]
+ToHeads = Callable[[Layout], Layout | None]  # from an operand's layout to [batch, heads, sequence, head size]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Heads:
 
     @property
     def source_shape(self) -> Dims:
-        """Of the source, or of this operand's columns in it."""
+        """The shape of the source, or of this operand's columns in it."""
         shape = self.source.shape or ()
         return shape if self.column is None else (*shape[:2], self.shape[1] * self.shape[3])
 
@@ -48,11 +48,11 @@ class Heads:
         return self.source_shape == (batch, length, heads * size) and self.layout == merged_layout(self.shape)
 
     def split_steps(self) -> list[LayoutOp] | None:
-        """From the source to [batch, heads, sequence, head size]."""
+        """The ops from the source to [batch, heads, sequence, head size]."""
         return steps_to(self.source_shape, self.layout)
 
     def merge_steps(self) -> list[LayoutOp] | None:
-        """From the source to [batch, sequence, heads * head size]."""
+        """The ops from the source to [batch, sequence, heads * head size]."""
         batch, heads, length, size = self.shape
         layout = self.layout.transposed(SWAP).reshaped((batch, length, heads * size))
         return None if layout is None or not isinstance(heads, int) else steps_to(self.source_shape, layout)
@@ -67,16 +67,16 @@ def merged_layout(shape: Dims, width: Dim | None = None) -> Layout:
 
 
 def heads_at(
-    tensor: Tensor, finish: Finish, *, packed: bool = False, layout_only: bool = False, readers: int = 1
+    tensor: Tensor, to_heads: ToHeads, *, packed: bool = False, layout_only: bool = False, readers: int = 1
 ) -> Heads | None:
-    """The source from which `finish(tensor)` takes the fewest ops: merged heads, wherever the model has those.
+    """An operand traced back to its merged heads, or else to the source from which it takes the fewest ops.
 
     `packed` allows a source that also holds other operands. `layout_only` allows no scale and no repeat.
     `readers` is how many ops of the block read the tensor.
     """
     found: list[tuple[bool, int, int, int, Heads]] = []
     for source, chain in reversed(list(_sources(tensor, packed, readers))):
-        heads = _view(source, chain, finish)
+        heads = _view(source, chain, to_heads)
         if heads is None or (layout_only and (heads.scale, heads.repeats) != (1, 1)):
             continue
         if heads.is_merged and heads.column is None:
@@ -105,7 +105,10 @@ def scaled_at(result: Tensor) -> tuple[Tensor, float] | None:
 
 
 def _sources(tensor: Tensor, packed: bool, readers: int) -> Iterator[tuple[Tensor, list[Tensor]]]:
-    """Each tensor that this one is an arrangement or a multiple of, outwards, while no other op needs the way there."""
+    """Each tensor that this one rearranges or scales, nearest first, with the results of the ops between them.
+
+    The walk stops at a tensor that another op reads too.
+    """
     chain: list[Tensor] = []
     selected = False
     while True:
@@ -125,7 +128,8 @@ def _sources(tensor: Tensor, packed: bool, readers: int) -> Iterator[tuple[Tenso
         tensor, chain = source, [tensor, *chain]
 
 
-def _view(source: Tensor, chain: list[Tensor], finish: Finish) -> Heads | None:
+def _view(source: Tensor, chain: list[Tensor], to_heads: ToHeads) -> Heads | None:
+    """What `chain` makes of `source`, read as heads. None if it cannot be."""
     if source.shape is None:
         return None
     layout: Layout | None = Layout.of(source.shape)
@@ -144,7 +148,7 @@ def _view(source: Tensor, chain: list[Tensor], finish: Finish) -> Heads | None:
             layout, offset, selected = selection[0], offset + selection[1], True
         else:
             return None
-    if layout is None or (layout := finish(layout)) is None:
+    if layout is None or (layout := to_heads(layout)) is None:
         return None
     batch, heads, *rest = layout.axes
     repeats = heads[-1].size if heads and heads[-1].stride == 0 else 1
@@ -172,7 +176,7 @@ def _repeats(result: Tensor) -> int:
 
 
 def _repeated(layout: Layout, result: Tensor) -> Layout | None:
-    """After an Expand, a Tile or a repeating Gather. Copies are a factor of stride 0."""
+    """The layout after an Expand, a Tile or a repeating Gather. Copies are a factor of stride 0."""
     shape = result.shape or ()
     axes = []
     for axis, dim in zip([()] * (len(shape) - len(layout.axes)) + list(layout.axes), shape, strict=True):

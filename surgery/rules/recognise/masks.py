@@ -15,12 +15,12 @@ from surgery.rules.recognise.size_vector import sizes_tensor
 
 Bounds = tuple[float, float]
 _ANYTHING: Bounds = (-math.inf, math.inf)
-_KEEP_VALUES = ops.COPYING - {"Concat"}  # every element of the result is one of the first input
+_COPY_FIRST_INPUT = ops.COPYING - {"Concat"}
 _DEEPEST = 24
 _LARGEST_READ = 2**24  # elements
-_SWALLOWS_SCORES = -1e30  # a score that is added to this is rounded away
-_MILD = -32  # adding no less than this costs a half-precision score little
-_SILENCES = -1e4  # beside any ordinary score, this one gets a weight of exactly 0
+_ABSORBS_SCORES = -1e30  # a score that is added to this is rounded away
+_HALF_PRECISION_SAFE = -32  # adding this or more rounds little of a half-precision score away
+_GIVES_ZERO_WEIGHT = -1e4  # beside any ordinary score, this one gets a weight of exactly 0
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ class Mask:
 
     @property
     def changes_nothing(self) -> bool:
-        """It adds only zeros, or keeps every score. A fill of zero does change those that it replaces."""
+        """Whether it adds only zeros, or keeps every score. Filling with zero counts as a change."""
         low, high = bounds(self.tensor)
         return low == high == (0 if self.fill is None else self.keeps)
 
     @property
     def bounds(self) -> Bounds:
-        """Of what it adds to the scores, or puts in their place."""
+        """The limits of what it adds to the scores, or puts in their place."""
         low, high = bounds(self.tensor)
         if self.fill is None:
             return low, high
@@ -52,6 +52,7 @@ class Mask:
 
 
 def lowest(dtype: ir.DataType | None) -> float:
+    """The most negative finite number of a float type."""
     assert dtype is not None
     return float(ml_dtypes.finfo(dtype.numpy()).min)  # type: ignore[no-untyped-call]
 
@@ -79,7 +80,7 @@ def _bounds(tensor: Tensor, known: dict[Tensor, Bounds], depth: int) -> Bounds:
     if tensor.is_constant:
         readable = 0 < tensor.data.size <= _LARGEST_READ
         return (float(tensor.array.min()), float(tensor.array.max())) if readable else _ANYTHING
-    if tensor.op in _KEEP_VALUES:
+    if tensor.op in _COPY_FIRST_INPUT:
         return of(0)
     match tensor.op:
         case "Cast" | "CastLike" if tensor.is_float or tensor.inputs[0].dtype == ir.DataType.BOOL:
@@ -110,7 +111,7 @@ def is_causal(mask: Mask, shape: Dims, dtype: ir.DataType | None) -> bool:
         return False
     if mask.fill is None:
         return sides[0] == 0 and sides[1] <= max(-1e9, lowest(dtype))
-    return sides == (mask.keeps, not mask.keeps) and mask.fill <= _SILENCES
+    return sides == (mask.keeps, not mask.keeps) and mask.fill <= _GIVES_ZERO_WEIGHT
 
 
 def _triangle(tensor: Tensor, square: Dims, depth: int = 0) -> tuple[float, float] | None:
@@ -167,26 +168,26 @@ def _counts_along(tensor: Tensor, length: sizes.Dim) -> int | None:
 def is_additive(masks: Sequence[Mask], dtype: ir.DataType | None) -> bool:
     """Whether one added tensor can stand for these masks: each fill must hide the scores that it would be added to."""
     fills = [mask.fill for mask in masks if mask.fill is not None]
-    if all(fill <= _SWALLOWS_SCORES for fill in fills):
+    if all(fill <= _ABSORBS_SCORES for fill in fills):
         return True
-    return len(masks) == 1 and fills[0] <= _SILENCES and lowest(dtype) <= _SWALLOWS_SCORES
+    return len(masks) == 1 and fills[0] <= _GIVES_ZERO_WEIGHT and lowest(dtype) <= _ABSORBS_SCORES
 
 
 def may_round_scores_away(mask: Mask) -> bool:
     """Whether a half-precision mask may lower a whole row by a large finite number.
 
-    Such a row comes out even where the sum is rounded, and as if unmasked where a runtime adds in float32, as ONNX
-    Runtime does on CPU for separate ops but not inside Attention.
+    Such a row gets equal weights if the sum is rounded to half precision, and its unmasked weights if the sum is
+    taken in float32. ONNX Runtime on the CPU uses float32 for separate ops, but not inside Attention.
     """
     tensor = mask.tensor
     if mask.fill is not None or tensor.dtype not in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16):
         return False
     if tensor.is_constant and tensor.rank:
-        return bool((tensor.array.astype(float).max(-1) < _MILD).any())
-    while tensor.op in _KEEP_VALUES and not tensor.is_constant:
+        return bool((tensor.array.astype(float).max(-1) < _HALF_PRECISION_SAFE).any())
+    while tensor.op in _COPY_FIRST_INPUT and not tensor.is_constant:
         tensor = tensor.inputs[0]
     choices = tensor.inputs[1:] if tensor.op == "Where" else [tensor]
-    return any(low < _MILD and high > -math.inf for low, high in map(bounds, choices))
+    return any(low < _HALF_PRECISION_SAFE and high > -math.inf for low, high in map(bounds, choices))
 
 
 def additive(build: Builder, masks: Sequence[Mask], dtype: ir.DataType) -> Tensor:
@@ -196,7 +197,7 @@ def additive(build: Builder, masks: Sequence[Mask], dtype: ir.DataType) -> Tenso
         if mask.fill is None:
             total = mask.tensor if total is None else build.op.Add(total, mask.tensor)
             continue
-        zero, fill = (np.array(number, dtype.numpy()) for number in (0, min(mask.fill, _SWALLOWS_SCORES)))
+        zero, fill = (np.array(number, dtype.numpy()) for number in (0, min(mask.fill, _ABSORBS_SCORES)))
         pair = (zero if total is None else total, fill)
         total = build.op.Where(mask.tensor, *(pair if mask.keeps else pair[::-1]))
     assert total is not None
@@ -231,8 +232,8 @@ def for_standard_op(build: Builder, masks: Sequence[Mask], dtype: ir.DataType, *
     return build.op.Mul(mask, build.op.Where(open_rows, np.array(shrink, dtype.numpy()), np.array(0, dtype.numpy())))
 
 
-def spread(match: Match, build: Builder, mask: Tensor, square: Dims, witnesses: Sequence[Tensor]) -> Tensor:
+def expanded(match: Match, build: Builder, mask: Tensor, square: Dims, sized_like: Sequence[Tensor]) -> Tensor:
     """A mask with one row for each query and one column for each key: runtimes broadcast only the other axes."""
     if (mask.shape or ())[-2:] == square:
         return mask
-    return build.op.Expand(mask, sizes_tensor(match, build, square, witnesses))
+    return build.op.Expand(mask, sizes_tensor(match, build, square, sized_like))

@@ -64,7 +64,7 @@ def square_at(result: Tensor) -> tuple[Tensor, tuple[Tensor, ...]] | None:
 
 
 def centred_at(result: Tensor) -> tuple[Reduction, Polynomial] | None:
-    """`x - mean(x)` or its negation, which squares alike."""
+    """The mean and the difference, if `result` is `x - mean(x)` or `mean(x) - x`: both have the same square."""
     for candidate in operands_below(result, 2):
         if (mean := reduction_at(candidate)) is None:
             continue

@@ -18,14 +18,16 @@ NORM_ENDS = op["Add Sub Mul Div Cast"](...)
 
 @dataclass(frozen=True)
 class Norm:
+    """`(x - mean) / spread * scale + shift`."""
+
     x: Tensor  # before the Cast to float, where the core is wider than the model
     core_type: ir.DataType | None
     mean: Reduction | None  # None for RMS norm
     spread: Spread
     scale: Coefficient
     shift: Coefficient
-    parts: tuple[Tensor, ...]
-    shared: tuple[Tensor, ...]
+    parts: tuple[Tensor, ...]  # the results of its ops
+    shared: tuple[Tensor, ...]  # those that other nodes may read too
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -33,6 +35,7 @@ class Norm:
 
 
 def norm_at(result: Tensor) -> Norm | None:
+    """The norm that ends at `result`, if there is one."""
     if not result.is_float:
         return None
     for candidate in operands_below(result, 7, through_casts=True):
@@ -41,13 +44,15 @@ def norm_at(result: Tensor) -> Norm | None:
         if (square := square_at(spread.mean.x)) is None:
             return None
         centred = centred_at(square[0])
-        if centred is not None and (norm := _around(result, spread, centred[0], (*centred[1].parts, *square[1]))):
+        if centred is not None and (
+            norm := _with_scale_and_shift(result, spread, centred[0], (*centred[1].parts, *square[1]))
+        ):
             return norm
-        return _around(result, spread, None, square[1], square[0])
+        return _with_scale_and_shift(result, spread, None, square[1], square[0])
     return None
 
 
-def _around(
+def _with_scale_and_shift(
     result: Tensor, spread: Spread, mean: Reduction | None, inner: tuple[Tensor, ...], x: Tensor | None = None
 ) -> Norm | None:
     x = mean.x if mean else x
@@ -78,7 +83,7 @@ def _around(
 
 
 def take_norm(match: Match, *, centred: bool) -> Norm:
-    """The norm that ends at the root, provided that no longer one ends further on."""
+    """The norm that ends at the root, with its ops taken. No match if the same norm goes on past the root."""
     norm = match.given(norm_at(match.root))
     match.expect((norm.mean is not None) == centred)
     reader = only_reader(match.root)

@@ -9,21 +9,20 @@ from surgery.graph import DOMAIN, Dim, constant, content, dims, ops, sizes, subg
 
 
 class FusionKind(enum.IntEnum):
-    """A group's kind is that of its highest member."""
+    """How hard an op is to fuse, from easiest to impossible. A group has the highest kind among its ops."""
 
     ELEMENTWISE = 0
     BROADCAST = 1
-    INJECTIVE = 2  # an index remap
+    INJECTIVE = 2  # copies each element from a computed index
     REDUCTION = 3
-    OUT_FUSIBLE = 4  # a convolution or a product, which takes an elementwise tail
-    OPAQUE = 5
+    OUT_FUSIBLE = 4  # a convolution or a product, which elementwise ops may follow in one kernel
+    OPAQUE = 5  # never fused
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", "-")
 
 
-GROUP = "Group"  # ends the name of a group's function, before any number
-CHEAP = frozenset({"Abs", "Add", "And", "Cast", "Clip", "Max", "Min", "Mul", "Neg", "Not", "Or", "Relu", "Sub"})
+GROUP_SUFFIX = "Group"  # ends the name of a group's function, before any number
 _OPS_OF_KIND = {
     FusionKind.ELEMENTWISE: ops.ELEMENTWISE,
     FusionKind.BROADCAST: ops.names("BatchNormalization Expand"),
@@ -35,11 +34,12 @@ _KINDS = {op_type: kind for kind, op_types in _OPS_OF_KIND.items() for op_type i
 
 
 def is_group(name: str) -> bool:
-    return name.partition("_")[0].endswith(GROUP)
+    """Whether this is the name of a fusion group's function."""
+    return name.partition("_")[0].endswith(GROUP_SUFFIX)
 
 
 def kind_of(node: ir.Node, functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> FusionKind:
-    """Arithmetic on sizes and constants is opaque: a compiler does it before any kernel runs."""
+    """A node's kind. Arithmetic on sizes and constants is opaque: a compiler does it before any kernel runs."""
     if any(dims(v) is None or constant(v) is not None or content(v) is not None for v in node.outputs):
         return FusionKind.OPAQUE
     kind = _by_type(node, functions)
@@ -62,6 +62,7 @@ def _by_type(node: ir.Node, functions: Mapping[ir.OperatorIdentifier, ir.Functio
 
 
 def elements(value: ir.Value | None) -> Dim | None:
+    """How many elements a tensor has, or None if its shape is unknown."""
     return None if (shape := dims(value)) is None else sizes.product(shape)
 
 
@@ -72,15 +73,15 @@ def results(nodes: Collection[ir.Node]) -> list[ir.Value]:
 
 
 def is_one_kernel(nodes: Collection[ir.Node], kinds: Mapping[ir.Node, FusionKind]) -> bool:
-    """Whether one loop nest can compute all that these nodes give."""
+    """Whether one loop nest can compute all the results of these nodes."""
     kind = max(kinds[node] for node in nodes)
-    leaders = [node for node in nodes if kinds[node] == kind]
+    hardest = [node for node in nodes if kinds[node] == kind]
     written = {elements(value) for value in results(nodes)}
     if kind == FusionKind.OUT_FUSIBLE:
-        is_tail = all(kinds[node] <= FusionKind.BROADCAST for node in nodes if node is not leaders[0])
-        is_first = all(value is None or value.producer() not in nodes for value in leaders[0].inputs)
-        return is_tail and is_first and written <= {elements(leaders[0].outputs[0])}
+        is_tail = all(kinds[node] <= FusionKind.BROADCAST for node in nodes if node is not hardest[0])
+        is_first = all(value is None or value.producer() not in nodes for value in hardest[0].inputs)
+        return is_tail and is_first and written <= {elements(hardest[0].outputs[0])}
     if kind == FusionKind.REDUCTION:
-        spans = {(dims(node.inputs[0]), dims(node.outputs[0])) for node in leaders}
-        return len(spans) == 1 and written <= {elements(leaders[0].inputs[0]), elements(leaders[0].outputs[0])}
+        spans = {(dims(node.inputs[0]), dims(node.outputs[0])) for node in hardest}
+        return len(spans) == 1 and written <= {elements(hardest[0].inputs[0]), elements(hardest[0].outputs[0])}
     return kind != FusionKind.OPAQUE and len(written) <= 1

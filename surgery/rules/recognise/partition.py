@@ -8,16 +8,19 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from surgery.graph import constant, reads, sizes
-from surgery.rules.recognise.op_kinds import CHEAP, FusionKind, elements, is_one_kernel, kind_of, results
+from surgery.graph import constant, ops, reads, sizes
+from surgery.rules.recognise.op_kinds import FusionKind, elements, is_one_kernel, kind_of, results
 
 _LARGEST = 32  # nodes in a group
 _MOST_SIBLINGS = 16  # readers of one tensor that are tried in pairs
 _MOST_COPIED = 2  # nodes in a producer that is recomputed
+_CHEAP = ops.names("Abs Add And Cast Clip Max Min Mul Neg Not Or Relu Sub")  # ops that may be recomputed
 
 
 @dataclass(frozen=True)
 class FusionGroup:
+    """Nodes that a compiler would run as one kernel."""
+
     nodes: frozenset[ir.Node]
     copied: frozenset[ir.Node]  # producers that it computes again, as other groups do
     kind: FusionKind
@@ -25,7 +28,7 @@ class FusionGroup:
 
 @dataclass(eq=False)
 class _Cluster:
-    """Nodes that are merged so far. Its `rank` is above those of all the clusters that it reads."""
+    """Nodes that are merged so far. `rank` is a topological order: it exceeds that of every cluster in `before`."""
 
     nodes: dict[ir.Node, None]
     rank: int
@@ -53,42 +56,46 @@ def partition(graph: ir.Graph, functions: Mapping[ir.OperatorIdentifier, ir.Func
 
 
 class _Partitioner:
+    """Starts with one cluster for each node. Each `merge_` method returns whether it merged any."""
+
     def __init__(self, graph: ir.Graph, functions: Mapping[ir.OperatorIdentifier, ir.Function]) -> None:
         self.graph = graph
         self.kinds = {node: kind_of(node, functions) for node in graph}
-        self.of = {node: _Cluster({node: None}, rank) for rank, node in enumerate(graph)}
-        for node, cluster in self.of.items():
+        self.cluster_of = {node: _Cluster({node: None}, rank) for rank, node in enumerate(graph)}
+        for node, cluster in self.cluster_of.items():
             for maker in (value.producer() for value in reads(node)):
-                if maker is not None and maker in self.of:
-                    cluster.before[self.of[maker]] = self.of[maker].after[cluster] = None
+                if maker is not None and maker in self.cluster_of:
+                    cluster.before[self.cluster_of[maker]] = self.cluster_of[maker].after[cluster] = None
 
     def clusters(self) -> list[_Cluster]:
-        return list(dict.fromkeys(self.of.values()))
+        return list(dict.fromkeys(self.cluster_of.values()))
 
     def fuse_producers(self) -> None:
         """From the outputs back, a producer joins the group that holds all its readers."""
         for node in reversed(self.graph):
-            if len((cluster := self.of[node]).after) == 1:
+            if len((cluster := self.cluster_of[node]).after) == 1:
                 self._merge(cluster, next(iter(cluster.after)))
 
     def merge_vertically(self) -> bool:
-        """A producer joins one consumer, though others read it too, unless they had better all compute it."""
+        """Merge a producer that has several consumers with one of them, unless recomputing it in each is cheaper."""
         merged = False
         for maker, reader in self._edges():
-            merged |= not self._is_worth_copying(self.of[maker]) and self._merge(self.of[maker], self.of[reader])
+            merged |= not self._is_worth_copying(self.cluster_of[maker]) and self._merge(
+                self.cluster_of[maker], self.cluster_of[reader]
+            )
         return merged
 
     def merge_horizontally(self) -> bool:
-        """Siblings of one size read their common tensor once."""
+        """Merge equally large readers of one tensor, so that it is read once."""
         merged = False
         for value in (*self.graph.inputs, *(value for node in self.graph for value in node.outputs)):
             readers = [
                 node for node in value.consumers() if self.kinds.get(node, FusionKind.OPAQUE) < FusionKind.OUT_FUSIBLE
             ]
             if len(readers) > 1 and constant(value) is None and elements(value) != 1:
-                readers.sort(key=lambda node: (self.of[node].rank, node.name or ""))
+                readers.sort(key=lambda node: (self.cluster_of[node].rank, node.name or ""))
                 for a, b in itertools.combinations(readers[:_MOST_SIBLINGS], 2):
-                    merged |= self._merge(self.of[a], self.of[b])
+                    merged |= self._merge(self.cluster_of[a], self.cluster_of[b])
         return merged
 
     def recompute(self) -> None:
@@ -103,9 +110,9 @@ class _Partitioner:
             cluster.nodes = {}
 
     def _is_worth_copying(self, cluster: _Cluster) -> bool:
-        """Whether all its consumers can take it as a prologue, and reading its inputs again moves fewer bytes."""
+        """Whether each consumer can compute the cluster in its own kernel, and doing so moves fewer bytes."""
         nodes, count = cluster.nodes, len(cluster.after)
-        if count < 2 or len(nodes) > _MOST_COPIED or any(n.op_type not in CHEAP or n.domain for n in nodes):
+        if count < 2 or len(nodes) > _MOST_COPIED or any(n.op_type not in _CHEAP or n.domain for n in nodes):
             return False
         made = results(nodes)
         if len(made) != 1 or made[0].is_graph_output():
@@ -121,7 +128,7 @@ class _Partitioner:
         for node in self.graph:
             if self.kinds[node] != FusionKind.OPAQUE:
                 makers = (value.producer() for value in reads(node))
-                yield from ((maker, node) for maker in makers if maker is not None and maker in self.of)
+                yield from ((maker, node) for maker in makers if maker is not None and maker in self.cluster_of)
 
     def _merge(self, a: _Cluster, b: _Cluster) -> bool:
         first, last = (a, b) if a.rank <= b.rank else (b, a)
@@ -129,7 +136,7 @@ class _Partitioner:
         if a is b or len(nodes) > _LARGEST or not is_one_kernel(nodes, self.kinds) or _has_detour(first, last):
             return False
         last.nodes = nodes
-        self.of.update(dict.fromkeys(first.nodes, last))
+        self.cluster_of.update(dict.fromkeys(first.nodes, last))
         for other in first.before:
             del other.after[first]
             other.after[last] = last.before[other] = None

@@ -1,4 +1,4 @@
-"""Small questions that many rules ask of a tensor. They leave the inside of a fused block alone."""
+"""Small questions that many rules ask of a tensor."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def plain_op(tensor: Tensor) -> str:
 
 
 def data_readers(tensor: Tensor) -> list[Tensor]:
-    """The readers of a tensor's elements, as against its shape."""
+    """The results of the nodes that read a tensor's elements, which leaves out Shape and Size."""
     return [reader for reader in tensor.readers if reader.op not in ops.SHAPE_READERS]
 
 
@@ -38,11 +38,12 @@ def only_reader(tensor: Tensor, *, ignoring_shape_readers: bool = False) -> Tens
 
 
 def static_shape(tensor: Tensor) -> tuple[int, ...] | None:
+    """The shape, or None unless every size is fixed."""
     shape = tensor.shape
     static = tuple(dim for dim in shape or () if isinstance(dim, int))
     return static if static == shape else None
 
 
 def attributes_of(node: ir.Node | None) -> dict[str, Any]:
-    """As keywords for `build.op`."""
+    """A node's attributes, as keywords for `build.op`."""
     return {} if node is None else {name: attribute.value for name, attribute in node.attributes.items()}

@@ -12,6 +12,8 @@ _LONGEST = 8
 
 
 class LayoutOp(NamedTuple):
+    """One Reshape, Transpose, Squeeze, Unsqueeze or Flatten that is yet to be written."""
+
     op_type: str
     params: dict[str, object]
 
@@ -41,6 +43,7 @@ def chains_to(result: Tensor) -> Iterator[tuple[Tensor, list[Tensor]]]:
 
 
 def arranged(build: Builder, x: Tensor, steps: Sequence[LayoutOp]) -> Tensor:
+    """Write these ops after `x`, and return the last result."""
     for op_type, params in steps:
         make: Callable[..., Tensor] = getattr(build.op, op_type)
         x = make(x, **params)
@@ -48,7 +51,10 @@ def arranged(build: Builder, x: Tensor, steps: Sequence[LayoutOp]) -> Tensor:
 
 
 def steps_to(shape: Dims, layout: Layout, last: Tensor | None = None) -> list[LayoutOp] | None:
-    """The fewest ops that give a tensor of this shape a layout. They may use the target of `last`, which has it."""
+    """The fewest ops that give a tensor of this shape a layout, or None if none are right for every dynamic size.
+
+    `last` is a tensor that has the layout already. If a Reshape makes it, its computed target may be reused.
+    """
     result = layout.shape if last is None else last.shape
     if 0 in shape or any(factor.stride == 0 for factor in layout.factors):
         return None
@@ -64,6 +70,7 @@ def steps_to(shape: Dims, layout: Layout, last: Tensor | None = None) -> list[La
 
 
 def transpose_steps(order: list[int]) -> list[LayoutOp]:
+    """One Transpose, or nothing if the axes are in order."""
     return [] if order == sorted(order) else [LayoutOp("Transpose", {"perm": order})]
 
 
@@ -80,7 +87,10 @@ def _transposes(shape: Dims, layout: Layout) -> Iterator[tuple[Dims, list[int]]]
 
 
 def _order_of_axes(own: Layout, layout: Layout) -> list[int] | None:
-    """The Transpose of the source as it is. Its axes of size 1 go where the layout has such, as far as it can."""
+    """The permutation of the source's own axes that orders the elements as `layout` does, if there is one.
+
+    Axes of size 1 go where the layout has them if the ranks agree, and otherwise to the front.
+    """
     units = [axis for axis, factors in enumerate(own.axes) if not factors]
     by_stride = {factors[0].stride: axis for axis, factors in enumerate(own.axes) if factors}
     if len(own.axes) == len(layout.axes) and all(axis in own.axes for axis in layout.axes):
@@ -112,7 +122,7 @@ def _by_stride(factors: Sequence[Factor | None]) -> list[int] | None:
 
 
 def reshape_steps(source: Dims | None, result: Dims | None, last: Tensor | None) -> list[LayoutOp] | None:
-    """At most one op that keeps the order of the elements. It may use the target of `last`, which gives `result`."""
+    """At most one op that changes `source` to `result` and keeps the order of the elements. See `steps_to`."""
     if source is not None and result is not None:
         if source == result:
             return []
@@ -135,7 +145,7 @@ def reshape_steps(source: Dims | None, result: Dims | None, last: Tensor | None)
 
 
 def _added_units(short: Dims, long: Dims) -> list[int] | None:
-    """The axes of size 1 that one shape has more than the other, if that is all that they differ in."""
+    """Where `long` has extra axes of size 1. None if the shapes differ in any other way."""
     axes, left = [], list(short)
     for axis, dim in enumerate(long):
         if left and left[0] == dim:

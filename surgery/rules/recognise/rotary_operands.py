@@ -10,10 +10,11 @@ from surgery.rules.recognise.queries import data_readers
 from surgery.rules.recognise.rotation import Rotation
 from surgery.rules.recognise.size_vector import sizes_tensor
 
-HEADS_FIRST = (0, 1, 2, 3)
+HEADS_FIRST = (0, 1, 2, 3)  # the order of a tensor that is [batch, heads, sequence, size] already
 
 
 def shape_at_rank_4(table: Tensor) -> Dims:
+    """A table's shape with the leading 1s that broadcasting adds."""
     shape = table.shape or ()
     return (*[1] * (4 - len(shape)), *shape)
 
@@ -44,7 +45,7 @@ def merged_source(x: Tensor, order: tuple[int, ...], block: set[Tensor]) -> Head
 def pair_table(
     match: Match, build: Builder, rotation: Rotation, table: Tensor, order: tuple[int, ...], wanted: Dims
 ) -> Tensor:
-    """[batch, sequence, pairs]: runtimes broadcast none of these."""
+    """A cos or sin table as [batch, sequence, pairs] in full, since runtimes broadcast none of these axes."""
     batch, _, length, width = (shape_at_rank_4(table)[axis] for axis in order)
     for source, chain in upstream(table):
         layout = layout_after(source, chain)

@@ -13,7 +13,7 @@ from surgery.rules.recognise.heads import scaled_at, window_at
 from surgery.rules.recognise.queries import is_call
 
 _DEEPEST = 24
-_EACH_ALONE = frozenset({"Cos", "Sin", "Cast", "Identity", "Neg"})
+_TABLE_OPS = frozenset({"Cos", "Sin", "Cast", "Identity", "Neg"})  # the unary ops with which tables are computed
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,13 @@ class Rotation:
     cos: Tensor
     sin: Tensor
     parts: tuple[Tensor, ...]  # the results of its ops
-    width: int  # how many leading features rotate; the rest pass
+    width: int  # how many leading features rotate; the rest are unchanged
     interleaved: bool  # pairs are neighbours; otherwise they lie half the width apart
     doubled: bool  # the tables have a column for each feature; otherwise one for each pair
 
     @property
     def has_one_angle_for_each_pair(self) -> bool:
-        """The standard op's tables have one column for each pair, so doubled ones must provably repeat."""
+        """Whether both features of each pair provably turn by one angle, as the standard op requires."""
         return not self.doubled or all(_repeats(table, self.interleaved) for table in (self.cos, self.sin))
 
 
@@ -220,7 +220,7 @@ def _repeats(table: Tensor, interleaved: bool, depth: int = 0) -> bool:
     elif table.op == "Slice":
         keeps_rows = table.inner_node is not None and _slices_other_axes(table, len(before))
     else:
-        keeps_rows = table.op in _EACH_ALONE or table.op in RESHAPES or table.op in ("Gather", "Expand")
+        keeps_rows = table.op in _TABLE_OPS or table.op in RESHAPES or table.op in ("Gather", "Expand")
     return keeps_rows and before[-1:] == (width,) and _repeats(operands[0], interleaved, depth + 1)
 
 

@@ -13,8 +13,8 @@ from surgery.rules.recognise.masks import Mask
 from surgery.rules.recognise.queries import is_call
 
 Order = tuple[int, ...]
-_LONGEST_WAY = 16
-_MOST_STRANGERS = 2  # ops of no attention block that may lie in one before it is taken for something else
+_MOST_PARTS = 16
+_MOST_UNKNOWN_OPS = 2  # up to this many unexpected ops make a block a near miss; with more it is no match
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Core:
     scores: Product
     context: Product
     parts: tuple[Tensor, ...]  # the results of its ops
-    shapes: tuple[Dims, ...] = ()  # the scores take these on their way
+    shapes: tuple[Dims, ...] = ()  # of the scores, at each op between the two products
     scale: float = 1.0
     softcap: float | None = None
     masks: tuple[tuple[Mask, Dims], ...] = ()  # each with the shape of the scores that it makes
@@ -58,7 +58,7 @@ def core_at(result: Tensor) -> Core | None:
         if context.right.is_weight:
             continue
         start = Core(context, context, (result,))
-        if (core := _weights(context.left, start, _MOST_STRANGERS)) is not None:
+        if (core := _weights(context.left, start, _MOST_UNKNOWN_OPS)) is not None:
             return core
     return None
 
@@ -99,36 +99,40 @@ def _with(core: Core, tensor: Tensor) -> Core:
     return replace(core, parts=(*core.parts, tensor), shapes=(*core.shapes, tensor.shape or ()))
 
 
-def _alike(tensor: Tensor) -> list[Tensor]:
-    """The inputs that an unknown op may be passing on."""
+def _same_shaped_inputs(tensor: Tensor) -> list[Tensor]:
+    """The inputs of an unknown op that could be the scores: those that have its result's shape."""
     return [each for each in tensor.inputs if each.shape == tensor.shape and not each.is_weight]
 
 
-def _weights(tensor: Tensor, core: Core, strangers: int) -> Core | None:
+def _weights(tensor: Tensor, core: Core, unknown_left: int) -> Core | None:
     """Walk back from the attention weights to the Softmax."""
-    if len(core.parts) > _LONGEST_WAY or tensor.shape is None or not tensor.op or is_call(tensor):
+    if len(core.parts) > _MOST_PARTS or tensor.shape is None or not tensor.op or is_call(tensor):
         return None
     core = _with(core, tensor)
     if tensor.op == "Softmax":
-        return _softmax(tensor, core, strangers)
+        return _softmax(tensor, core, unknown_left)
     first, dtype = (tensor.inputs or [tensor])[0], core.parts[0].dtype
     if (scaled := scaled_at(tensor)) is not None and scaled[1] == 1:
-        return _weights(scaled[0], core, strangers)
+        return _weights(scaled[0], core, unknown_left)
     if _regroups(tensor) or (tensor.op == "Cast" and first.is_float and _holds(tensor.dtype, dtype)):
-        return _weights(first, core, strangers)
+        return _weights(first, core, unknown_left)
     if tensor.op == "Where" and first.op == "IsNaN" and tensor.inputs[1].scalar == 0:
         weights = tensor.inputs[2]
         if first.inputs[0] == weights and weights.rank == tensor.rank:
-            return _weights(weights, replace(_with(core, first), zero_rows=True), strangers)
+            return _weights(weights, replace(_with(core, first), zero_rows=True), unknown_left)
     core = core.flawed(f"{_name(tensor)} changes the attention weights before they meet the values", tensor)
-    return next(filter(None, (_weights(each, core, strangers - 1) for each in _alike(tensor) if strangers)), None)
+    return next(
+        filter(None, (_weights(each, core, unknown_left - 1) for each in _same_shaped_inputs(tensor) if unknown_left)),
+        None,
+    )
 
 
 def _holds(wide: ir.DataType | None, narrow: ir.DataType | None) -> bool:
+    """Whether `wide` is the same type as `narrow`, or has more bits."""
     return wide is not None and narrow is not None and (wide == narrow or wide.bitwidth > narrow.bitwidth)
 
 
-def _softmax(tensor: Tensor, core: Core, strangers: int) -> Core | None:
+def _softmax(tensor: Tensor, core: Core, unknown_left: int) -> Core | None:
     rank, scores = tensor.rank or 0, tensor.inputs[0]
     if core.context.left_order != tuple(range(len(core.context.left_order))):
         return None
@@ -138,12 +142,12 @@ def _softmax(tensor: Tensor, core: Core, strangers: int) -> Core | None:
         if scores.op != "Cast" or scores.inputs[0].dtype != dtype or not _holds(tensor.dtype, dtype):
             return None
         core, scores = replace(_with(core, scores), softmax_dtype=tensor.dtype), scores.inputs[0]
-    return _scores(scores, core, strangers)
+    return _scores(scores, core, unknown_left)
 
 
-def _scores(tensor: Tensor, core: Core, strangers: int) -> Core | None:
+def _scores(tensor: Tensor, core: Core, unknown_left: int) -> Core | None:
     """Walk back from the Softmax's input to the product of queries and keys."""
-    if len(core.parts) > _LONGEST_WAY or tensor.shape is None or not tensor.op or is_call(tensor):
+    if len(core.parts) > _MOST_PARTS or tensor.shape is None or not tensor.op or is_call(tensor):
         return None
     core = _with(core, tensor)
     for product in _products(tensor):
@@ -152,19 +156,22 @@ def _scores(tensor: Tensor, core: Core, strangers: int) -> Core | None:
     if tensor.op in ("MatMul", "Einsum"):
         return None
     if (scaled := scaled_at(tensor)) is not None:
-        return _scores(scaled[0], replace(core, scale=core.scale * scaled[1]), strangers)
+        return _scores(scaled[0], replace(core, scale=core.scale * scaled[1]), unknown_left)
     if _regroups(tensor):
-        return _scores(tensor.inputs[0], core, strangers)
+        return _scores(tensor.inputs[0], core, unknown_left)
     if tensor.op == "Tanh" and core.softcap is None and core.scale > 0:
-        return _scores(tensor.inputs[0], replace(core, softcap=core.scale), strangers)
+        return _scores(tensor.inputs[0], replace(core, softcap=core.scale), unknown_left)
     for scores, mask in _maskings(tensor):
         masked = replace(core, masks=((mask, tensor.shape), *core.masks))
         if core.softcap is not None or not rounds_to(core.scale, 1, ir.DataType.DOUBLE):
             masked = masked.flawed(f"the scores are scaled after {_name(tensor)} has masked them", tensor)
-        if (found := _scores(scores, masked, strangers)) is not None:
+        if (found := _scores(scores, masked, unknown_left)) is not None:
             return found
     core = core.flawed(f"{_name(tensor)} changes the scores before the Softmax", tensor)
-    return next(filter(None, (_scores(each, core, strangers - 1) for each in _alike(tensor) if strangers)), None)
+    return next(
+        filter(None, (_scores(each, core, unknown_left - 1) for each in _same_shaped_inputs(tensor) if unknown_left)),
+        None,
+    )
 
 
 def _maskings(tensor: Tensor) -> Iterator[tuple[Tensor, Mask]]:

@@ -6,15 +6,15 @@ from surgery.graph import Dims, sizes
 from surgery.rewrite import Builder, Match, Tensor
 
 
-def sizes_tensor(match: Match, build: Builder, dims: Dims, witnesses: Sequence[Tensor]) -> Tensor | list[int]:
-    """These sizes as a vector, at opset 15 or later. One of the `witnesses` must have each dynamic one.
+def sizes_tensor(match: Match, build: Builder, dims: Dims, sized_like: Sequence[Tensor]) -> Tensor | list[int]:
+    """These sizes as a vector, at opset 15 or later. Each dynamic one is read from an input or from `sized_like`.
 
-    The model's inputs are asked first, so that every layer computes the same vector and one copy can serve them all.
+    The model's inputs are tried first, so that every layer computes the same vector and one copy can serve them all.
     """
     if all(isinstance(dim, int) for dim in dims):
         return [dim for dim in dims if isinstance(dim, int)]
     inputs = [value for value in match.workspace.model.graph.inputs if match.workspace.can_read(value)]
-    candidates = [*match.tensors(inputs), *witnesses]
+    candidates = [*match.tensors(inputs), *sized_like]
     pieces: dict[sizes.Dim, Tensor | list[int]] = {}
     for dim in dict.fromkeys(dims):
         if isinstance(dim, int):

@@ -12,13 +12,13 @@ from surgery.targets.target import Objection, Target, late, spelled
 
 
 def _judge(node: ir.Node) -> Objection | None:
-    """Held against the kernels that the installed runtime registers."""
+    """Why the installed runtime has no CPU kernel for a node, or None if it has one."""
     known = signature_of(node)
     version = known.schema.since_version if known else node.version or 1
     kernels = runtime.kernels().get((node.domain, node.op_type), [])
     usable = [types for first, last, types in kernels if first <= version <= last]
     if not usable:
-        definitions = ("has_function", "has_context_dependent_function")  # which it expands
+        definitions = ("has_function", "has_context_dependent_function")  # it runs such ops as their function's body
         if node.op_type == "Constant" or (known and any(getattr(known.schema, name) for name in definitions)):
             return None
         if any(last < version for _, last, _ in kernels):

@@ -44,7 +44,7 @@ class _Masking(NamedTuple):
 
 
 def _take(match: Match) -> AttentionBlock:
-    """The standard op has a kernel already, so it stays."""
+    """The block at the root, if ONNX Runtime's kernels can compute it. The standard op has a kernel, and stays."""
     expect_float32(match, match.root)
     match.expect(isinstance(found := attention_at(match.root), AttentionBlock) and not found.is_standard)
     block = take_attention(match)
@@ -86,7 +86,7 @@ def _masking(match: Match, build: Builder, block: AttentionBlock, q: Tensor, k: 
 
 
 def _length(match: Match, build: Builder, dim: Dim, operand: Tensor) -> Tensor | list[int]:
-    """From a model's input where possible, so that all layers share one mask."""
+    """One size as a vector. It is read from a model's input where possible, so that all layers share one mask."""
     if isinstance(dim, int):
         return [dim]
     inputs = [value for value in match.workspace.model.graph.inputs if match.workspace.can_read(value)]
@@ -95,7 +95,7 @@ def _length(match: Match, build: Builder, dim: Dim, operand: Tensor) -> Tensor |
 
 
 def _padding(mask: masks.Mask, batch: Dim, keys: Dim) -> Tensor | None:
-    """The integer `m` of `(1 - m) * lowest`. That overflows, or drowns every score, unless `m` is 0 or 1."""
+    """The integer tensor `m` of a mask `(1 - m) * lowest`, which gives usable scores only if `m` is 0 or 1."""
     if mask.fill is not None or mask.tensor.shape != (batch, 1, 1, keys):
         return None
     for below in operands_below(mask.tensor, 2):

@@ -10,14 +10,14 @@ from surgery.rewrite.build import Operand
 
 
 def expect_float32(match: Match, tensor: Tensor) -> None:
-    """The only type for which all of them have a CPU kernel."""
+    """Match only float32, the one type for which all of ONNX Runtime's own operators have a CPU kernel."""
     match.expect(tensor.dtype == ir.DataType.FLOAT)
 
 
 def contrib(
     build: Builder, op_type: str, *inputs: Operand, like: Sequence[Tensor | None] = (), **params: Any
 ) -> tuple[Tensor, ...]:
-    """`like` gives each output the type and shape of a tensor that it stands for; None omits the output."""
+    """The outputs of a new `com.microsoft` node. Each has the type and shape of its entry in `like`; None omits it."""
     results = build.node(op_type, *inputs, domain="com.microsoft", outputs=len(like) or 1, **params)
     for result, model in zip(results, like, strict=False):
         if model is None:

@@ -15,7 +15,7 @@ _NORMS = op["Add Sub Mul Div LayerNormalization RMSNormalization"](...)
 
 
 class _Norm(NamedTuple):
-    """Over the last axis."""
+    """A layer norm or RMS norm over the last axis."""
 
     x: Tensor
     centred: bool
