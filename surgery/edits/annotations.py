@@ -69,29 +69,29 @@ def _merged(value: ir.Value) -> Stated | None:
 def refresh(before: ir.Model, after: ir.Model, touched: Collection[ir.Node]) -> None:
     """Drop or renew each annotation that the edit may have made false."""
     old = {value.name: value for value in graph.all_values(before.graph)}
-    doubtful = {value for value in after.graph.inputs if facts(value) != facts(old.get(value.name))}
+    stale = {value for value in after.graph.inputs if facts(value) != facts(old.get(value.name))}
 
-    def judge(value: ir.Value, downstream: bool) -> None:
+    def mark_if_stale(value: ir.Value, downstream: bool) -> None:
         shape = proven_shape(value)
         settled = shape is not None and None not in shape
         if facts(value) != facts(old.get(value.name)) or (downstream and not settled):
-            doubtful.add(value)
+            stale.add(value)
 
     def visit(body: ir.Graph) -> None:
         for value in body.initializers.values():
-            judge(value, False)
+            mark_if_stale(value, False)
         for node in body:
-            downstream = node in touched or not doubtful.isdisjoint(graph.reads(node))
+            downstream = node in touched or not stale.isdisjoint(graph.reads(node))
             for inner in graph.subgraphs(node):
                 for value in inner.inputs:
-                    judge(value, downstream)
+                    mark_if_stale(value, downstream)
                 visit(inner)
-                downstream |= not doubtful.isdisjoint(inner.outputs)
+                downstream |= not stale.isdisjoint(inner.outputs)
             for value in node.outputs:
-                judge(value, downstream)
+                mark_if_stale(value, downstream)
 
     visit(after.graph)
-    for value in doubtful:
+    for value in stale:
         if graph.declared(value) is None or (value.graph is after.graph and value.is_graph_input()):
             continue
         if not isinstance(value.type, ir.TensorType):
@@ -106,6 +106,6 @@ def refresh(before: ir.Model, after: ir.Model, touched: Collection[ir.Node]) -> 
 
 
 def _of_unknown_op(value: ir.Value) -> bool:
-    """Its annotation may be all that tells its type."""
+    """Whether an op without a schema makes this value, whose type may then be known only from the annotation."""
     node = value.producer()
     return node is not None and node.domain not in ("", graph.DOMAIN)

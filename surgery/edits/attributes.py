@@ -1,7 +1,6 @@
 """Read a value as the type that an operator's schema wants for an attribute."""
 
 import ast
-import difflib
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,10 +11,11 @@ from surgery import graph
 from surgery.edits.draft import Draft
 from surgery.edits.weights import as_tensor
 from surgery.errors import SurgeryError
+from surgery.graph.operands import literal_type, with_operand
 from surgery.graph.schema import signature_of
 from surgery.graph.write import drop_unread, set_inputs
 from surgery.rewrite.fragment import weight_value
-from surgery.rewrite.signatures import literal_type
+from surgery.text import did_you_mean
 
 _TYPE = ir.AttributeType
 _EXPECTED = {
@@ -47,8 +47,7 @@ def set_parameters(draft: Draft, node: ir.Node, given: Mapping[str, Any]) -> Non
             assert known is not None
             _set_input(draft, node, known.inputs.index(name), None if value is None else _numbers(name, value))
         elif name not in types and (known is not None or function is not None):
-            close = difflib.get_close_matches(name, types, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"It has {', '.join(sorted(types)) or 'none'}."
+            hint = did_you_mean(name, types, str) or f"It has {', '.join(sorted(types)) or 'none'}."
             raise SurgeryError(f"{node.op_type} has no attribute {name!r} at opset {node.version}. {hint}")
         elif value is None:
             node.attributes.pop(name, None)
@@ -71,15 +70,12 @@ def operand(draft: Draft, node: ir.Node, index: int, array: graph.Array) -> ir.V
 
 
 def _set_input(draft: Draft, node: ir.Node, index: int, array: graph.Array | None) -> None:
-    operands = [*node.inputs, *[None] * (index + 1 - len(node.inputs))]
-    old = operands[index]
+    old = node.inputs[index] if index < len(node.inputs) else None
     known = signature_of(node)
     if array is not None and known is not None and known.inputs[index] in ("axes", "starts", "ends", "steps", "K"):
         array = np.atleast_1d(array)
-    operands[index] = None if array is None else operand(draft, node, index, array)
-    while operands and operands[-1] is None:
-        operands.pop()
-    set_inputs(node, operands)
+    new = None if array is None else operand(draft, node, index, array)
+    set_inputs(node, with_operand(node.inputs, index, new))
     drop_unread(filter(None, [old]))
 
 
@@ -106,10 +102,7 @@ def _numbers(name: str, value: Any) -> graph.Array:
 
 def _attribute(node: ir.Node, name: str, value: Any, kind: ir.AttributeType | None) -> ir.Attr:
     if kind in (None, _TYPE.UNDEFINED):
-        sample = np.asarray(value)
-        word = {"U": "STRING", "f": "FLOAT"}.get(sample.dtype.kind, "INT") + "S" * sample.ndim
-        kind = _TYPE.TENSOR if isinstance(value, np.ndarray) else getattr(_TYPE, word)
-    assert kind is not None
+        kind = _guessed_type(value)
     if kind not in _EXPECTED:
         raise SurgeryError(f"The {name} of {node.op_type} is a {kind.name.lower()}. Edit the nodes inside it instead.")
     if kind is _TYPE.TENSOR:
@@ -128,6 +121,16 @@ def _attribute(node: ir.Node, name: str, value: Any, kind: ir.AttributeType | No
         items if textual else [int(item) if kind.name.startswith("INT") else float(np.float32(item)) for item in items]
     )
     return ir.Attr(name, kind, items if many else items[0])
+
+
+def _guessed_type(value: Any) -> ir.AttributeType:
+    """The type of an attribute that no schema describes."""
+    if isinstance(value, np.ndarray):
+        return _TYPE.TENSOR
+    sample = np.asarray(value)
+    types = {"U": (_TYPE.STRING, _TYPE.STRINGS), "f": (_TYPE.FLOAT, _TYPE.FLOATS)}
+    one, many = types.get(sample.dtype.kind, (_TYPE.INT, _TYPE.INTS))
+    return many if sample.ndim else one
 
 
 def _fits(item: Any, kind: ir.AttributeType) -> bool:

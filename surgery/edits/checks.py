@@ -1,4 +1,4 @@
-"""Hold the nodes that an edit reaches against their schemas, types and shapes. A fault that was there before stays."""
+"""Check the nodes that an edit reaches against their schemas, types and shapes. A fault that they had is let pass."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -13,6 +13,8 @@ from surgery.graph import runtime
 from surgery.graph.facts import SMALL, annotation
 from surgery.graph.schema import named_input, signature_of
 from surgery.graph.shapes.inference import Inference
+from surgery.run.failure import refusal_reason
+from surgery.text import counted
 
 _COUNTS = ("strides", "dilations", "kernel_shape", "group", "blocksize", "hidden_size", "num_groups", "num_outputs")
 _PER_CHANNEL = ("BatchNormalization", "InstanceNormalization", "GroupNormalization")
@@ -81,7 +83,8 @@ def _schema_fault(model: ir.Model, node: ir.Node, schema: onnx.defs.OpSchema) ->
 
 
 def _plain(text: str) -> str:
-    text = re.sub(r"\[\w+Error\]( : \d+ : \w+ :)?|\S+\.(?:cc|h):\d+ .*?\) (?:const )?(?:\[with .*?\] )?", "", text)
+    """A message of ONNX's checker or shape inference, without its tags."""
+    text = re.sub(r"\[\w+Error\]", "", text)
     return " ".join(text.split()).rstrip(".")[:300]
 
 
@@ -107,7 +110,7 @@ def _differ(a: graph.Dim, b: graph.Dim) -> bool:
 
 
 def _size_faults(node: ir.Node) -> Iterator[str]:
-    """What ONNX's own inference lets pass."""
+    """The mismatched sizes that ONNX's own shape inference does not report."""
     x, second, third = (graph.dims(value) for value in [*node.inputs, None, None, None][:3])
     y = graph.dims(node.outputs[0])
     if y is not None and any(isinstance(dim, int) and dim < 0 for dim in y):
@@ -121,7 +124,7 @@ def _size_faults(node: ir.Node) -> Iterator[str]:
             group, forward = graph.param(node, "group"), node.op_type == "Conv"
             takes, makes = (second[1] * group, second[0]) if forward else (second[0], second[1] * group)
             if _differ(x[1], takes) or (isinstance(second[0], int) and second[0] % group):
-                yield f"its weight, in {group} group{'s' * (group != 1)}, is not one for {x[1]} channels"
+                yield f"its weight, in {counted(group, 'group')}, is not one for {x[1]} channels"
             if third is not None and (len(third) != 1 or _differ(third[0], makes)):
                 yield f"its bias is not one value for each of {makes} channels"
             if any(map(_differ, graph.param(node, "kernel_shape") or (), second[2:])):
@@ -164,6 +167,5 @@ def check_with_runtime(model: ir.Model, node: ir.Node) -> None:
     try:
         runtime.session(onnx.helper.make_model(body, opset_imports=opsets, ir_version=10).SerializeToString())
     except Exception as error:  # the runtime's errors share no narrower base class
-        if "Exception during initialization" in str(error):  # any other means only that it has no such kernel
-            reason = _plain(str(error).rpartition("initialization: ")[2]).rpartition(" was false. ")[2]
+        if reason := refusal_reason(error):  # any other error means only that it has no such kernel
             raise SurgeryError(f"ONNX Runtime refuses {node.op_type} {node.name!r} like that: {reason}.") from None

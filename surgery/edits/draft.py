@@ -1,7 +1,6 @@
 """A private copy of the model that one hand edit works on. It replaces the model only if it passes every check."""
 
-import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import onnx_ir as ir
@@ -13,6 +12,7 @@ from surgery.graph.names import unused
 from surgery.graph.write import NodeWriter
 from surgery.rewrite import Workspace
 from surgery.rewrite.step import DoesNotApplyError
+from surgery.text import did_you_mean, listing
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class Draft:
         return NodeWriter(self.model, place, stem.name or "", self.taken)
 
     def finish(self) -> None:
-        """Prove the facts again, refuse what the edit broke, and bring the file's annotations up to date."""
+        """Infer types and shapes again, refuse what the edit broke, and bring the file's annotations up to date."""
         self._drop_uncalled_functions()
         graph.infer(self.model)
         if self.reshapes:
@@ -103,16 +103,5 @@ def _called(model: ir.Model) -> set[ir.OperatorIdentifier]:
 def _find(kind: str, name: str, known: Mapping[str, T], hint: str) -> T:
     if name in known:
         return known[name]
-    if not hint:
-        close = difflib.get_close_matches(name, list(known)[:5000], n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else "Look its name up in the workbench's search."
+    hint = hint or did_you_mean(name, known) or "Look its name up in the workbench's search."
     raise DoesNotApplyError(f"The model has no {kind} {name!r}. {hint}")
-
-
-def listing(names: Iterable[str | None], most: int = 6) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"

@@ -8,12 +8,13 @@ import onnx_ir as ir
 from surgery import graph
 from surgery.edits.arguments import NAME, NODES
 from surgery.edits.definition import edit
-from surgery.edits.draft import Draft, counted
+from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
 from surgery.graph.opsets import expand as parts
 from surgery.graph.schema import first_opset
 from surgery.graph.write import remove, take_over
 from surgery.rewrite.functions import FunctionLibrary
+from surgery.text import counted
 
 
 @edit("Fuse", nodes=NODES, name=NAME)

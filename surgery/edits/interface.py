@@ -11,11 +11,12 @@ from surgery import graph
 from surgery.edits.annotations import Stated, UnknownRankError, declare_port, proven_shape, shown, stated_shape
 from surgery.edits.arguments import SHAPES, TENSOR, TENSORS
 from surgery.edits.definition import HandEdit, Measurement, Subjects, edit
-from surgery.edits.draft import Draft, counted, listing
+from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
-from surgery.graph.write import drop_unread, is_read
+from surgery.graph.write import drop_unread, give_up_name, is_read
 from surgery.rewrite import Workspace
 from surgery.run.settings import Settings
+from surgery.text import counted, listing
 
 
 def _measure_ranks(action: HandEdit, workspace: Workspace) -> Draft | Measurement:
@@ -156,8 +157,7 @@ def _as_input(draft: Draft, old: ir.Value, shape: Stated | None, names: dict[gra
         sized = enumerate(zip(proven, graph.dims(old) or (), strict=True))
         shape = [names.setdefault(size, f"{plain}_dim{i}") if dim is None else dim for i, (dim, size) in sized]
     declare_port(new, shape)
-    graph.rename_value(old, draft.fresh(f"{name}/unused"))
-    graph.undeclare(old)
+    give_up_name(old, "unused", draft.taken)
     draft.graph.inputs.append(new)
     old.replace_all_uses_with(new, replace_graph_outputs=True)
     return new

@@ -9,11 +9,11 @@ from surgery import graph
 from surgery.edits.annotations import stated_shape
 from surgery.edits.arguments import NAME, NEW_NAME, OLD_NAME, TEXT
 from surgery.edits.definition import edit
-from surgery.edits.draft import Draft, listing
+from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
 from surgery.graph.facts import DECLARED, STORED_NAME
 from surgery.rewrite.step import DoesNotApplyError
-from surgery.text import choose
+from surgery.text import choose, listing
 
 _FIELDS = ("doc_string", "producer_name", "producer_version", "domain", "model_version")
 
@@ -73,7 +73,10 @@ def _rename_dimension(draft: Draft, old: str, new: str) -> None:
 @edit("Set metadata", key=NAME, value=TEXT.or_none())
 def set_metadata(draft: Draft, key: str, value: str | None) -> None:
     draft.subject, draft.reshapes = key, False
-    draft.detail = f"{key} removed" if value is None else f"{key} = {value[:60]}{'…' * (len(value) > 60)}"
+    if value is None:
+        draft.detail = f"{key} removed"
+    else:
+        draft.detail = f"{key} = {value[:60]}…" if len(value) > 60 else f"{key} = {value}"
     if key == "model_version" and value is not None:
         if not re.fullmatch(r"[0-9]{1,18}", value):
             raise SurgeryError(f"The model_version is a whole number, not {value!r}. Use another key for text.")

@@ -1,11 +1,9 @@
 """Change, add and take out single nodes."""
 
-import difflib
 import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 
 from surgery import graph
@@ -14,11 +12,11 @@ from surgery.edits.arguments import INDEX, NAME, NODE, NODES, OPERANDS, SETTING,
 from surgery.edits.attributes import operand, set_parameters
 from surgery.edits.checks import check_with_runtime
 from surgery.edits.definition import edit
-from surgery.edits.draft import Draft, counted, listing
+from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
-from surgery.graph.facts import DECLARED
-from surgery.graph.schema import first_opset, signature
-from surgery.graph.write import drop_unread, is_read, remove, set_inputs, take_over
+from surgery.graph.schema import first_opset, signature, standard_ops
+from surgery.graph.write import drop_unread, give_up_name, is_read, remove, set_inputs, take_over
+from surgery.text import counted, did_you_mean, listing
 
 Operands = Sequence[str | graph.Array | None]
 
@@ -28,7 +26,7 @@ def set_attribute(draft: Draft, node: str, name: str, value: Any) -> None:
     found = draft.node(node)
     old = graph.param(found, name)
     set_parameters(draft, found, {name: value})
-    _settle(draft, found)
+    _check_changed(draft, found)
     draft.subject = f"{found.name}.{name}"
     draft.detail = f"{found.name}: {name} {_brief(old)} → {_brief(graph.param(found, name))}"
 
@@ -75,27 +73,27 @@ def _passed_on(node: ir.Node, index: int | None) -> ir.Value:
 @edit("Delete", nodes=NODES)
 def delete(draft: Draft, nodes: Sequence[str]) -> None:
     chosen, ops = set(draft.some_nodes(nodes)), graph.count_ops(draft.model)
-    doomed: dict[ir.Node, None] = {}
+    deleted: dict[ir.Node, None] = {}
     for node in draft.nodes.values():
-        if node in chosen or any(value.producer() in doomed for value in graph.reads(node)):
-            doomed[node] = None
+        if node in chosen or any(value.producer() in deleted for value in graph.reads(node)):
+            deleted[node] = None
     for node in chosen:
         if node.graph is not draft.graph:
             raise SurgeryError(f"{node.name!r} is inside an If, Loop or Scan, whose outputs must stay. Use `bypass`.")
-    outer = [node for node in doomed if node.graph is draft.graph]
-    loose = [
+    outer = [node for node in deleted if node.graph is draft.graph]
+    new_outputs = [
         value
         for value in dict.fromkeys(value for node in outer if node in chosen for value in graph.reads(node))
-        if value.producer() is not None and value.producer() not in doomed and not value.is_graph_output()
+        if value.producer() is not None and value.producer() not in deleted and not value.is_graph_output()
         if graph.constant(value) is None and graph.content(value) is None
-        if all(reader in doomed for reader in value.consumers())
+        if all(reader in deleted for reader in value.consumers())
     ]
-    gone = [value for value in draft.graph.outputs if value.producer() in doomed]
-    loose = loose if gone else []
-    outputs = [value for value in draft.graph.outputs if value not in gone] + loose
+    gone = [value for value in draft.graph.outputs if value.producer() in deleted]
+    new_outputs = new_outputs if gone else []
+    outputs = [value for value in draft.graph.outputs if value not in gone] + new_outputs
     if not outputs:
         raise SurgeryError("Every output depends on that, and nothing is computed before it. Use `bypass` or `cut`.")
-    for value in loose:
+    for value in new_outputs:
         declare_port(value)
     draft.graph.outputs.clear()
     draft.graph.outputs.extend(outputs)
@@ -119,8 +117,7 @@ def insert(
     result = node.outputs[0]
     if source.is_graph_output():  # the name stays with the output
         take_over(source, result)
-        source.meta.pop(DECLARED, None)
-        graph.rename_value(source, draft.fresh(f"{tensor}/before"))
+        give_up_name(source, "before", draft.taken)
     for reader, slot in uses:
         reader.replace_input_with(slot, result)
     names = [source if isinstance(item, str) and item == tensor else item for item in inputs]
@@ -172,9 +169,8 @@ def _operator(draft: Draft, op: str) -> tuple[str, str]:
             raise SurgeryError(f"{op_type} came with opset {since}, and the model has {opset}. Use `set_opset` first.")
         domain = next((key[0] for key in draft.model.functions if key[1] == op_type), "")
     if not domain or not op_type or (domain == graph.DOMAIN and (domain, op_type, "") not in draft.model.functions):
-        names = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
-        close = difflib.get_close_matches(op_type.capitalize(), sorted(names), n=1)
-        hint = f"Did you mean {close[0]}?" if close else "Write an op of another domain as domain::Op."
+        hint = did_you_mean(op_type.capitalize(), sorted(standard_ops()), str)
+        hint = hint or "Write an op of another domain as domain::Op."
         raise SurgeryError(f"There is no operator {op!r}. {hint}")
     draft.model.opset_imports.setdefault(domain, 1)
     return domain, op_type
@@ -201,7 +197,7 @@ def _wire(
             draft.graph.sort()
         except ValueError:
             raise SurgeryError(f"{node.op_type} would have to read its own result. Choose an earlier tensor.") from None
-    _settle(draft, node)
+    _check_changed(draft, node)
 
 
 def _check_visible(draft: Draft, node: ir.Node, value: ir.Value) -> None:
@@ -210,7 +206,7 @@ def _check_visible(draft: Draft, node: ir.Node, value: ir.Value) -> None:
         raise SurgeryError(f"{value.name!r} exists only inside another If, Loop or Scan. Choose a tensor in reach.")
 
 
-def _settle(draft: Draft, node: ir.Node) -> None:
+def _check_changed(draft: Draft, node: ir.Node) -> None:
     draft.exact = False
     draft.touched.append(node)
     draft.writer(node, node.outputs[0]).inference.node(node)

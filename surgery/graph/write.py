@@ -1,4 +1,4 @@
-"""Add and remove nodes directly, for changes that are made on a private copy of a whole model."""
+"""Add, rewire and remove nodes, and pass a name from one tensor to another."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from surgery.graph.facts import DECLARED, STORED_NAME
+from surgery.graph.facts import DECLARED, STORED_NAME, undeclare
 from surgery.graph.names import rename_value, unused
+from surgery.graph.operands import literal_type, place_parameters
 from surgery.graph.schema import opset_of, signature
 from surgery.graph.shapes.inference import Inference
-from surgery.graph.walk import all_nodes, all_values, reads, subgraphs, use_count
+from surgery.graph.walk import all_nodes, all_values, reads, set_input, subgraphs, use_count
 
 
 def names_in(graph: ir.Graph) -> set[str]:
@@ -61,19 +62,22 @@ class NodeWriter:
         tensor = ir.tensor(np.array(values, None if dtype is None else dtype.numpy()))
         return self.node("Constant", [], [ir.AttrTensor("value", tensor)]).outputs[0]
 
-    def op(self, op_type: str, *inputs: ir.Value | None, **params: Any) -> ir.Value:
-        """Add a standard op. A keyword becomes an attribute or an int64 input, whichever the opset wants."""
+    def op(self, op_type: str, *inputs: ir.Value | float | None, **params: Any) -> ir.Value:
+        """Add a standard op, and return its result.
+
+        A number becomes a constant of the type that the op needs there. A keyword becomes an attribute or an int64
+        input, whichever the opset wants.
+        """
         known = signature(op_type, self.opset)
         assert known is not None, f"opset {self.opset} has no {op_type}"
-        operands, attributes = list(inputs), []
-        for name, value in params.items():
-            if name in known.attribute_types:
-                attributes.append(ir.convenience.convert_attribute(name, value, known.attribute_types[name]))
-            else:
-                index = known.inputs.index(name)
-                operands += [None] * (index + 1 - len(operands))
-                operands[index] = self.constant(value)
-        return self.node(op_type, operands, attributes).outputs[0]
+        dtypes = [item.dtype if isinstance(item, ir.Value) else None for item in inputs]
+        values = [
+            self.constant(item, literal_type(known, index, dtypes, np.asarray(item)))
+            if isinstance(item, int | float)
+            else item
+            for index, item in enumerate(inputs)
+        ]
+        return self.node(op_type, *place_parameters(known, values, params, self.constant)).outputs[0]
 
 
 def set_inputs(node: ir.Node, operands: Sequence[ir.Value | None]) -> None:
@@ -82,13 +86,28 @@ def set_inputs(node: ir.Node, operands: Sequence[ir.Value | None]) -> None:
         node.replace_input_with(index, value)
 
 
+def hand_over(old: ir.Value, new: ir.Value) -> None:
+    """Make all that reads `old` read `new`. If `new` has the same name, it also gets what the file said about it."""
+    if new.name == old.name:
+        new.meta.update({key: old.meta[key] for key in (DECLARED, STORED_NAME) if key in old.meta})
+    for reader, index in old.uses():
+        set_input(reader, index, new)
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
 def take_over(old: ir.Value, new: ir.Value) -> None:
-    """Make a new node's output stand for `old`, under its name. Remove or rename `old` afterwards."""
+    """Make a new node's output stand for `old`, under its name. Afterwards, remove `old` or call `give_up_name`."""
     rename_value(new, old.name or "")
-    new.meta.update({key: old.meta[key] for key in (DECLARED, STORED_NAME) if key in old.meta})
     if new.type is None or (new.shape is None and new.type == old.type):
         new.type, new.shape = old.type, old.shape
-    old.replace_all_uses_with(new, replace_graph_outputs=True)
+    hand_over(old, new)
+
+
+def give_up_name(value: ir.Value, suffix: str, taken: set[str]) -> None:
+    """Rename a value that stays in the graph after another has taken its name and annotation."""
+    rename_value(value, name := unused(f"{value.name}/{suffix}", taken))
+    taken.add(name)
+    undeclare(value)
 
 
 def remove(nodes: Iterable[ir.Node]) -> None:

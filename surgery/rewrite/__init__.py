@@ -1,4 +1,4 @@
-"""The rewrite engine, which knows no rule: patterns, matching, inert edits and their legality."""
+"""The rewrite engine, which knows no rule: patterns, matching, planned edits and their legality."""
 
 from surgery.rewrite.apply import apply
 from surgery.rewrite.build import Builder

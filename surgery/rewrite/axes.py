@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from surgery.graph import Dim, Dims, sizes
-from surgery.graph.shapes.content_rules import RESHAPES
+from surgery.graph.ops import RESHAPES, SHAPE_READERS
 from surgery.rewrite.tensor import Tensor
 
 LAYOUT_OPS = RESHAPES | {"Transpose"}
@@ -33,7 +33,7 @@ class Layout:
 
     @staticmethod
     def of(shape: Sequence[Dim]) -> Layout:
-        """The source itself."""
+        """The layout of the source itself."""
         strides = [sizes.product(shape[axis + 1 :]) for axis in range(len(shape))]
         return Layout(tuple(() if dim == 1 else (Factor(dim, by),) for dim, by in zip(shape, strides, strict=True)))
 
@@ -56,7 +56,7 @@ class Layout:
         return Layout(tuple(self.axes[axis] for axis in order) if order else self.axes[::-1])
 
     def reshaped(self, shape: Sequence[Dim]) -> Layout | None:
-        """None where the new axes cut across the factors, or cannot be shown not to."""
+        """The layout after a Reshape. None unless each new axis provably merges or splits the factors."""
         left, axes = list(self.factors)[::-1], []
         for dim in shape:
             axis = []
@@ -107,7 +107,7 @@ def upstream(tensor: Tensor) -> Iterator[tuple[Tensor, list[Tensor]]]:
 
 
 def source_of(tensor: Tensor) -> tuple[Tensor, list[Tensor]]:
-    """The farthest of `upstream`."""
+    """The tensor at the start of the chain of layout ops that ends at this one, with those ops' results."""
     *_, last = upstream(tensor)
     return last
 
@@ -116,7 +116,7 @@ def downstream(tensor: Tensor) -> list[Tensor]:
     """The results of the layout ops that follow, for as long as each is the only reader of the data before it."""
     chain: list[Tensor] = []
     while len(chain) < _LONGEST_CHAIN and not tensor.is_output and tensor.use_count <= _LONGEST_CHAIN:
-        readers = [reader for reader in tensor.readers if reader.op not in ("Shape", "Size")]
+        readers = [reader for reader in tensor.readers if reader.op not in SHAPE_READERS]
         if len(readers) != 1 or readers[0].op not in LAYOUT_OPS or readers[0].inputs[0] != tensor:
             break
         tensor = readers[0]

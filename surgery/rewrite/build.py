@@ -13,11 +13,11 @@ import onnx_ir as ir
 from surgery.graph import DOMAIN, constant, derived, reads, runtime
 from surgery.graph.facts import KNOWN, copy_facts
 from surgery.graph.names import unused
+from surgery.graph.operands import UnknownParameterError, literal_type, place_parameters, type_fault
 from surgery.graph.schema import Signature, first_opset, signature
 from surgery.rewrite.fragment import FragmentOp, weight_value
 from surgery.rewrite.match import Match
 from surgery.rewrite.refusal import NoMatchError, RefusalError
-from surgery.rewrite.signatures import check_types, literal_type
 from surgery.rewrite.tensor import Tensor
 
 Operand = Tensor | npt.ArrayLike | None
@@ -91,12 +91,12 @@ class Builder:
             if (opset := first_opset(op_type)) is None:
                 raise ValueError(f"ONNX has no operator {op_type}")
             raise RefusalError(f"needs opset {opset}, for {op_type}", opset=opset)
-        operands, attributes = _place_params(op_type, known, inputs, params)
+        operands, attributes = _place_parameters(known, inputs, params)
         dtypes = [operand.dtype if isinstance(operand, Tensor) else None for operand in operands]
         values = [self._operand(operand, known, index, dtypes) for index, operand in enumerate(operands)]
         node = self._add(ir.Node(domain, op_type, values, attributes, num_outputs=outputs))
-        if known is not None:
-            check_types(node, known)
+        if known is not None and (fault := type_fault(node, known)):
+            raise RefusalError(f"{op_type} {fault}")
         return tuple(map(self._match.tensor, node.outputs))
 
     def copy(self, tensors: Iterable[Tensor], swap: Mapping[Tensor, Tensor] | None = None) -> dict[Tensor, Tensor]:
@@ -230,31 +230,18 @@ def _is_parameter(value: ir.Value) -> bool:
     return tensor is not None and tensor.size <= (8 if tensor.dtype == ir.DataType.INT64 else 1)
 
 
-def _place_params(
-    op_type: str, known: Signature | None, inputs: Sequence[Operand], params: Mapping[str, Any]
+def _place_parameters(
+    known: Signature | None, inputs: Sequence[Operand], params: Mapping[str, Any]
 ) -> tuple[list[Operand], list[ir.Attr]]:
-    operands, attributes = list(inputs), []
-    for name, value in params.items():
-        if value is None:
-            continue
-        if known is None:
-            attributes.append(ir.convenience.convert_attribute(name, value))
-        elif name in known.attribute_types and not isinstance(value, Tensor):
-            attributes.append(ir.convenience.convert_attribute(name, value, known.attribute_types[name]))
-        elif name in known.inputs:
-            index = known.inputs.index(name)
-            operands += [None] * (index + 1 - len(operands))
-            operands[index] = value
-        else:
-            raise _needs_newer(op_type, known, name, as_input=isinstance(value, Tensor))
-    while operands and operands[-1] is None:
-        operands.pop()
-    return operands, attributes
-
-
-def _needs_newer(op_type: str, known: Signature, name: str, *, as_input: bool) -> Exception:
-    for opset in range(known.schema.since_version + 1, runtime.NEWEST_OPSET + 1):
-        newer = signature(op_type, opset)
-        if newer is not None and (name in newer.inputs or (name in newer.attribute_types and not as_input)):
-            return RefusalError(f"needs opset {opset}, for the {name} of {op_type}", opset=opset)
-    return ValueError(f"{op_type} takes no {name}")
+    """A parameter that only a newer opset has makes a near miss which names that opset."""
+    computed = [name for name, value in params.items() if isinstance(value, Tensor)]
+    try:
+        return place_parameters(known, inputs, params, lambda value: value, computed)
+    except UnknownParameterError as error:
+        assert known is not None
+        op_type, name = known.schema.name, error.name
+        for opset in range(known.schema.since_version + 1, runtime.NEWEST_OPSET + 1):
+            newer = signature(op_type, opset)
+            if newer is not None and (name in newer.inputs or (name in newer.attribute_types and name not in computed)):
+                raise RefusalError(f"needs opset {opset}, for the {name} of {op_type}", opset=opset) from None
+        raise

@@ -1,4 +1,4 @@
-"""An inert description of one rewrite, and the legality checks that every rule's result goes through."""
+"""A rewrite that is planned but not yet made, and the legality checks that every rule's result goes through."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
-from surgery.graph import constant, dims, is_random, reads, stored, subgraphs
+from surgery.graph import constant, dims, is_random, reads, rename_value, stored, subgraphs
 from surgery.graph.facts import KNOWN, copy_facts
 from surgery.graph.walk import use_count
 from surgery.rewrite.build import Builder
@@ -28,7 +28,7 @@ Replacement = Tensor | Mapping[Tensor, Tensor | None]
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """It can be applied only to the revision that it was planned on."""
+    """One planned rewrite. It can be applied only to the revision of the model that it was planned on."""
 
     workspace: Workspace
     revision: int
@@ -94,7 +94,7 @@ def plan(match: Match, build: Builder, replacement: Replacement) -> Edit:
     for old, new in pairs.items():
         match.expect(old.value.graph is graph and not old.value.is_graph_input() and old != new)
         match.expect(new is not None or not old.use_count)
-        replaced[old.value] = None if new is None else _checked(old, _nameable(old, new, build, replaced), build)
+        replaced[old.value] = None if new is None else _checked(old, _fit_for_output(old, new, build, replaced), build)
     match.expect(replaced)
     new_nodes = build.needed(value for value in replaced.values() if value is not None)
     read = [*(value for node in new_nodes for value in reads(node)), *replaced.values()]
@@ -111,7 +111,7 @@ def plan(match: Match, build: Builder, replacement: Replacement) -> Edit:
     )
 
 
-def _nameable(old: Tensor, new: Tensor, build: Builder, replaced: Mapping[ir.Value, ir.Value | None]) -> Tensor:
+def _fit_for_output(old: Tensor, new: Tensor, build: Builder, replaced: Mapping[ir.Value, ir.Value | None]) -> Tensor:
     """An output keeps its name, so its replacement must be a node's result that is free to take that name."""
     if not old.is_output:
         return new
@@ -218,15 +218,16 @@ def _placement(
 def _inherit_names(
     replaced: Mapping[ir.Value, ir.Value | None], build: Builder, removed: set[ir.Node], new_nodes: list[ir.Node]
 ) -> None:
-    """A name goes on meaning the same tensor, and it keeps whatever facts the new nodes do not prove again."""
-    heirs = {new: old for new, old in build.twins.items() if old.producer() in removed and old not in replaced}
-    heirs |= {new: old for old, new in reversed(list(replaced.items())) if new is not None and new not in build.sources}
+    """Give each new value the name of the tensor that it replaces, and the facts that inference did not find again."""
+    successors = {new: old for new, old in build.twins.items() if old.producer() in removed and old not in replaced}
+    successors |= {
+        new: old for old, new in reversed(list(replaced.items())) if new is not None and new not in build.sources
+    }
     kept = set(new_nodes)
-    for new, old in heirs.items():
+    for new, old in successors.items():
         if (node := new.producer()) is not None and node not in kept:
             continue
-        tensor, new.const_value = new.const_value, None  # naming a value also names its tensor, which may be shared
-        new.name, new.const_value = old.name, tensor
+        rename_value(new, old.name or "")
         if not sharper(new, old):
             new.type, new.shape = old.type or new.type, old.shape if old.shape is not None else new.shape
             if KNOWN in old.meta.data and not stored(new) and constant(old) is None:
@@ -236,12 +237,12 @@ def _inherit_names(
 def sharper(new: ir.Value, old: ir.Value) -> bool:
     """Whether more is proven about `new`, so that its readers are worth inferring again."""
 
-    def vagueness(value: ir.Value) -> tuple[bool, bool, bool, int]:
+    def unknowns(value: ir.Value) -> tuple[bool, bool, bool, int]:
         shape = dims(value)
         dynamic = sum(not isinstance(dim, int) for dim in shape or ())
         return constant(value) is None, value.type is None, shape is None, dynamic
 
-    return vagueness(new) < vagueness(old)
+    return unknowns(new) < unknowns(old)
 
 
 def _ancestors(values: list[ir.Value], among: set[ir.Node]) -> set[ir.Node]:

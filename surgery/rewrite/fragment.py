@@ -183,7 +183,11 @@ class Fragment:
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """One region before and after an edit. The two sides have the same outputs; deleted dead code has none."""
+    """One region before and after an edit.
+
+    After a rule, the two sides have the same outputs, and deleted dead code has none. A hand edit may change their
+    number, types and shapes.
+    """
 
     label: str
     nodes: tuple[str, ...]

@@ -104,7 +104,7 @@ def optional(pattern: Pattern) -> Pattern:
     return _Optional(pattern)
 
 
-class _Ops:
+class _OpPatternMaker:
     """`op.Conv(x, w, group=1)` matches that op; `op.Conv(...)` leaves its inputs to the rule."""
 
     def __getattr__(self, op_type: str) -> Callable[..., Pattern]:
@@ -117,12 +117,12 @@ class _Ops:
 
         def make(*inputs: Operand | EllipsisType, **params: Any) -> Pattern:
             given = [_pattern(item) for item in inputs if not isinstance(item, EllipsisType)]
-            return _Op(frozenset(op_types.split()), given, params, open_ended=len(given) < len(inputs))
+            return _OpPattern(frozenset(op_types.split()), given, params, open_ended=len(given) < len(inputs))
 
         return make
 
 
-op = _Ops()
+op = _OpPatternMaker()
 
 
 def _pattern(operand: Operand) -> Pattern:
@@ -184,7 +184,7 @@ class _Either(Pattern):
 
 
 @dataclass(frozen=True, eq=False)
-class _Op(Pattern):
+class _OpPattern(Pattern):
     op_types: frozenset[str]
     inputs: Sequence[Pattern]
     params: dict[str, Any]

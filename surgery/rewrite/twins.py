@@ -15,17 +15,17 @@ _Entry = tuple[Position, int, ir.Value, Hashable]
 
 
 @dataclass
-class _Group:
+class _EqualKeys:
     """The values that agree on the keys so far. Its lists may hold outdated entries."""
 
     members: list[_Entry] = field(default_factory=list)  # a heap
-    unsorted: list[_Entry] = field(default_factory=list)  # those to which the next key was not yet put
-    by_key: dict[Hashable, "_Group"] = field(default_factory=dict)
-    of_member: dict[ir.Value, "_Group"] = field(default_factory=dict)
+    unsorted: list[_Entry] = field(default_factory=list)  # those whose next key has not been computed yet
+    by_key: dict[Hashable, "_EqualKeys"] = field(default_factory=dict)
+    of_member: dict[ir.Value, "_EqualKeys"] = field(default_factory=dict)
 
     def add(self, entry: _Entry, key: Hashable) -> None:
         if key not in self.by_key:
-            self.by_key[key] = _Group()
+            self.by_key[key] = _EqualKeys()
         group = self.of_member[entry[2]] = self.by_key[key]
         heapq.heappush(group.members, entry)
         group.unsorted.append(entry)
@@ -37,7 +37,7 @@ class _Index:
         self._keys = keys
         self._read = 0  # how much of the workspace's journal
         self._entries: dict[ir.Value, _Entry] = {}
-        self._all = _Group()
+        self._all = _EqualKeys()
 
     def twins(self, value: ir.Value) -> list[_Entry]:
         """A heap of the values that agree with this one, with a current entry on top."""
@@ -58,7 +58,7 @@ class _Index:
     def current(self, entry: _Entry) -> bool:
         return self._entries.get(entry[2]) is entry
 
-    def _trimmed(self, group: _Group) -> list[_Entry]:
+    def _trimmed(self, group: _EqualKeys) -> list[_Entry]:
         while not self.current(group.members[0]):
             heapq.heappop(group.members)
         return group.members

@@ -5,25 +5,25 @@ import onnx_ir as ir
 
 from surgery import graph
 from surgery.edits.annotations import stated_shape
-from surgery.edits.precision.plan import LARGE, Plan, is_wide, takes_half
-from surgery.graph.facts import DECLARED, KNOWN
-from surgery.graph.names import unused
+from surgery.edits.precision.plan import LARGE, PrecisionPlan, is_float32, takes_half
+from surgery.graph import ops
+from surgery.graph.facts import KNOWN
 from surgery.graph.shapes.inference import Inference
-from surgery.graph.write import NodeWriter, take_over
+from surgery.graph.write import NodeWriter, give_up_name, take_over
 from surgery.rewrite.functions import variant
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
 
-def convert(model: ir.Model, plan: Plan, taken: set[str], *, keep_io_types: bool = True) -> None:
+def convert(model: ir.Model, plan: PrecisionPlan, taken: set[str], *, keep_io_types: bool = True) -> None:
     _Converter(model, plan, taken).run(keep_io_types)
 
 
 class _Converter:
-    def __init__(self, model: ir.Model, plan: Plan, taken: set[str]) -> None:
+    def __init__(self, model: ir.Model, plan: PrecisionPlan, taken: set[str]) -> None:
         self.model, self.plan, self.taken = model, plan, taken
         self.inference = Inference(model.opset_imports, model.functions)
-        self.wide = dict.fromkeys(value for value in graph.all_values(model.graph) if is_wide(value))
+        self.wide = dict.fromkeys(value for value in graph.all_values(model.graph) if is_float32(value))
 
     def run(self, keep_io_types: bool) -> None:
         main = self.model.graph
@@ -51,12 +51,12 @@ class _Converter:
             return False
         if all(reader in self.plan.half and takes_half(reader, slot) for reader, slot in uses):
             return True
-        return data.size > LARGE and not any(reader in self.plan.full for reader, _ in uses)
+        return data.size > LARGE and not any(reader in self.plan.full_weights for reader, _ in uses)
 
     def _graph(self, body: ir.Graph, outer: dict[ir.Value, ir.Value], *, keep_outputs: bool = True) -> None:
         twins = dict(outer)  # each tensor in the other precision
         for node in list(body):
-            follows = node.op_type in ("Shape", "Size") and not node.domain
+            follows = node.op_type in ops.SHAPE_READERS and not node.domain
             for slot, value in enumerate(node.inputs):
                 wanted = HALF if node in self.plan.half and takes_half(node, slot) else FLOAT
                 if value is not None and value in self.wide and value.dtype != wanted and not follows:
@@ -83,9 +83,7 @@ class _Converter:
         take_over(value, twin)
         for reader, slot in uses:
             reader.replace_input_with(slot, value)
-        value.meta.pop(DECLARED, None)
-        graph.rename_value(value, unused(f"{value.name}/half", self.taken))
-        self.taken.add(value.name or "")
+        give_up_name(value, "half", self.taken)
 
 
 def _halved(data: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -105,14 +103,14 @@ def _halve_weight(value: ir.Value) -> None:
 
 
 def _retype(model: ir.Model, node: ir.Node) -> bool:
-    """Change what a node itself says about float32. Returns whether it said anything."""
+    """Make the float32 types and constants in a node's attributes or function float16. Returns whether it had any."""
     if (function := model.functions.get(node.op_identifier())) is not None:
         body = Inference(model.opset_imports, model.functions).body_of_call(node, function)
         if not any([_retype(model, inner) for inner in body]):  # noqa: C419  (each must be changed)
             return False
         node.op_type = variant(model, function, body, f"{function.name}_fp16").name
         node.attributes.clear()
-    elif node.domain or not is_wide(node.outputs[0]):
+    elif node.domain or not is_float32(node.outputs[0]):
         return False
     elif node.op_type == "Constant":
         _halve_weight(node.outputs[0])

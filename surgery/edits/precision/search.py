@@ -10,16 +10,18 @@ import onnx_ir as ir
 
 from surgery import graph
 from surgery.edits.precision.convert import convert
-from surgery.edits.precision.plan import LARGE, LARGEST, Plan, Planner, Role, misfit, weights_of
-from surgery.edits.precision.simulation import Switchboard
+from surgery.edits.precision.plan import LARGE, LARGEST, Planner, PrecisionPlan, Role, weights_of, why_not_half
+from surgery.edits.precision.simulation import RoundingSimulation
 from surgery.errors import SurgeryError
+from surgery.graph import ops
 from surgery.graph.opsets.expand import expand
 from surgery.graph.write import names_in
 from surgery.run import measure
 from surgery.run.capture import Capture
 from surgery.run.emit import Mode
+from surgery.run.failure import Failure
 from surgery.run.reading import read
-from surgery.run.runner import Failure, Result, Run, Runner
+from surgery.run.runner import Result, Run, Runner
 from surgery.run.subject import Subject
 
 _HEADROOM = 4  # other inputs will reach further than the ones measured
@@ -27,14 +29,17 @@ _SMALLEST = 1e-4  # below it, float16's steps of 6e-8 are coarser than its usual
 _MOST_TRIALS = 400  # after these, suspect groups stay whole instead of being narrowed down
 
 
-class Search:
-    """`wide` holds each node that must compute in float32 with the reason; those in `full` keep their weights so."""
+class Float32Search:
+    """Finds the nodes that must compute in float32.
+
+    `reasons` holds each of them with why. Those in `full_weights` keep their weights in float32 too.
+    """
 
     def __init__(self, model: ir.Model, runner: Runner, subject: Subject, weights_only: bool) -> None:
         self.planner, self.runner, self.subject, self.weights_only = Planner(model), runner, subject, weights_only
         self.numbers = {node: number for number, node in enumerate(self.planner.nodes)}
-        self.wide: dict[ir.Node, str] = {}
-        self.full: set[ir.Node] = set()
+        self.reasons: dict[ir.Node, str] = {}
+        self.full_weights: set[ir.Node] = set()
         self.trials = subject.trials(runner)
         flat, self._owners = _flattened(model)
         self._flat = subject.counterpart(read(flat))
@@ -55,11 +60,11 @@ class Search:
 
     def keep(self, node: ir.Node, reason: str) -> None:
         if node in self.planner.roles:
-            self.wide.setdefault(node, reason)
-            self.full.add(node)
+            self.reasons.setdefault(node, reason)
+            self.full_weights.add(node)
 
-    def plan(self) -> Plan:
-        return self.planner.plan(self.wide, self.full, weights_only=self.weights_only)
+    def plan(self) -> PrecisionPlan:
+        return self.planner.plan(self.reasons, self.full_weights, weights_only=self.weights_only)
 
     def check_weights(self) -> None:
         self.runner.tell("Measuring the weights")
@@ -71,7 +76,7 @@ class Search:
             weights = {name: self._flat.weights[name] for name in op.inputs if name in self._flat.weights}
             for name, data in (*weights.items(), *((op.name, fill) for fill in fills)):
                 if data.dtype == ir.DataType.FLOAT and (data.size > LARGE or not self.weights_only):
-                    faults[name] = faults[name] if name in faults else misfit(data)
+                    faults[name] = faults[name] if name in faults else why_not_half(data)
                     if faults[name]:
                         self.keep(self.planner.nodes[self._owners[op.name]], faults[name])
 
@@ -91,21 +96,25 @@ class Search:
         Capture(self._flat, self.trials.feeds).sweep(self.runner, visit, keep=False)
         for op in self._flat.all_ops:
             node = self.planner.nodes[self._owners[op.name]]
-            if node not in self.planner.roles or op.bodies or op.kind in ("Shape", "Size"):
+            if node not in self.planner.roles or op.bodies or op.kind in ops.SHAPE_READERS:
                 continue
             for verb, names in (("makes", op.outputs), ("reads", op.inputs)):
                 for top in (tops[name] for name in names if name in tops):
                     if top * _HEADROOM > LARGEST:
-                        self.wide.setdefault(node, f"it {verb} values up to {top:.3g}, and float16 ends at 65504")
+                        self.reasons.setdefault(node, f"it {verb} values up to {top:.3g}, and float16 ends at 65504")
                     elif 0 < top < _SMALLEST:
-                        self.wide.setdefault(node, f"it {verb} values of at most {top:.3g}, too small for float16")
+                        self.reasons.setdefault(node, f"it {verb} values of at most {top:.3g}, too small for float16")
 
     def error(self) -> float:
         """Convert a copy, and run it with a rounding after every op."""
         self.runner.tell("Running the float16 model")
         copy, plan = graph.clone(self.planner.model), self.plan()
         twins = dict(zip(self.planner.nodes, graph.all_nodes(copy.graph), strict=True))
-        convert(copy, Plan({twins[n] for n in plan.half}, {}, {twins[n] for n in plan.full}), names_in(copy.graph))
+        convert(
+            copy,
+            PrecisionPlan({twins[n] for n in plan.half}, {}, {twins[n] for n in plan.full_weights}),
+            names_in(copy.graph),
+        )
         graph.infer(copy)
         results = self.runner.run(self.subject.counterpart(read(copy)), self.trials.feeds)
         return max(map(self._error_of, range(len(results)), results))
@@ -124,10 +133,10 @@ class Search:
             return error
         rounded = {self.numbers[node] for node in self.planner.roles}
         owners = {name: number for name, number in self._owners.items() if number in rounded}
-        board = Switchboard(self._flat, owners, len(self.numbers))
-        for target in (budget, budget / 2, budget / 8, 0):  # the switches stand for the conversion, but not to the bit
-            with self.runner.session(board.program, Mode(emulate=self._flat.has_halves)) as run:
-                self._narrow(_Trial(self, board, run), target)
+        simulation = RoundingSimulation(self._flat, owners, len(self.numbers))
+        for target in (budget, budget / 2, budget / 8, 0):  # the real conversion may err a little more than simulated
+            with self.runner.session(simulation.program, Mode(emulate=self._flat.has_halves)) as run:
+                self._narrow(_Trial(self, simulation, run), target)
             if (error := self.error()) <= budget:
                 return error
         raise SurgeryError(f"Even in float32 the results move by {error:.1e} from run to run. Give a larger budget.")
@@ -136,12 +145,14 @@ class Search:
         """The nodes at which the present plan rounds anything."""
         plan, roles = self.plan(), self.planner.roles
         computing = (node for node in roles if node in plan.half and roles[node] is Role.COMPUTES)
-        storing = (n for n in roles if n not in plan.full and any(weight.size > LARGE for weight in weights_of(n)))
+        storing = (
+            n for n in roles if n not in plan.full_weights and any(weight.size > LARGE for weight in weights_of(n))
+        )
         return sorted({*computing, *storing}, key=self.numbers.__getitem__)
 
     def _narrow(self, trial: "_Trial", target: float) -> None:
         """Halve the group that does the most harm alone until it is one node, keep that, and go on."""
-        half, known = self.plan().half, dict(self.wide)
+        half, known = self.plan().half, dict(self.reasons)
         groups: list[tuple[float, int, list[ir.Node]]] = []
         added: list[ir.Node] = []
 
@@ -169,34 +180,35 @@ class Search:
         """A later choice may have made an earlier one needless. Those that cost the most bytes are tried first."""
         sizes = {node: sum(weight.size for weight in weights_of(node) if weight.size > LARGE) for node in added}
         for node in sorted(added, key=lambda node: sizes[node])[::-1][:_MOST_TRIALS]:
-            reason = self.wide.pop(node)
-            self.wide |= {node: known[node]} if node in known else {}
-            self.full.remove(node)
+            reason = self.reasons.pop(node)
+            if node in known:
+                self.reasons[node] = known[node]
+            self.full_weights.remove(node)
             if trial.within(target):
                 continue
-            self.wide.setdefault(node, reason)
+            self.reasons.setdefault(node, reason)
             if node in known or self.weights_only or not sizes[node] or not trial.within(target):
-                self.full.add(node)
+                self.full_weights.add(node)
 
 
 class _Trial:
-    """Runs of the switchboard."""
+    """Runs of the simulation, with chosen nodes rounded to float16."""
 
-    def __init__(self, search: Search, board: Switchboard, run: Run) -> None:
-        self.search, self.board, self.run = search, board, run
+    def __init__(self, search: Float32Search, simulation: RoundingSimulation, run: Run) -> None:
+        self.search, self.simulation, self.run = search, simulation, run
         self.order = list(range(len(search.trials.runs)))  # the feed that last broke the budget goes first
         self.count = 0
 
     def _error(self, index: int, half: Collection[ir.Node], stored: Collection[ir.Node]) -> float:
         numbers = self.search.numbers
-        feed = self.board.feed(
+        feed = self.simulation.feed(
             self.search.trials.feeds[index], [numbers[n] for n in half], [numbers[n] for n in stored]
         )
         return self.search._error_of(index, self.run(feed))
 
     def _tell(self) -> None:
         self.count += 1
-        self.search.runner.tell(f"Searching: trial {self.count}, {len(self.search.full)} nodes kept in float32")
+        self.search.runner.tell(f"Searching: trial {self.count}, {len(self.search.full_weights)} nodes kept in float32")
 
     def alone(self, group: Sequence[ir.Node], half: Collection[ir.Node]) -> float:
         self._tell()
@@ -205,7 +217,7 @@ class _Trial:
     def within(self, target: float) -> bool:
         self._tell()
         plan = self.search.plan()
-        stored = [node for node in self.search.planner.roles if node not in plan.full]
+        stored = [node for node in self.search.planner.roles if node not in plan.full_weights]
         for index in self.order:
             if self._error(index, plan.half, stored) > target:
                 self.order.sort(key=lambda other: other != index)

@@ -14,7 +14,7 @@ from surgery.run.runner import Feed
 _SWITCHES = "surgery/switches"
 
 
-class Switchboard:
+class RoundingSimulation:
     def __init__(self, program: Program, owners: Mapping[str, int], count: int) -> None:
         """`owners` gives, for the name of each op that can be rounded, its node's number below `count`."""
         self._source, self._owners, self._count = program, owners, count
@@ -44,16 +44,16 @@ class Switchboard:
             inputs = list(op.inputs)
             for slot, name in enumerate(op.inputs[:1] if op.kind in ("Resize", "Upsample") else op.inputs):
                 producer, weight = self._source.producers.get(name), self._source.weights.get(name)
-                if self._is_wide(name) and (producer is None or self._owners.get(producer.name) != owner):
+                if self._is_float32(name) and (producer is None or self._owners.get(producer.name) != owner):
                     inputs[slot] = f"{op.outputs[0]}/switched/{slot}"
                     large = weight is not None and weight.size > LARGE
                     written.append(self._gate(name, inputs[slot], owner + self._count * large))
-            outputs = [f"{n}/unswitched" if self._is_wide(n) and op.kind not in LAYOUT else n for n in op.outputs]
+            outputs = [f"{n}/unswitched" if self._is_float32(n) and op.kind not in LAYOUT else n for n in op.outputs]
             written.append(dataclasses.replace(op, inputs=tuple(inputs), outputs=tuple(outputs)))
             written += [self._gate(raw, n, owner) for raw, n in zip(outputs, op.outputs, strict=True) if raw != n]
         return written
 
-    def _is_wide(self, name: str) -> bool:
+    def _is_float32(self, name: str) -> bool:
         return self._source.dtypes.get(name) == ir.DataType.FLOAT and name not in self._source.types
 
     def _gate(self, source: str, result: str, switch: int) -> Op:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from surgery import graph
 from surgery.edits.arguments import BUDGET, FLAG, NODES, Kind
 from surgery.edits.definition import HandEdit, Measurement, Subjects, edit
-from surgery.edits.draft import Draft, counted
+from surgery.edits.draft import Draft
 from surgery.edits.precision.convert import convert
 from surgery.edits.precision.plan import Planner
 from surgery.errors import SurgeryError
@@ -19,6 +19,7 @@ from surgery.graph.io.encode import stored_tensors
 from surgery.rewrite import Workspace
 from surgery.rewrite.step import DoesNotApplyError
 from surgery.run.settings import Settings
+from surgery.text import counted
 
 DEFAULT_BUDGET = 0.02
 
@@ -53,7 +54,7 @@ def _find_sensitive_nodes(action: HandEdit, workspace: Workspace) -> Measurement
 
 def _measure(action: HandEdit, draft: Draft, subjects: Subjects, settings: Settings) -> HandEdit:
     """The edit with its measurements. Stored ones are kept if they were made on these very weights."""
-    from surgery.edits.precision.search import Search
+    from surgery.edits.precision.search import Float32Search
     from surgery.run.runner import Runner
 
     model = draft.model
@@ -62,14 +63,14 @@ def _measure(action: HandEdit, draft: Draft, subjects: Subjects, settings: Setti
         return replace(action, prepared=True)
     kept = [draft.node(name) for name in action.get("keep")]
     with Runner(settings) as runner:
-        search = Search(model, runner, subjects(runner), action.get("weights_only"))
+        search = Float32Search(model, runner, subjects(runner), action.get("weights_only"))
         for node in kept:
             search.keep(node, "it was listed in `keep`")
         remark = search.run(action.get("budget"))
     entries = [
-        {"node": node.name, "number": number, "weights": node in search.full, "why": search.wide[node]}
+        {"node": node.name, "number": number, "weights": node in search.full_weights, "why": search.reasons[node]}
         for number, node in enumerate(graph.all_nodes(model.graph))
-        if node in search.wide
+        if node in search.reasons
     ]
     arguments = {**action.arguments, "measured": {**digests, "float32": entries}}
     return replace(action, arguments=arguments, remark=remark, prepared=True)
@@ -110,5 +111,7 @@ def to_fp16(
     draft.exact, draft.budget, draft.reshapes = False, budget, False
     draft.notes = {node.name or "": why for node, why in plan.reasons.items()}
     draft.touched += plan.reasons
-    kept = f"{counted(len(plan.reasons), 'node')} kept in float32"
-    draft.detail = f"{'weights only, ' * weights_only}{kept}, weights at {smaller / size if size else 1:.0%}"
+    share = smaller / size if size else 1
+    draft.detail = f"{counted(len(plan.reasons), 'node')} kept in float32, weights at {share:.0%}"
+    if weights_only:
+        draft.detail = f"weights only, {draft.detail}"

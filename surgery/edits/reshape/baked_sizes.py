@@ -1,8 +1,8 @@
 """Rewrite the constants in which an exporter baked a size that is now another one, or dynamic.
 
-The model is walked beside its old self. Wherever a tensor's size has changed and a reader still insists on the old
-one, the reader is mended. Which axis a size lands on after a Reshape can be ambiguous when it was 1, so the result
-is always proved by running it.
+The new model is compared with the old one, node by node. Where a tensor's size has changed and a reader's constant
+still holds the old one, that constant is updated. Which axis a size lands on after a Reshape can be ambiguous when
+it was 1, so the result is always checked by running it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from surgery import graph
 from surgery.errors import SurgeryError
-from surgery.graph import Dim, Dims, sizes
+from surgery.graph import Dim, Dims, ops, sizes
 from surgery.graph.schema import named_input, signature_of
 from surgery.graph.shapes.inference import Inference, infer_inputs
 from surgery.graph.shapes.shape_rules import TO_THE_END
@@ -20,20 +20,18 @@ from surgery.graph.write import NodeWriter, drop_unread, set_inputs
 from surgery.rewrite.functions import variant
 
 Factor = tuple[Dim, Dim]  # a part of an axis: its old size and its new one
-_BROADCASTS = frozenset(
-    {"Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "Where", "And", "Or", "Equal", "Less", "Greater", "MatMul"}
-)
+_BROADCASTS = ops.BROADCASTING | {"MatMul"}
 
 
-def mend(old: ir.Model, new: ir.Model, taken: set[str]) -> list[ir.Node]:
-    """Mend `new`, a copy of `old` whose inputs are declared otherwise. Returns the nodes that were changed."""
+def update_sizes(old: ir.Model, new: ir.Model, taken: set[str]) -> list[ir.Node]:
+    """Update the constants of `new`, a copy of `old` with other input shapes. Returns the nodes that were changed."""
     infer_inputs(new)
     leading = zip(map(graph.dims, old.graph.inputs), map(graph.dims, new.graph.inputs), strict=True)
     factors = {(was[0], now[0]): [(was[0], now[0])] for was, now in leading if was and now and was[0] != now[0]}
-    return _Mender(old, new, old.graph, taken, factors).graph(new.graph, {})
+    return _SizeUpdater(old, new, old.graph, taken, factors).graph(new.graph, {})
 
 
-class _Mender:
+class _SizeUpdater:
     def __init__(
         self, old: ir.Model, new: ir.Model, body: ir.Graph, taken: set[str], factors: dict[Factor, list[Factor]]
     ) -> None:
@@ -45,7 +43,7 @@ class _Mender:
         self.holders: dict[Dim, tuple[ir.Value, int]] = {}  # for each dynamic size, a tensor in scope that has it
 
     def graph(self, body: ir.Graph, outer: Mapping[Dim, tuple[ir.Value, int]]) -> list[ir.Node]:
-        holders, mended = dict(outer), []
+        holders, updated = dict(outer), []
         self._note(holders, body.inputs)
         for node in list(body):
             if node.graph is None:
@@ -53,13 +51,13 @@ class _Mender:
             self.holders, was_read = holders, graph.reads(node)
             self.inference.node(node)
             inner = [each for nested in graph.subgraphs(node) for each in self.graph(nested, holders)]
-            if inner or (any(map(self._changed, node.inputs)) and self._mend(node)):
-                mended += inner or [node]
+            if inner or (any(map(self._changed, node.inputs)) and self._update(node)):
+                updated += inner or [node]
                 self.inference.node(node)
                 drop_unread(was_read)
                 holders = {size: held for size, held in holders.items() if held[0].graph is not None}
             self._note(holders, [value for value in node.outputs if value.dtype != ir.DataType.INT64])
-        return mended
+        return updated
 
     def _note(self, holders: dict[Dim, tuple[ir.Value, int]], values: Sequence[ir.Value]) -> None:
         for value in values:
@@ -77,7 +75,7 @@ class _Mender:
             return {}
         return {axis: pair for axis, pair in enumerate(zip(old, new, strict=True)) if pair[0] != pair[1]}
 
-    def _mend(self, node: ir.Node) -> bool:
+    def _update(self, node: ir.Node) -> bool:
         if (function := self.model.functions.get(node.op_identifier())) is not None:
             return self._call(node, function)
         write = NodeWriter(self.model, node, node.outputs[0].name or "", self.taken)
@@ -94,7 +92,7 @@ class _Mender:
                 return self._rows(write, node)
             case "Concat":
                 return self._join(write, node, graph.param(node, "axis"))
-            case "LSTM" | "GRU" | "RNN":
+            case name if name in ops.RECURRENT:
                 return self._states(write, node)
             case name if name in _BROADCASTS:
                 return self._broadcast(write, node)
@@ -104,7 +102,7 @@ class _Mender:
         old = self.old_nodes[node.name]
         before = Inference(self.old_model.opset_imports, self.old_model.functions).body_of_call(old, function)
         body = self.inference.body_of_call(node, function)
-        inside = _Mender(self.old_model, self.model, before, graph.write.names_in(body), self.factors)
+        inside = _SizeUpdater(self.old_model, self.model, before, graph.write.names_in(body), self.factors)
         inside.inference = self.inference.inside(node, function)
         if not inside.graph(body, {}):
             return False
@@ -113,7 +111,7 @@ class _Mender:
         return True
 
     def _baked(self, value: ir.Value | None) -> list[Dim] | None:
-        """A list of sizes that is what it was, although the tensors around it are not."""
+        """The sizes in a tensor if they are the same as in the old model, and so do not follow the inputs."""
         now, was = graph.content(value), graph.content(self.old.get(value.name) if value else None)
         return None if now is None or was is None or now.tolist() != was.tolist() else list(now.reshape(-1).tolist())
 
@@ -197,7 +195,7 @@ class _Mender:
         return entries != target
 
     def _rows(self, write: NodeWriter, node: ir.Node) -> bool:
-        """Fixed indices into the only sample, as in an attention mask's `mask[batch, position]`, go through each."""
+        """Turn fixed indices into a batch of one, as in `mask[batch, position]`, into indices into each sample."""
         indices, rows = graph.constant(node.inputs[1]), self._changed(node.inputs[0]).get(0)
         if indices is None or rows is None or graph.param(node, "axis", 0) or graph.param(node, "batch_dims", 0):
             return False
@@ -241,9 +239,9 @@ class _Mender:
             for axis, (old, _) in changed.items():
                 if value is not None and -len(shape) <= axis < last and shape[axis] == old != 1:
                     operands[slot] = value = self._one(write, value, axis) or value
-        if mended := operands != list(node.inputs):
+        if updated := operands != list(node.inputs):
             set_inputs(node, operands)
-        return mended
+        return updated
 
     def _stretch(self, write: NodeWriter, node: ir.Node, slot: int, changed: Mapping[int, Factor]) -> bool:
         """Repeat an input that still has the old size, as a class token has."""

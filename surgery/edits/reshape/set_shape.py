@@ -10,11 +10,12 @@ from surgery import graph
 from surgery.edits.annotations import Stated, shown
 from surgery.edits.arguments import SHAPES
 from surgery.edits.definition import HandEdit, Measurement, Subjects, edit
-from surgery.edits.draft import Draft, counted
-from surgery.edits.reshape.baked_sizes import mend
+from surgery.edits.draft import Draft
+from surgery.edits.reshape.baked_sizes import update_sizes
 from surgery.errors import SurgeryError
 from surgery.rewrite import Workspace
 from surgery.run.settings import Settings
+from surgery.text import counted
 
 
 def _try_new_sizes(action: HandEdit, workspace: Workspace) -> Draft | Measurement:
@@ -61,10 +62,11 @@ def set_shape(draft: Draft, input: Mapping[str, Stated]) -> None:
         for port, shape in ports.items():
             assert port.dtype is not None
             graph.declare(port, port.dtype, shape)
-        draft.touched += mend(baked, draft.model, draft.taken)
+        draft.touched += update_sizes(baked, draft.model, draft.taken)
     draft.subject = next(iter(input))
     draft.detail = ", ".join(f"{name} {shown(shape)}" for name, shape in input.items())
-    draft.detail += f"; {counted(len(draft.touched), 'node')} mended" * bool(draft.touched)
+    if draft.touched:
+        draft.detail += f"; {counted(len(draft.touched), 'node')} updated"
 
 
 def _holds(shape: Stated, sizes: Sequence[int]) -> bool:

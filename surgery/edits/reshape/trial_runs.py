@@ -10,9 +10,10 @@ from surgery import graph
 from surgery.errors import SurgeryError
 from surgery.run import measure
 from surgery.run.capture import Capture
+from surgery.run.failure import Failure
 from surgery.run.program import Program
 from surgery.run.reading import read
-from surgery.run.runner import Failure, Feed, Runner
+from surgery.run.runner import Feed, Runner
 from surgery.run.subject import Subject
 
 Sizes = Mapping[tuple[str, int], int]  # by input and axis

@@ -3,11 +3,11 @@
 ONNX's own definitions of these flatten their input, take the variance as E[x²] - E[x]², or need newer ops.
 """
 
-import math
 from collections.abc import Callable
 
 import onnx_ir as ir
 
+from surgery.graph.opsets import activations
 from surgery.graph.write import NodeWriter
 
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
@@ -40,29 +40,21 @@ def _layer_norm(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value]
 
 
 def _gelu(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value]:
-    def number(value: float) -> ir.Value:
-        return write.constant(value, x.dtype)
-
     if node.attributes.get_string("approximate", "none") == "tanh":
-        cubic = write.op("Add", x, write.op("Mul", write.op("Pow", x, number(3)), number(0.044715)))
-        curve = write.op("Tanh", write.op("Mul", cubic, number(math.sqrt(2 / math.pi))))
-    else:
-        curve = write.op("Erf", write.op("Div", x, number(math.sqrt(2))))
-    return [write.op("Mul", write.op("Mul", x, write.op("Add", curve, number(1))), number(0.5))]
+        return [activations.gelu_tanh(write.op, x, halve_first=False)]
+    return [activations.gelu(write.op, x)]
 
 
 def _hard_swish(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value]:
-    return [write.op("Mul", x, write.op("HardSigmoid", x, alpha=1 / 6, beta=0.5))]
+    return [activations.hard_swish(write.op, x)]
 
 
 def _mish(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value]:
-    return [write.op("Mul", x, write.op("Tanh", write.op("Softplus", x)))]
+    return [activations.mish(write.op, x)]
 
 
 def _swish(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value]:
-    alpha = _attribute(node, "alpha", 1)
-    gate = x if alpha == 1 else write.op("Mul", x, write.constant(alpha, x.dtype))
-    return [write.op("Mul", x, write.op("Sigmoid", gate))]
+    return [activations.swish(write.op, x, _attribute(node, "alpha", 1))]
 
 
 def _cast_like(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value] | None:

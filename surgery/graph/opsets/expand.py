@@ -9,6 +9,7 @@ import onnx_ir as ir
 from surgery.errors import SurgeryError
 from surgery.graph.facts import FLOATS, annotation, constant, content, dims
 from surgery.graph.names import rename_value
+from surgery.graph.operands import trimmed, type_fault, with_operand
 from surgery.graph.opsets.composites import DEFINITIONS
 from surgery.graph.schema import Signature, first_opset, signature
 from surgery.graph.shapes.content_rules import literal
@@ -52,7 +53,8 @@ def port(model: ir.Model, node: ir.Node, taken: set[str], source: int) -> list[i
         special(write, node, source)
     if node.graph is not None:
         _move_parameters(write, node, old, new)
-        _check_types(node, new, write.opset)
+        if fault := type_fault(node, new):
+            raise CannotWriteError(node, fault)
         drop_unread(was_read)
     return [part for part in (*write.written, node) if part.graph is not None]
 
@@ -118,7 +120,7 @@ def _splice(write: NodeWriter, call: ir.Node, function: ir.Function) -> list[ir.
     for node in nodes:
         write.add(node)
     if (source := function.opset_imports.get("", write.opset)) != write.opset:
-        holder = write.add(ir.Node("", "Identity", results, num_outputs=0, name="results"))  # follows their heirs
+        holder = write.add(ir.Node("", "Identity", results, num_outputs=0, name="results"))  # tracks replacements
         for node in inside:
             if node.graph is not None:
                 write.written += [part for part in port(write.model, node, write.taken, source) if part is not node]
@@ -128,14 +130,14 @@ def _splice(write: NodeWriter, call: ir.Node, function: ir.Function) -> list[ir.
 
 
 def _move_parameters(write: NodeWriter, node: ir.Node, old: Signature, new: Signature) -> None:
-    """Turn inputs into attributes or the reverse, and leave out what the other version lacks and need not be told."""
+    """Turn inputs into attributes or the reverse. Drop a default that the new version has no place for."""
     operands = list(node.inputs)
     for index, name in reversed(list(enumerate(old.inputs[: len(operands)]))):
         value = operands[index]
         if index < len(new.inputs) and name not in new.attribute_types:
             continue
         operands[index], tensor = None, constant(value)
-        if value is None or (tensor is not None and (not tensor.size or _means_nothing(name, tensor))):
+        if value is None or (tensor is not None and (not tensor.size or _has_no_effect(name, tensor))):
             continue
         if name not in new.attribute_types:
             raise CannotWriteError(node, f"has the input {name}, which it lacks at opset {write.opset}")
@@ -151,33 +153,14 @@ def _move_parameters(write: NodeWriter, node: ir.Node, old: Signature, new: Sign
             continue
         node.attributes.pop(name, None)
         if name in new.inputs:
-            operands += [None] * (new.inputs.index(name) + 1 - len(operands))
-            operands[new.inputs.index(name)] = write.constant(given, None)
+            operands = with_operand(operands, new.inputs.index(name), write.constant(given, None))
         elif given != old.defaults.get(name):
             raise CannotWriteError(node, f"sets {name}, which it lacks at opset {write.opset}")
-    while operands and operands[-1] is None:
-        operands.pop()
-    set_inputs(node, operands)
+    set_inputs(node, trimmed(operands))
 
 
-def _means_nothing(name: str, tensor: ir.TensorProtocol) -> bool:
+def _has_no_effect(name: str, tensor: ir.TensorProtocol) -> bool:
     return name == "training_mode" and not tensor.numpy().any()
-
-
-def _check_types(node: ir.Node, new: Signature, opset: int) -> None:
-    for values, formals in ((node.inputs, new.schema.inputs), (node.outputs, new.schema.outputs)):
-        for index, value in enumerate(values):
-            if value is not None and value.type is not None and formals:
-                name = _spelled(value.type)
-                if name not in formals[min(index, len(formals) - 1)].types:
-                    raise CannotWriteError(node, f"works on a {name}, which it cannot at opset {opset}")
-
-
-def _spelled(kind: ir.TypeProtocol) -> str:
-    if isinstance(kind, ir.SequenceType | ir.OptionalType):
-        return f"{'seq' if isinstance(kind, ir.SequenceType) else 'optional'}({_spelled(kind.elem_type)})"
-    assert kind.dtype is not None
-    return f"tensor({kind.dtype.name.lower()})"
 
 
 def _softmax(write: NodeWriter, node: ir.Node, source: int) -> None:

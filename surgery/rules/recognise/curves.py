@@ -3,19 +3,20 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import onnx_ir as ir
 
+from surgery.graph import ops
+from surgery.graph.opsets import activations
+from surgery.graph.opsets.activations import GELU_TANH_CUBIC, GELU_TANH_SCALE
 from surgery.rewrite import Builder, Tensor
 from surgery.rules.recognise.algebra import ONE, Polynomial, monomial, operands_below, over, past_no_ops, read_only_by
 
 GELU_SIGMOID_SLOPE = 1.702
-_GELU_TANH = (math.sqrt(2 / math.pi), 0.044715)
 _CLAMPS = frozenset({"Clip", "HardSigmoid", "Min", "Max"})
 _CORES = _CLAMPS | {"Sigmoid", "Erf", "Tanh"}
-_SINGLE_OPS = frozenset(
-    "Celu Clip Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Relu Selu Sigmoid Softplus Swish Tanh".split()  # noqa: SIM905
-)
+_SINGLE_OPS = ops.names("Celu Clip Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Relu Selu Sigmoid Softplus Swish Tanh")
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ def _smooth(x: Tensor, core: Tensor, outer: Polynomial, inner: Polynomial) -> Cu
     if not inner.has_only(linear, cubic) or not inner[cubic]:
         return None
     flaw = f"Tanh reads {slope:.7g} x + {inner[cubic]:.7g} x³, where GELU has 0.7978846 x + 0.03567741 x³"
-    right = inner.equals({linear: _GELU_TANH[0], cubic: math.prod(_GELU_TANH)})
+    right = inner.equals({linear: GELU_TANH_SCALE, cubic: GELU_TANH_SCALE * GELU_TANH_CUBIC})
     return Curve("gelu-tanh", x, inner.parts, flaw=None if right else flaw)
 
 
@@ -219,20 +220,23 @@ def write(build: Builder, curve: Curve, x: Tensor) -> Tensor:
     if (result := standard_op(build, curve, x)) is not None:
         return result
     op = build.op
+
+    def add_op(op_type: str, *inputs: Any, **params: Any) -> Tensor:
+        return build.node(op_type, *inputs, **params)[0]
+
     match curve.kind:
         case "hard-sigmoid":
             return op.Clip(op.Add(op.Mul(x, curve.slope), curve.offset), min=0.0, max=1.0)
         case "hard-swish" if x.dtype == ir.DataType.DOUBLE or not build.has("HardSigmoid"):
             return op.Div(op.Mul(x, op.Clip(op.Add(x, 3), min=0.0, max=6.0)), 6)
         case "hard-swish":
-            return op.Mul(x, op.HardSigmoid(x, alpha=1 / 6, beta=0.5))
+            return activations.hard_swish(add_op, x)
         case "mish" if x.dtype == ir.DataType.DOUBLE and any(part.op == "Log" for part in curve.parts):
             return op.Mul(x, op.Tanh(op.Log(op.Add(op.Exp(x), 1))))  # ONNX Runtime has no Softplus in float64
         case "mish":
-            return op.Mul(x, op.Tanh(op.Softplus(x)))
+            return activations.mish(add_op, x)
         case "gelu-erf":
-            return op.Mul(op.Mul(x, op.Add(op.Erf(op.Div(x, math.sqrt(2))), 1)), 0.5)
+            return activations.gelu(add_op, x)
         case "gelu-tanh":
-            inner = op.Mul(op.Add(x, op.Mul(op.Pow(x, 3.0), _GELU_TANH[1])), _GELU_TANH[0])
-            return op.Mul(op.Mul(x, 0.5), op.Add(op.Tanh(inner), 1))
-    return op.Mul(x, op.Sigmoid(x if curve.slope == 1 else op.Mul(x, curve.slope)))
+            return activations.gelu_tanh(add_op, x, halve_first=True)
+    return activations.swish(add_op, x, curve.slope)
