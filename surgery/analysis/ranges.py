@@ -15,8 +15,9 @@ from surgery import graph, stored
 from surgery.errors import SurgeryError
 from surgery.graph.names import unused
 from surgery.run.capture import Capture
+from surgery.run.failure import Failure
 from surgery.run.program import Op, Program
-from surgery.run.runner import Failure, Feed, Runner
+from surgery.run.runner import Feed, Runner
 from surgery.text import counted
 
 FORMAT = stored.Format("surgery-shape-ranges", 1, "holds no shape ranges", "Pass the .shapes.json of an export.")

@@ -4,6 +4,7 @@ It understands `import { a, b } from "./relative.js";`, and `export` before a fu
 the start of a line. Any other form is refused, and so is a circle of imports.
 """
 
+import os
 import re
 from functools import cache
 from pathlib import Path
@@ -15,8 +16,8 @@ _EXPORT = re.compile(r"^export (?=(?:async function|function\*?|class|const) (\w
 # Comments and strings are matched too, so that the words inside them are passed over.
 _KEYWORD = re.compile(
     r"""//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
-    r"""|(?P<keyword>import(?:\s*[{*("']|\.meta|\s+[\w$]+\s*(?:,|from\b))"""
-    r"""|export(?:\s*[{*]|\s+(?:default|const|let|var|function|class|async)\b))"""
+    r"""|import(?:\s*[{*("']|\.meta|\s+[\w$]+\s*(?:,|from\b))"""
+    r"""|export(?:\s*[{*]|\s+(?:default|const|let|var|function|class|async)\b)"""
 )
 _FORMS = 'Write `import { name } from "./file.js";`, or `export` before a function, class or const, to start a line.'
 
@@ -46,7 +47,7 @@ def _include(path: Path, importers: tuple[Path, ...], modules: dict[Path, _Modul
         return ImportError(f"{path}, line {line}: {reason}")
 
     def bind(found: re.Match[str]) -> str:
-        target = (path.parent / found[2]).resolve()
+        target = Path(os.path.normpath(path.parent / found[2]))
         if not target.is_file():
             raise refusal(found, f"there is no file {found[2]}.")
         if target in (chain := (*importers, path)):
@@ -59,7 +60,8 @@ def _include(path: Path, importers: tuple[Path, ...], modules: dict[Path, _Modul
 
     for found in _KEYWORD.finditer(source):
         start = found.start()
-        if not found["keyword"] or re.fullmatch(r"[\w$.]", source[start - 1 : start]):  # as in `app.import(file)`
+        is_text = found[0].startswith(("/", '"', "'"))
+        if is_text or re.fullmatch(r"[\w$.]", source[start - 1 : start]):  # the latter as in `app.import(file)`
             continue
         if not _IMPORT.match(source, start) and not _EXPORT.match(source, start):
             raise refusal(found, f"the bundler does not understand this {found[0][:6]}. {_FORMS}")

@@ -72,6 +72,6 @@ def test_a_fork_gets_its_own_worker_and_leaves_the_parents_alone():
 def test_graphviz_starts_without_a_heavy_import_on_either_side():
     code = """if True:
         import sys, surgery.ui.drawing.engine, surgery.ui.drawing.worker
-        assert not {"numpy", "onnx", "psutil", "msgspec"} & sys.modules.keys()
+        assert not {"numpy", "onnx", "psutil", "msgspec", "graphviz"} & sys.modules.keys()
     """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
 
-import graphviz
-
 from surgery.workers import Supervisor, WorkerLost
 
 POINTS_PER_INCH = 72
@@ -67,6 +65,8 @@ def lay_out(sketch: Sketch) -> Geometry:
 
 
 def _to_dot(sketch: Sketch, options: dict[str, str]) -> str:
+    import graphviz  # here, so that the worker's start does not wait for it
+
     dot = graphviz.Digraph(
         graph_attr={"ranksep": _inches(sketch.gaps[0]), "nodesep": _inches(sketch.gaps[1]), **options},
         node_attr={"shape": "box", "fixedsize": "true", "label": ""},
