@@ -194,3 +194,8 @@ class Change:
     scope: tuple[tuple[str, str], ...]  # (control-flow node, attribute) from the main graph down to the region
     before: Fragment
     after: Fragment
+
+    @property
+    def comparable(self) -> bool:
+        """Whether the sides can be run against each other: no output was lost or added, and no input frozen."""
+        return self.before.outputs == self.after.outputs and self.before.inputs.keys().isdisjoint(self.after.weights)
