@@ -1,7 +1,7 @@
 """Check an editor's history: evidence for each step, and the whole model end to end.
 
-Hand edits and steps that are meant to change results cut the history into stretches. Each stretch of exact
-steps is held to its limit, and each other step is measured.
+A *stretch* is a run of exact rewrites. A hand edit ends one, and so does a step that is meant to change results.
+Each stretch is held to its limit, and each step between two is checked or measured on the whole model.
 """
 
 from __future__ import annotations

@@ -22,7 +22,10 @@ class TypeNote:
 
 
 def audit_types(before: Program, after: Program, partners: Mapping[str, str]) -> list[TypeNote]:
-    """`partners` gives the original's name for a tensor of `after`; any other goes by its own."""
+    """A note for each tensor whose type changed, and each op whose result is narrower than an input.
+
+    `partners` gives the original's name for a tensor of `after`; any other goes by its own.
+    """
     notes = []
     for name in (*after.inputs, *after.used_weights, *after.producers):
         old, new = before.dtypes.get(partners.get(name, name)), after.dtypes.get(name)

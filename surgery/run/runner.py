@@ -44,7 +44,7 @@ Run = Callable[[Mapping[str, Any]], Result]
 
 
 class Runner:
-    """The use of one worker process for the length of a check."""
+    """Holds one worker process for the length of a check. Use it in a `with` block."""
 
     def __init__(self, settings: Settings | None = None) -> None:
         settings = settings or Settings()

@@ -1,4 +1,4 @@
-"""Small summaries of tensors, by which two models' inner tensors are told apart or found alike."""
+"""Small summaries of tensors, used to find which inner tensors of two models are equal."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _SAMPLES = 96  # of a tensor on each feed
 
 
 def digest(value: Any) -> Hashable:
-    """Equal for equal values, whether computed or stored."""
+    """A hashable key that is equal for equal values, whether they were computed or stored as a weight."""
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "OSU":
             return value.shape, tuple(x if isinstance(x, bytes) else str(x).encode() for x in value.flat)
@@ -32,7 +32,7 @@ def weight_digest(tensor: ir.TensorProtocol) -> Hashable:
 
 
 class Sketches:
-    """For each tensor that ran: its type and shapes, a sample of its values and, unless it is data, their digest."""
+    """For each tensor that ran: its type and shapes, a sample of its values, and a digest if it is no activation."""
 
     def __init__(self, capture: Capture, runner: Runner, *, keep: bool, only: Collection[str] | None = None) -> None:
         self.forms: dict[str, dict[int, str]] = {}
@@ -61,13 +61,14 @@ class Sketches:
 
 
 def distances(references: Array, sample: Array) -> Array:
-    """From `sample` to each row of `references`, relative to that row's scale."""
+    """The largest difference between `sample` and each row of `references`, relative to that row's scale."""
     with np.errstate(over="ignore"):
         gaps = np.abs(references - sample).max(axis=-1, initial=0)
         return np.asarray(gaps / np.maximum(np.abs(references).max(axis=-1, initial=0), 1e-30))
 
 
 def distance(before: Sketches, a: str, after: Sketches, b: str) -> float | None:
+    """The relative difference of two tensors' samples, or None if either has none or their shapes differ."""
     if a not in before.samples or b not in after.samples or before.forms[a] != after.forms[b]:
         return None
     return float(distances(before.samples[a], after.samples[b]))
