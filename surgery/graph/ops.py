@@ -2,6 +2,7 @@
 
 
 def names(text: str) -> frozenset[str]:
+    """The set of the words in a text."""
     return frozenset(text.split())
 
 
@@ -22,8 +23,9 @@ COMMUTATIVE = names("Add Mul Max Min Sum And Or Xor Equal")  # given two inputs
 
 # The result holds only elements of the data input.
 RESHAPES = names("Identity Reshape Flatten Squeeze Unsqueeze")  # all of them, in the same order
-LAYOUT = RESHAPES | names("Transpose DepthToSpace SpaceToDepth")  # all of them, in any order
-COPYING = LAYOUT | names("Slice Split Concat Expand Tile Gather GatherElements GatherND")  # any of them, any times
+COPYING = RESHAPES | names(  # any of them, in any order and any number of times
+    "Transpose DepthToSpace SpaceToDepth Slice Split Concat Expand Tile Gather GatherElements GatherND"
+)
 
 REDUCTIONS = names(
     """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum

@@ -15,7 +15,6 @@ from surgery.graph.shapes.shape_rules import UnprovenError, backward_range, disp
 from surgery.graph.sizes import Dim, Size
 from surgery.graph.weights import Array, derived
 
-RESHAPES = ops.RESHAPES
 _INDEX_TYPES = (ir.DataType.INT64, ir.DataType.INT32)
 _EXACT_TYPES = {*_INDEX_TYPES, ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16}
 _LONGEST_VIEW = 32  # layout ops between a weight and its reader; reading it recurses once for each
