@@ -248,7 +248,8 @@ class HistoryChecker:
         found = self._whole_step(runner, history, index, tolerance)
         if not step.changes:
             return found
-        if step.exact and not step.renames and found.verdict != "fail":
+        comparable = not step.renames and all(change.comparable for change in step.changes)
+        if step.exact and comparable and found.verdict != "fail":
             checker, earlier = self._rewrite_checker(runner, history, index)
             local = combined(checker.evidence(runner, step.changes, earlier, tolerance))
             if local.verdict == "fail" or local.verdict == found.verdict:
