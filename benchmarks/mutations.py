@@ -27,11 +27,11 @@ from benchmarks.mutants import Mutant, mutants
 from surgery import graph
 from surgery.graph.runtime import session
 from surgery.parity.comparison import examine_pair
+from surgery.run.baseline import Baseline
 from surgery.run.capture import Capture
 from surgery.run.program import Program
 from surgery.run.reading import read
 from surgery.run.runner import Runner
-from surgery.run.subject import Subject
 from tests import corpus
 from tests.corpus.feeds import FEEDS
 
@@ -146,7 +146,7 @@ def candidates(runner: Runner, program: Program, feed: dict, rng: random.Random)
 def run(name: str, count: int, with_peers: bool, seed: int) -> Iterator[dict]:
     path, rng, feeds = corpus.path(name), random.Random(f"{name} {seed}"), FEEDS[name](np.random.default_rng(0))
     program = read(graph.load(path))
-    subject = Subject(program, [], {}, 0)  # the original's half of `surgery.compare`, done once for all its edits
+    subject = Baseline(program, [], {}, 0)  # the original's half of `surgery.compare`, done once for all its edits
     with Runner() as runner:
         chosen = candidates(runner, program, feeds[0], rng)[: 3 * count + 10]
     editor = surgery.open(path, rules=[mutant.rule(f"mutant-{n}") for n, mutant in enumerate(chosen)])

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from surgery.editor import Editor
     from surgery.graph import Source
     from surgery.history.proposal import Proposal
-    from surgery.parity import Report, compare
+    from surgery.parity.comparison import compare
+    from surgery.parity.report.report import Report
     from surgery.rewrite import NearMiss, Rule, const, op, optional, rule, scalar, var
     from surgery.rewrite.step import Step
     from surgery.sample_model import sample
@@ -49,7 +50,8 @@ _HOMES = {
     "rewrite.step": ("Step",),
     "history.proposal": ("Proposal",),
     "deploy.timing": ("bench",),
-    "parity": ("Report", "compare"),
+    "parity.comparison": ("compare",),
+    "parity.report.report": ("Report",),
     "rewrite": ("NearMiss", "Rule", "const", "op", "optional", "rule", "scalar", "var"),
     "sample_model": ("sample",),
     "ui": ("show",),
