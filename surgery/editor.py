@@ -1,39 +1,46 @@
-"""The Editor: a model, its proposals, and the user's decisions about them."""
+"""The Editor: the public face of a Store. Each call hands over to the Store or to a service.
+
+Services are imported where they are called, so that opening a model loads none of them.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy.typing as npt
 import onnx
-import onnx_ir as ir
 
 from surgery import graph
-from surgery.deploy import verify
-from surgery.deploy.deploying import Deploying
-from surgery.edits.by_hand import HandEdits
+from surgery.analysis.obstacles import obstacles
 from surgery.errors import SurgeryError
-from surgery.history.decisions import Approval, Decision
 from surgery.history.options import Options
 from surgery.history.proposal import Proposal
-from surgery.history.session import Session
+from surgery.history.store import Store
 from surgery.rewrite import NearMiss, Rule
-from surgery.rewrite.step import Action, DoesNotApplyError, Step
+from surgery.rewrite.step import Step
 from surgery.run.settings import TIMEOUT_SECONDS, Progress, Settings
-from surgery.text import choose
+from surgery.text import counted
 
 if TYPE_CHECKING:
+    from surgery.analysis.ranges import ShapeRanges
+    from surgery.deploy.tuning import Tuning
     from surgery.history.recipe.replay import Replay
-    from surgery.parity import Evidence, Report
+    from surgery.parity.evidence import Evidence
+    from surgery.parity.report.report import Report
+    from surgery.run.timing.latency import Latency
+    from surgery.run.timing.node_times import NodeTimes
+    from surgery.targets.target import Obstacle
+
+Names = str | Iterable[str]
+Shape = str | Sequence[int | str | None]
+Numbers = npt.ArrayLike | os.PathLike[str]
 
 
-class Editor(HandEdits, Deploying):
+class Editor:
     """Made by `surgery.open`. The source model is never changed."""
 
     def __init__(
@@ -47,173 +54,275 @@ class Editor(HandEdits, Deploying):
         rules: Rule | Iterable[Rule] = (),
     ) -> None:
         options = Options(opset, target, strategy, tuple(rules) if isinstance(rules, Iterable) else (rules,))
-        self._original = graph.load(model)
-        self.name = Path(model).name if isinstance(model, str | os.PathLike) else self._original.graph.name or "model"
-        self.shapes = shapes
-        self.inputs = inputs
-        self._lock = threading.RLock()  # held while the model changes
-        self._revision = 0  # grows with every change of the model or the decisions
-        self._session = Session(self._converted(opset), options)
-        self._undone: list[list[Decision]] = []
-        self._batches = itertools.count()
-        self._observers: list[Callable[[], None]] = []
-        self._findings: tuple[list[Proposal], list[NearMiss]] | None = None
-        self._depth = 0
-        self._batch = 0
-        verify.check_given(self)
+        original = graph.load(model)
+        name = Path(model).name if isinstance(model, str | os.PathLike) else original.graph.name or "model"
+        self._store = Store(original, name, options, shapes, inputs)
+        if shapes is not None or inputs is not None:
+            from surgery.deploy.profiles import check_given
+
+            check_given(self._store.snapshot())
 
     def __repr__(self) -> str:
-        ops = f"{graph.count_ops(self._original)} → {graph.count_ops(self._model)} ops"
-        return f"<Editor {self.name}: {ops}, {len(self.steps)} steps, {len(self.proposals)} proposals>"
+        ops = f"{graph.count_ops(self._store.original)} → {graph.count_ops(self._store.model)} ops"
+        counts = f"{counted(len(self.steps), 'step')}, {counted(len(self.proposals), 'proposal')}"
+        return f"<Editor {self.name}: {ops}, {counts}>"
 
     @property
-    def _model(self) -> ir.Model:
-        """The current model, to read only."""
-        return self._session.workspace.model
+    def name(self) -> str:
+        return self._store.name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._store.name = name
 
     @property
-    def _base(self) -> ir.Model:
-        """The original at the chosen opset, before any step."""
-        return self._session.base
+    def shapes(self) -> Any:
+        return self._store.shapes
+
+    @shapes.setter
+    def shapes(self, shapes: Any) -> None:
+        self._store.shapes = shapes
+
+    @property
+    def inputs(self) -> Any:
+        return self._store.inputs
+
+    @inputs.setter
+    def inputs(self, inputs: Any) -> None:
+        self._store.inputs = inputs
 
     @property
     def opset(self) -> int:
-        return graph.opset_of(self._model)
+        return graph.opset_of(self._store.model)
 
     @property
     def target(self) -> str:
-        return self._session.options.target
+        return self._store.options.target
 
     @property
     def strategy(self) -> str:
-        return self._session.options.strategy
+        return self._store.options.strategy
 
     @property
     def steps(self) -> list[Step]:
-        return self._session.steps
+        return self._store.steps
 
     @property
     def proposals(self) -> list[Proposal]:
         """The rewrites that are neither approved nor rejected."""
-        rejected = self._session.rejected_ids
-        return [proposal for proposal in self._scan()[0] if proposal.id not in rejected]
+        return list(self._store.findings().proposals)
 
     @property
     def rejected(self) -> list[Proposal]:
-        rejected = self._session.rejected_ids
-        return [proposal for proposal in self._scan()[0] if proposal.id in rejected]
+        return list(self._store.findings().rejected)
 
     @property
     def near_misses(self) -> list[NearMiss]:
-        return list(self._scan()[1])
+        return list(self._store.findings().near_misses)
 
     @property
     def rules(self) -> list[str]:
         """The names of the rules in use."""
-        return list(self._session.scanner.rules)
+        return list(self._store.scanner.rules)
 
     @property
     def rule_errors(self) -> dict[str, str]:
         """For each rule that has raised or looped so far, what happened. The other rules go on."""
-        return dict(self._session.scanner.errors)
+        return dict(self._store.scanner.errors)
 
     @property
     def can_undo(self) -> bool:
-        return bool(self._session.decisions)
+        return self._store.can_undo
 
     @property
     def can_redo(self) -> bool:
-        return bool(self._undone)
+        return self._store.can_redo
+
+    def to_proto(self) -> onnx.ModelProto:
+        with self._store.lock:
+            return graph.to_proto(self._store.model)
+
+    # Deciding
 
     def approve(self, proposal: Proposal | str) -> Step:
         """Make one rewrite. Proposals that overlap it are retired or renewed."""
-        with self._changing():
-            name = _id_of(proposal)
-            try:
-                step = self._run(Approval(name))
-            except DoesNotApplyError:
-                raise self._not_offered(name) from None
-            self._forget_rejection(name)
-            return step
+        with self._store.changing() as transaction:
+            return transaction.approve_offered(_id_of(proposal))
 
     def reject(self, proposal: Proposal | str) -> None:
         """Keep a proposal out of `proposals` and `approve_all`, until `restore`."""
-        with self._changing():
-            if not self._session.offers(name := _id_of(proposal)):
-                raise self._not_offered(name)
-            if name not in self._session.rejected_ids:
-                self._session.decisions.append(Decision(self._batch, rejected=name))
-                self._undone.clear()
+        with self._store.changing() as transaction:
+            transaction.reject_offered(_id_of(proposal))
 
     def restore(self, proposal: Proposal | str) -> None:
         """Take back a rejection."""
-        with self._changing():
-            if (name := _id_of(proposal)) not in self._session.rejected_ids:
-                raise SurgeryError(f"{name} is not rejected. `editor.rejected` lists those that are.")
-            self._forget_rejection(name)
-            self._undone.clear()
+        with self._store.changing() as transaction:
+            transaction.restore(_id_of(proposal))
 
     def approve_all(
         self, rule: str | Iterable[str] | None = None, *, progress: Callable[[Step], None] | None = None
     ) -> list[Step]:
-        """Approve the exact, unrejected proposals of one rule, several or all, until none is left."""
-        names = self.rules if rule is None else [rule] if isinstance(rule, str) else list(rule)
-        wanted = {choose("rule", name, self.rules) for name in names}
-        with self._changing():
-            session, done = self._session, len(self.steps)
-            rules = [each for each in session.scanner.rules.values() if each.name in wanted and each.exact]
-            session.approve_all(rules, self._batch, progress or (lambda step: None))
-            if steps := self.steps[done:]:
-                self._undone.clear()
-            return steps
+        """Approve the exact, unrejected proposals of one rule, several or all, until none is left.
+
+        One that would take a rejected proposal away is held back: see its `held_back_by`.
+        """
+        with self._store.changing() as transaction:
+            return transaction.approve_all(rule, progress)
 
     def undo(self, step: Step | str | None = None) -> list[Step]:
         """Take back the last call that decided anything, or any one step and those that depend on it.
 
         Returns the steps that were taken back.
         """
-        with self._changing():
-            decisions = self._session.decisions
-            if step is not None:
-                kept = self._without(step)
-            else:
-                kept = [decision for decision in decisions if decision.batch != decisions[-1].batch]
-            if len(kept) == len(decisions):
-                return []
-            before, history = self.steps, list(decisions)
-            self._replay(kept)
-            self._undone.append(history)
-            left = {each.id for each in self.steps}
-            return [each for each in before if each.id not in left]
+        return self._store.undo(None if step is None else _id_of(step))
 
     def redo(self) -> list[Step]:
         """Take back the last `undo`. Returns the steps that came back."""
-        with self._changing():
-            if not self._undone:
-                return []
-            before = {step.id for step in self.steps}
-            self._replay(self._undone[-1])
-            self._undone.pop()
-            return [step for step in self.steps if step.id not in before]
+        return self._store.redo()
 
     def dependents(self, step: Step | str) -> list[Step]:
         """The later steps that would go if this one were undone."""
-        with self._lock:
-            return Session(self._base, self._session.options, self._without(step)).dropped
+        return self._store.dependents(_id_of(step))
 
     def set_opset(self, opset: int | None) -> list[Step]:
         """Convert the original and replay the steps on it. Returns those that no longer apply, which are dropped."""
-        return self._set_options(replace(self._session.options, opset=opset))
+        with self._store.changing() as transaction:
+            return transaction.set_options(opset=opset)
 
-    def to_proto(self) -> onnx.ModelProto:
-        with self._lock:
-            return graph.to_proto(self._model)
+    def set_target(self, target: str) -> list[Step]:
+        """Replay the steps for another target. Returns those that no longer apply, which are dropped."""
+        with self._store.changing() as transaction:
+            return transaction.set_options(target=target)
+
+    def set_strategy(self, strategy: str) -> list[Step]:
+        """Switch between "patterns" and "groups". Returns the steps that no longer apply, which are dropped."""
+        with self._store.changing() as transaction:
+            return transaction.set_options(strategy=strategy)
+
+    # Hand edits. Each is checked at once, and raises a `SurgeryError` without changing anything.
+
+    def cut(
+        self, inputs: Names | None = None, outputs: Names | None = None, *, shapes: Mapping[str, Shape] | None = None
+    ) -> Step:
+        """Keep only what lies between these tensors. A side that is left out stays as it is.
+
+        `shapes` states the shape of a new input or output. Otherwise a rank that cannot be proven is measured.
+        """
+        return self._edit("cut", {"inputs": inputs, "outputs": outputs, "shapes": shapes})
+
+    def expose(self, tensor: str, *, shapes: Mapping[str, Shape] | None = None) -> Step:
+        """Add a tensor to the outputs."""
+        return self._edit("expose", {"tensor": tensor, "shapes": shapes})
+
+    def set_outputs(self, names: Names) -> Step:
+        """Make these the outputs, in this order. What only the others needed goes."""
+        return self._edit("set_outputs", {"names": names})
+
+    def set_inputs(self, names: Names) -> Step:
+        """Put the inputs in this order. One that is left out must be unread or have a default."""
+        return self._edit("set_inputs", {"names": names})
+
+    def rename(self, old: str, new: str, kind: str | None = None) -> Step:
+        """Rename a tensor, a node or a dimension. `kind` says which, where they share a name."""
+        from surgery.edits.naming import kind_of
+
+        return self._edit("rename", {"old": old, "new": new, "kind": kind or kind_of(self._store.model, old)})
+
+    def set_shape(
+        self,
+        input: str | Mapping[str, Shape],
+        dims: Shape | None = None,
+        *,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Step:
+        """Give an input sizes and names, as in `["batch", 3, 224, 224]`; or several inputs, in a dict.
+
+        Constants that baked an old size in are mended, and the model is run at another size to prove it.
+        """
+        from surgery.history.hand_edits import shapes_by_input
+
+        shapes = shapes_by_input(input, dims)
+        return self._edit("set_shape", {"input": shapes}, Settings(progress=progress, cancel=cancel))
+
+    def set_attribute(self, node: str, name: str, value: Any) -> Step:
+        """Set an attribute, or the constant input that stands for it at this opset. None removes it."""
+        return self._edit("set_attribute", {"node": node, "name": name, "value": value})
+
+    def set_weight(self, tensor: str, value: Numbers) -> Step:
+        """Give a weight the numbers of an array or an `.npy` file, in the type that the weight has."""
+        return self._edit("set_weight", {"tensor": tensor, "value": value})
+
+    def freeze(self, input: str, value: Numbers | None = None) -> Step:
+        """Turn an input into a constant: `value`, or the input's default."""
+        return self._edit("freeze", {"input": input, "value": value})
+
+    def set_metadata(self, key: str, value: str | float | None) -> Step:
+        """Set an entry of the metadata, or a field such as `doc_string`. None removes it."""
+        return self._edit(
+            "set_metadata", {"key": key, "value": str(value) if isinstance(value, int | float) else value}
+        )
+
+    def bypass(self, node: str, input: int | None = None) -> Step:
+        """Remove a node and hand its readers its input; `input` is that input's position, if it has several."""
+        return self._edit("bypass", {"node": node, "input": input})
+
+    def delete(self, nodes: Names) -> Step:
+        """Remove nodes and all that depends on them. Where an output goes, what fed the nodes takes its place."""
+        return self._edit("delete", {"nodes": nodes})
+
+    def insert(
+        self, tensor: str, op: str, inputs: Sequence[Any] = (), attributes: Mapping[str, Any] | None = None
+    ) -> Step:
+        """Put an op between a tensor and its readers. `inputs` are its further operands: names, numbers or arrays."""
+        return self._edit("insert", {"tensor": tensor, "op": op, "inputs": inputs, "attributes": attributes})
+
+    def replace(
+        self, node: str, op: str, inputs: Sequence[Any] | None = None, attributes: Mapping[str, Any] | None = None
+    ) -> Step:
+        """Make a node another op, on the same inputs unless `inputs` lists new ones."""
+        return self._edit("replace", {"node": node, "op": op, "inputs": inputs, "attributes": attributes})
+
+    def fuse(self, nodes: Names, name: str) -> Step:
+        """Make one function of these nodes."""
+        return self._edit("fuse", {"nodes": nodes, "name": name})
+
+    def expand(self, nodes: Names) -> Step:
+        """Replace calls of functions, and composite ops such as LayerNormalization, by their parts."""
+        return self._edit("expand", {"nodes": nodes})
+
+    def to_fp16(
+        self,
+        budget: float | None = 0.02,
+        *,
+        keep: Names = (),
+        weights_only: bool = False,
+        keep_io_types: bool = True,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Step:
+        """Convert to float16, keeping in float32 what would overflow and as little else as `budget` allows.
+
+        `budget` bounds max |difference| / max |result| on the editor's inputs; None goes by the ranges alone.
+        `weights_only` halves the stored weights and computes in float32. `step.notes` says why each node was kept.
+        """
+        options = {"budget": budget, "keep": keep, "weights_only": weights_only, "keep_io_types": keep_io_types}
+        return self._edit("to_fp16", options, Settings(progress=progress, cancel=cancel))
+
+    def _edit(self, name: str, arguments: Mapping[str, Any], settings: Settings | None = None) -> Step:
+        from surgery.history.hand_edits import make
+
+        return make(self._store, name, arguments, settings)
+
+    # Checking and exporting
 
     def evidence(
         self, item: Proposal | Step | str, *, progress: Progress | None = None, cancel: threading.Event | None = None
     ) -> Evidence:
         """Run a proposal's or a step's region before and after, on the same tensors. The result is kept."""
-        return verify.evidence(self, item, progress, cancel)
+        from surgery.deploy.evidence import Question
+
+        return Question.about(self._store, item).answer(Settings(progress=progress, cancel=cancel))
 
     def parity(
         self,
@@ -230,7 +339,9 @@ class Editor(HandEdits, Deploying):
         `stepwise` also runs the whole model after every step, and stops at the first that breaks it; the default is
         to do so when `SURGERY_DEBUG=1`. The other options are those of `surgery.compare`.
         """
-        return verify.parity(self, Settings(tolerance, seed, timeout, stepwise, progress, cancel))
+        from surgery.deploy.verify import parity
+
+        return parity(self._store.snapshot(), Settings(tolerance, seed, timeout, stepwise, progress, cancel))
 
     def export(
         self,
@@ -256,18 +367,16 @@ class Editor(HandEdits, Deploying):
         from surgery.deploy.export import export
 
         settings = Settings(tolerance, seed, timeout, stepwise, progress, cancel, ncnn_files)
-        return export(self, path, settings, inline=inline, force=force, overwrite=overwrite, parity=parity)
+        snapshot = self._store.snapshot()
+        return export(snapshot, path, settings, inline=inline, force=force, overwrite=overwrite, parity=parity)
 
-    def _check_destination(self, path: str | os.PathLike[str]) -> None:
-        from surgery.deploy.export import check_destination
-
-        check_destination(self, path)
+    # Recipes
 
     def recipe(self) -> dict[str, Any]:
         """The options and decisions as JSON data, which `replay` takes."""
         from surgery.history.recipe.replay import record
 
-        return record(self)
+        return record(self._store.snapshot())
 
     def replay(
         self,
@@ -284,104 +393,151 @@ class Editor(HandEdits, Deploying):
         """
         from surgery.history.recipe.replay import replay
 
-        return replay(self, recipe, partial, Settings(progress=progress, cancel=cancel))
+        return replay(self._store, recipe, partial, Settings(progress=progress, cancel=cancel))
 
     def to_python(self) -> str:
         """A short script that makes the same decisions on the same file."""
         from surgery.history.recipe.script import to_python
 
-        return to_python(self)
+        return to_python(self._store.snapshot())
+
+    # Targets, shape profiles and latency
+
+    @property
+    def obstacles(self) -> list[Obstacle]:
+        """The nodes that the target cannot run or would approximate, each with its reason and remedy."""
+        with self._store.lock:
+            return obstacles(self._store.workspace)
+
+    def compare_strategies(self) -> dict[str, dict[str, int]]:
+        """For each strategy, the ops, functions and groups that approving everything would leave."""
+        from surgery.deploy.strategies import compare_strategies
+
+        return compare_strategies(self._store.snapshot())
+
+    def set_profile(
+        self, shapes: Any, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> None:
+        """Give each input one shape or `[min, opt, max]`, or None for no profile. The model is run at each point."""
+        from surgery.deploy.profiles import checked
+
+        snapshot = self._store.snapshot()
+        self._store.set_profile(checked(snapshot, shapes, Settings(progress=progress, cancel=cancel)), snapshot)
+
+    def profile_from(
+        self, inputs: Any, *, progress: Progress | None = None, cancel: threading.Event | None = None
+    ) -> dict[str, list[tuple[int, ...]]]:
+        """Set the profile that spans these real feeds, and return it."""
+        from surgery.deploy.profiles import spanning
+
+        profile = spanning(self._store.snapshot(), inputs)
+        self.set_profile(profile, progress=progress, cancel=cancel)
+        return profile
+
+    @property
+    def ranges(self) -> ShapeRanges | None:
+        """Every tensor's smallest and largest shape, once collected; `.stale` if the model has changed since."""
+        return self._store.ranges
+
+    def collect_ranges(self, *, progress: Progress | None = None, cancel: threading.Event | None = None) -> ShapeRanges:
+        """Run the model on the profile's points and the given feeds, and note every tensor's shape."""
+        from surgery.deploy.profiles import collect
+
+        return self._store.set_ranges(collect(self._store.snapshot(), Settings(progress=progress, cancel=cancel)))
+
+    def load_ranges(self, path: str | os.PathLike[str]) -> ShapeRanges:
+        """Take the ranges from an export's `.shapes.json`. They are `stale` unless this is the same model."""
+        from surgery.analysis.ranges import ShapeRanges
+
+        return self._store.set_ranges(ShapeRanges.read(path))
+
+    def bench(
+        self,
+        *,
+        threads: int = 1,
+        seconds: float = 3,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Latency:
+        """Time the original and the edited model on the target."""
+        from surgery.deploy.timing import before_and_after
+
+        return before_and_after(self._store.snapshot(), threads, seconds, Settings(progress=progress, cancel=cancel))
+
+    def time_nodes(
+        self,
+        *,
+        optimize: bool = True,
+        threads: int = 1,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> NodeTimes:
+        """Each node's time in ONNX Runtime, with or without its own graph optimisation."""
+        from surgery.deploy.timing import node_times
+
+        return node_times(self._store.snapshot(), optimize, threads, Settings(progress=progress, cancel=cancel))
+
+    def tune(
+        self,
+        budget: float = 60,
+        *,
+        rules: Iterable[str] | None = None,
+        threads: int = 1,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Tuning:
+        """Measure families of exact rewrites on and off on the target, and keep the fastest that passes parity.
+
+        It approves what it keeps, and takes back and rejects what it leaves out. `rules` limits what it may touch.
+        No new trial starts that would end after `budget` seconds.
+        """
+        from surgery.deploy.tuning import tune
+
+        snapshot = self._store.snapshot()
+        tuning, transaction = tune(snapshot, budget, rules, threads, Settings(progress=progress, cancel=cancel))
+        self._store.commit(transaction, snapshot, "the tuning")
+        return tuning
+
+    # OLD
+    @property
+    def _model(self) -> Any:
+        return self._store.model
+
+    @property
+    def _base(self) -> Any:
+        return self._store.base
+
+    @property
+    def _original(self) -> Any:
+        return self._store.original
+
+    @property
+    def _lock(self) -> Any:
+        return self._store.lock
+
+    @property
+    def _revision(self) -> int:
+        return self._store.revision
+
+    @property
+    def _session(self) -> Any:
+        return self._store
 
     def _observe(self, callback: Callable[[], None]) -> Callable[[], None]:
-        """Call `callback()` after every change. Returns a function that stops it."""
-        self._observers.append(callback)
-        return lambda: self._observers.remove(callback) if callback in self._observers else None
-
-    def _run(self, action: Action) -> Step:
-        """Run an action as the next step."""
-        with self._changing():
-            step = self._session.record(action.run(self._session.scanner), self._batch)
-            self._undone.clear()
-            return step
-
-    def _edit(self, name: str, arguments: Mapping[str, Any], settings: Settings | None = None) -> Step:
-        from surgery.edits import HandEdit
-        from surgery.edits.making import make
-
-        return make(self, HandEdit.of(name, arguments), settings or Settings())
-
-    @contextlib.contextmanager
-    def _changing(self) -> Iterator[None]:
-        """Make what happens inside one entry for `undo` and one notice to observers."""
-        with self._lock:
-            if not self._depth:
-                self._batch = next(self._batches)
-            self._depth += 1
-            session, decisions = self._session, list(self._session.decisions)
-            revision = session.workspace.revision
-            try:
-                yield
-            except BaseException:
-                if self._session is session and session.workspace.revision != revision and self._depth == 1:
-                    self._session = Session(session.base, session.options, decisions)  # it stopped half-way
-                raise
-            finally:
-                self._depth -= 1
-                changed = self._session is not session or session.decisions != decisions
-                if changed:
-                    self._findings = None
-                    self._revision += 1
-        if changed and not self._depth:
-            for callback in list(self._observers):
-                callback()
-
-    def _set_options(self, options: Options) -> list[Step]:
-        with self._changing():
-            old = self._session
-            base = old.base if options.opset == old.options.opset else self._converted(options.opset)
-            self._session = Session(base, options, old.decisions)
-            if self._session.dropped:
-                self._undone.append(list(old.decisions))
-            return self._session.dropped
-
-    def _converted(self, opset: int | None) -> ir.Model:
-        same = opset is None or opset == graph.opset_of(self._original)
-        return self._original if same or opset is None else graph.convert_opset(self._original, opset)
-
-    def _replay(self, decisions: list[Decision]) -> None:
-        if [decision.step.id for decision in decisions if decision.step] == [step.id for step in self.steps]:
-            rejections_only = iter(self.steps)
-            self._session.decisions = [replace(d, step=next(rejections_only)) if d.step else d for d in decisions]
-        else:
-            self._session = Session(self._base, self._session.options, decisions)
-
-    def _without(self, step: Step | str) -> list[Decision]:
-        name, decisions = _id_of(step), self._session.decisions
-        kept = [decision for decision in decisions if decision.step is None or decision.step.id != name]
-        if len(kept) == len(decisions):
-            raise SurgeryError(f"There is no step {name!r}. `editor.steps` lists those that can be undone.")
-        return kept
-
-    def _scan(self) -> tuple[list[Proposal], list[NearMiss]]:
-        with self._lock:
-            if self._findings is None:
-                self._findings = self._session.findings()
-            return self._findings
+        return self._store.observe(callback)
 
     def _first_proposal(self) -> Proposal | None:
-        """For a view to show while the other places wait. None if all are known by now, or as good as."""
-        with self._lock:
-            if self._findings is not None or self._session.rejected_ids:
-                return None
-            return self._session.first_block()
+        return self._store.first_proposal()
 
-    def _not_offered(self, name: str) -> SurgeryError:
-        done = any(step.id == name for step in self.steps)
-        why = "is already approved" if done else "is not a proposal for the model as it is now"
-        return SurgeryError(f"{name} {why}. `editor.proposals` lists the open ones.")
+    def _check_destination(self, path: str | os.PathLike[str]) -> None:
+        from surgery.deploy.export import check_destination
 
-    def _forget_rejection(self, name: str) -> None:
-        self._session.decisions = [decision for decision in self._session.decisions if decision.rejected != name]
+        check_destination(self._store.original, path)
+
+
+def store_of(editor: Editor) -> Store:
+    """The way in for the workbench and the command line. It is not part of the public API."""
+    return editor._store
 
 
 def _id_of(item: Proposal | Step | str) -> str:

@@ -18,28 +18,26 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
 from surgery import graph, targets
-from surgery.deploy.verify import Snapshot
+from surgery.deploy.verify import check
 from surgery.errors import SurgeryError
+from surgery.history.recipe.replay import record
+from surgery.history.snapshot import Snapshot
 from surgery.parity.report.provenance import ModelInfo
 from surgery.parity.report.report import Report
 from surgery.run.settings import Settings
-
-if TYPE_CHECKING:
-    from surgery.editor import Editor
 
 _REPORTS = (".parity.html", ".parity.json")
 _RECIPE = ".recipe.json"
 
 
 def export(
-    editor: Editor,
+    snapshot: Snapshot,
     where: str | os.PathLike[str],
     settings: Settings,
     *,
@@ -48,22 +46,21 @@ def export(
     overwrite: bool,
     parity: bool,
 ) -> Report:
-    with editor._lock:
-        snapshot, model, recipe = Snapshot(editor), graph.clone(editor._model), editor.recipe()
-    if settings.ncnn_files and (editor.target != "ncnn" or not parity):
+    model, recipe, target = snapshot.with_model(graph.clone), record(snapshot), targets.load(snapshot.options.target)
+    if settings.ncnn_files and (target.name != "ncnn" or not parity):
         raise SurgeryError("ncnn's files are written as they are checked. Choose the target ncnn, and leave parity on.")
-    if settings.ncnn_files and (command := targets.load("ncnn").missing):
+    if settings.ncnn_files and (command := target.missing):
         raise SurgeryError(f"Writing ncnn's files takes ncnn and pnnx. Install them with: {command}")
     sources = graph.source_files(snapshot.original)
     try:
         path = _destination(where, sources, overwrite)
-        model = snapshot.hooks.finish(graph.inline(model) if inline else model)
+        model = target.finish(graph.inline(model) if inline else model)
         with _staging(path) as folder:
             settings.stop_if_cancelled()
             if settings.progress:
                 settings.progress(0, 1, "Writing the model")
             files = _save(model, folder / path.name, path, sources)
-            report = snapshot.check(model, files, settings, path) if parity else _unchecked(snapshot, model, path)
+            report = check(snapshot, model, files, settings, path) if parity else _unchecked(snapshot, model, path)
             if written := force or report.verdict != "fail":
                 _write(_beside(files[0], _RECIPE), json.dumps(recipe, indent=2, ensure_ascii=False) + "\n")
             else:
@@ -85,10 +82,10 @@ def export(
     return dataclasses.replace(report, files=[path.with_name(file.name) for file in order], written=written)
 
 
-def check_destination(editor: Editor, where: str | os.PathLike[str]) -> None:
+def check_destination(original: ir.Model, where: str | os.PathLike[str]) -> None:
     """Refuse a path that `export` would refuse, before any long work."""
     try:
-        with _staging(_destination(where, graph.source_files(editor._original), overwrite=True)):
+        with _staging(_destination(where, graph.source_files(original), overwrite=True)):
             pass
     except OSError as error:
         raise _unwritable(where, error) from error

@@ -1,56 +1,53 @@
-"""An Editor's shape profile, and the ranges that follow from it."""
+"""A shape profile, and the ranges that follow from it."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surgery.analysis import ranges
-from surgery.deploy.verify import current_subject
 from surgery.errors import SurgeryError
+from surgery.history.baselines import current_baseline
+from surgery.history.snapshot import Snapshot
+from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trials
 from surgery.run.inputs.given import POINTS, checked_feeds, checked_points
 from surgery.run.reading import read
 from surgery.run.runner import Runner
 from surgery.run.settings import Settings
-from surgery.run.subject import Subject
-
-if TYPE_CHECKING:
-    from surgery.editor import Editor
 
 
-def set_profile(editor: Editor, shapes: Any, settings: Settings) -> None:
-    with editor._lock:
-        program = read(editor._model)
-    if points := checked_points(program, shapes):
-        with Runner(settings) as runner:
-            Subject(program, [], points, 0).trials(runner)  # it refuses a size that the model cannot take
-    with editor._lock:
-        editor.shapes = dict(shapes) if points else None
-        editor._ranges = None
-        editor._revision += 1
-    for callback in list(editor._observers):
-        callback()
+def checked(snapshot: Snapshot, shapes: Any, settings: Settings) -> dict[str, Any] | None:
+    """The profile to keep, after the model has run at each of its points. None if it has no points."""
+    program = snapshot.with_model(read)
+    if not (points := checked_points(program, shapes)):
+        return None
+    with Runner(settings) as runner:
+        Baseline(program, [], points, 0).trials(runner)  # it refuses a size that the model cannot take
+    return dict(shapes)
 
 
-def spanning(editor: Editor, inputs: Any) -> dict[str, list[ranges.Shape]]:
+def check_given(snapshot: Snapshot) -> None:
+    """Refuse shapes and inputs that do not fit the model."""
+    program = snapshot.with_model(read)
+    checked_points(program, snapshot.shapes)
+    checked_feeds(program, snapshot.inputs)
+
+
+def spanning(snapshot: Snapshot, inputs: Any) -> dict[str, list[ranges.Shape]]:
     if inputs is None:
         raise SurgeryError("A profile is collected from real feeds. Pass dicts of arrays, or .npz paths.")
-    with editor._lock:
-        program = read(editor._model)
+    program = snapshot.with_model(read)
     profile = ranges.profile_of(checked_feeds(program, inputs))
     return {name: three for name, three in profile.items() if name not in program.weights}
 
 
-def collect(editor: Editor, settings: Settings) -> ranges.ShapeRanges:
+def collect(snapshot: Snapshot, settings: Settings) -> ranges.ShapeRanges:
+    structure = snapshot.with_model(ranges.structure_of)
     with Runner(settings) as runner:
-        while True:  # until the model has stayed the same while it was read
-            revision, structure = editor._revision, editor._current_structure()
-            subject = current_subject(editor, runner)
-            if revision == editor._revision:
-                break
-        if (trials := subject.trials(runner)).problem:
+        baseline = current_baseline(snapshot, runner)
+        if (trials := baseline.trials(runner)).problem:
             raise SurgeryError(f"Shape ranges come from running the model, and {trials.problem}.")
-        found = ranges.collect(runner, subject.program, trials.feeds, structure)
+        found = ranges.collect(runner, baseline.program, trials.feeds, structure)
         runner.finish()
     return found
 

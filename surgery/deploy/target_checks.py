@@ -7,33 +7,48 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
-from surgery import graph
+from surgery import graph, targets
 from surgery.analysis import ranges
 from surgery.deploy import profiles
 from surgery.deploy.timing import NOT_RUN, Rig, rig, takes
 from surgery.errors import SurgeryError
+from surgery.history.snapshot import Snapshot
 from surgery.parity.evidence import figure
-from surgery.parity.report.report import Section
+from surgery.parity.report.contents import Section
+from surgery.parity.report.report import Report
 from surgery.run import measure, process
+from surgery.run.failure import Failure
+from surgery.run.inputs.feeds import Trials
 from surgery.run.reading import read
-from surgery.run.runner import Failure, Feed
+from surgery.run.runner import Feed, Runner
 from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS
 from surgery.targets.runtimes import Ncnn, OnnxRuntime, Runtime
 from surgery.targets.target import Target
-
-if TYPE_CHECKING:
-    from surgery.deploy.verify import Checked
+from surgery.text import counted, sentences
 
 _LISTED = 50  # obstacles
 _NAMED = 6  # of their ops, in the sentence above the list
 _SLOW = 5.0  # seconds for one run, above which a report times it only once
 _QUICK = 2**27  # bytes of weights, above which the portable target's report does without latency
+
+
+@dataclasses.dataclass(frozen=True)
+class Checked:
+    """A finished model on disk, with what parity found, for a target to check further."""
+
+    model: ir.Model
+    file: Path  # an export keeps whatever else is written beside it
+    destination: Path | None  # where an export will put it
+    trials: Trials  # the feeds, each with the original's outputs
+    report: Report
+    runner: Runner
+    ncnn_files: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,14 +59,22 @@ class TargetChecks:
     with_ranges: bool = False
     timed: bool = True
 
+    @staticmethod
+    def of(snapshot: Snapshot) -> TargetChecks:
+        profiled = snapshot.shapes is not None or snapshot.inputs is not None
+        has_range = any(np.ndim(shape) == 2 for shape in (snapshot.shapes or {}).values())
+        with_ranges = has_range or snapshot.ranges is not None
+        return TargetChecks(targets.load(snapshot.options.target), snapshot.original, profiled, with_ranges)
+
     def __call__(self, checked: Checked) -> Iterator[Section]:
         target, portable = self.target, self.target.name == "onnx"
         if obstacles := target.obstacles(checked.model):
             blocked = sum(each.blocking for each in obstacles)
             kinds = [f"{n} {op}" for op, n in Counter(each.op for each in obstacles).most_common()]
             counts = {"cannot run": blocked, "approximates": len(obstacles) - blocked}
-            said = " and ".join(f"{verb} {n} node{'s' * (n != 1)}" for verb, n in counts.items() if n)
-            text = f"It {said}: {', '.join(kinds[:_NAMED])}{', ...' * (len(kinds) > _NAMED)}."
+            said = " and ".join(f"{verb} {counted(n, 'node')}" for verb, n in counts.items() if n)
+            named = kinds if len(kinds) <= _NAMED else [*kinds[:_NAMED], "..."]
+            text = f"It {said}: {', '.join(named)}."
             rows = [[each.node, each.op, each.reason, each.remedy] for each in obstacles[:_LISTED]]
             data = {"obstacles": [dataclasses.asdict(each) for each in obstacles]}
             yield Section(f"Obstacles on {target.title}", text, None, ("Node", "Op", "Why", "Way out"), rows, data=data)
@@ -165,8 +188,8 @@ class _Run:
         except NOT_RUN as error:
             return Section("Latency", f"Not measured: {error}.")
         heading, *rows = found.table()
-        alone = " The original does not run there on these inputs." * ("before" not in self.slots)
-        text = f"{found._headline()} {found.method}{alone}"
+        alone = "" if "before" in self.slots else "The original does not run there on these inputs."
+        text = sentences(found._headline(), found.method, alone)
         return Section("Latency", text, None, heading, rows, data=found.to_dict())
 
     def _load_original(self) -> None:
@@ -209,7 +232,7 @@ class _Run:
         if unsure:
             cause = "it draws random numbers" if program.random_ops else "the original does not agree there either"
             return Section(self.title, f"It runs there, but {unsure[0]}, and {cause}.", "inconclusive", columns, rows)
-        text = f"It runs there, and agrees with unoptimised ONNX Runtime on {count} feed{'s' * (count != 1)}."
+        text = f"It runs there, and agrees with unoptimised ONNX Runtime on {counted(count, 'feed')}."
         return Section(self.title, text, "pass", columns, rows)
 
     def _reference(self, runtime: OnnxRuntime, *, reuse: bool) -> list[Feed]:

@@ -10,19 +10,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
 from surgery import graph, targets
-from surgery.deploy.verify import current_subject
 from surgery.errors import SurgeryError
+from surgery.history.baselines import current_baseline
+from surgery.history.snapshot import Snapshot
 from surgery.parity.report.provenance import runnable_file
+from surgery.run.baseline import Baseline
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
 from surgery.run.settings import Progress, Settings
-from surgery.run.subject import Subject
 from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, Latency
 from surgery.run.timing.loaded_models import LoadedModels, RuntimeFailedError
@@ -30,9 +30,6 @@ from surgery.run.timing.node_times import NodeTimes, time_nodes
 from surgery.targets.runtimes import OnnxRuntime, Runtime
 from surgery.targets.target import CannotRunError, Job, Target
 from surgery.text import choose
-
-if TYPE_CHECKING:
-    from surgery.editor import Editor
 
 NOT_RUN = (CannotRunError, RuntimeFailedError)
 
@@ -57,14 +54,14 @@ class Rig:
             ) from error
 
     def deploy(self, model: ir.Model, file: Path, feeds: Sequence[Feed]) -> Runtime:
-        """For a finished model and its file."""
+        """The target's runtime for a finished model and its file."""
         assert self.target.deploy is not None
         return self.target.deploy(Job(model, file, feeds, self.folder(), self.threads, self.stage.runner.check))
 
     def prepare(self, model: ir.Model, feeds: Sequence[Feed], *, unedited: bool) -> Runtime:
-        """For a model as it is in an Editor, which gets the target's finishing step and nothing else."""
+        """The target's runtime for a model that has not had the target's finishing step yet."""
         finished = self.target.finish(graph.clone(model))
-        as_it_is = unedited and not model.functions  # no target changes the file of such a model, or reads it if so
+        as_it_is = unedited and not model.functions  # then its own file will do, which saves writing it again
         file = runnable_file(model) if as_it_is else None
         return self.deploy(finished, file if file and file.exists() else self.save(finished)[0], feeds)
 
@@ -122,18 +119,17 @@ def bench(
     program = read(next(iter(named.values())))
     points = checked_points(program, shapes)
     points = {"opt": points["opt"]} if "opt" in points else points
-    subject = Subject(program, checked_feeds(program, inputs)[:1], points, 0)
+    baseline = Baseline(program, checked_feeds(program, inputs)[:1], points, 0)
     with Runner(Settings(progress=progress, cancel=cancel)) as runner, rig(chosen, runner, threads) as on:
-        feed = workload.usual(runner, subject)
+        feed = workload.usual(runner, baseline)
         return _interleaved(on, named, feed, seconds, optimize=optimize)
 
 
-def before_and_after(editor: Editor, threads: int, seconds: float, settings: Settings) -> Latency:
+def before_and_after(snapshot: Snapshot, threads: int, seconds: float, settings: Settings) -> Latency:
     check_seconds("seconds", seconds)
-    with editor._lock:
-        models, target = {"before": editor._original, "after": graph.clone(editor._model)}, targets.load(editor.target)
-    with Runner(settings) as runner, rig(target, runner, threads) as on:
-        feed = workload.usual(runner, current_subject(editor, runner))
+    models = {"before": snapshot.original, "after": snapshot.with_model(graph.clone)}
+    with Runner(settings) as runner, rig(targets.load(snapshot.options.target), runner, threads) as on:
+        feed = workload.usual(runner, current_baseline(snapshot, runner))
         if not takes(models["before"], feed):  # it was cut, or its inputs were changed
             del models["before"]
         return _interleaved(on, models, feed, seconds, edited="after")
@@ -174,11 +170,10 @@ def _interleaved(
     return found
 
 
-def node_times(editor: Editor, optimize: bool, threads: int, settings: Settings) -> NodeTimes:
+def node_times(snapshot: Snapshot, optimize: bool, threads: int, settings: Settings) -> NodeTimes:
     _check_threads(threads)
-    with editor._lock:
-        model = graph.clone(editor._model)
+    model = snapshot.with_model(graph.clone)
     with Runner(settings) as runner:
-        found = time_nodes(runner, model, workload.usual(runner, current_subject(editor, runner)), optimize, threads)
+        found = time_nodes(runner, model, workload.usual(runner, current_baseline(snapshot, runner)), optimize, threads)
         runner.finish()
     return found

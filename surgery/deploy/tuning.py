@@ -8,28 +8,27 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
 from surgery import graph, targets
 from surgery.deploy.target_checks import TargetChecks
 from surgery.deploy.timing import NOT_RUN, Rig, check_seconds, rig
-from surgery.deploy.verify import Snapshot, current_subject
+from surgery.deploy.verify import check
 from surgery.errors import SurgeryError
-from surgery.history.decisions import Approval, Decision
-from surgery.history.session import Session
+from surgery.history.baselines import current_baseline
+from surgery.history.snapshot import Snapshot
+from surgery.history.transaction import Transaction
 from surgery.rewrite import Rule
+from surgery.rules.layers.padding import fold_pad
+from surgery.rules.layers.weight_folding import fold_batch_norm, fold_bias, fold_scale
 from surgery.run.runner import Feed, Runner
 from surgery.run.settings import Settings
 from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, Latency, Ratio, html_table
-from surgery.text import choose
-
-if TYPE_CHECKING:
-    from surgery.editor import Editor
 
 _WORTH = 0.99  # a choice with fewer rewrites has to be this much faster
+_WEIGHT_FOLDS = (fold_batch_norm, fold_scale, fold_bias, fold_pad)
 _SEARCH_SHARE = 0.6  # of the budget; the last comparison and parity get the rest
 
 
@@ -47,7 +46,9 @@ class Tuning:
     def _lines(self) -> list[str]:
         lines = [f"Kept: {', '.join(self.kept) or 'nothing'}. Parity: {self.verdict}."]
         lines += [f"Left out {name}: {why}." for name, why in self.left_out.items()]
-        return lines + [f"The budget did not last to try without {', '.join(self.untried)}."] * bool(self.untried)
+        if self.untried:
+            lines.append(f"The budget did not last to try without {', '.join(self.untried)}.")
+        return lines
 
     def __str__(self) -> str:
         return "\n".join([str(self.latency), *self._lines()])
@@ -61,40 +62,40 @@ class Tuning:
 @dataclass(eq=False)
 class _Choice:
     off: Mapping[str, str]  # the rules that are left out, each with its reason
-    session: Session
+    transaction: Transaction
     model: ir.Model  # finished
-    census: Counter[tuple[str, ...]]  # of what the runtime gets to see
+    op_counts: Counter[tuple[str, str]]  # of what the runtime gets to see
     files: Sequence[Path] = ()
     slot: int = -1
 
     def used(self, among: Iterable[str]) -> list[str]:
-        found = {step.rule for step in self.session.steps}
+        found = {step.rule for step in self.transaction.session.steps}
         return [name for name in among if name in found]
 
 
 class _Tuner:
-    def __init__(self, editor: Editor, names: Iterable[str] | None, on: Rig, feed: Feed, budget: float) -> None:
-        self.on, self.feed, self.start, self.budget = on, feed, time.monotonic(), budget
-        with editor._lock:
-            self.now, self.snapshot, self.revision = editor._session, Snapshot(editor), editor._revision
-            self.history = [each for each in self.now.decisions if each.rejected not in editor._tuned_out]
-            wanted = {choose("rule", name, editor.rules) for name in (editor.rules if names is None else names)}
-            self.batch = next(editor._batches)
-        self.rules = {name: rule for name, rule in self.now.scanner.rules.items() if name in wanted and rule.exact}
+    def __init__(self, snapshot: Snapshot, names: Iterable[str] | None, on: Rig, feed: Feed, budget: float) -> None:
+        self.snapshot, self.on, self.feed, self.start, self.budget = snapshot, on, feed, time.monotonic(), budget
+        self.rules = {rule.name: rule for rule in snapshot.options.exact_rules(names)}
         self.seconds = min(budget / 30, 4)  # of timing in one trial, at least
 
     def choice(self, off: Mapping[str, str]) -> _Choice | None:
-        """Everything but these rules, or None if the user's own steps cannot do without them."""
-        kept = [each for each in self.history if not (each.step and each.step.rule in off and each.step.changes)]
-        session = Session(self.now.base, self.now.options, kept)
-        if any(not isinstance(step.action, Approval) or step.rule not in self.rules for step in session.dropped):
+        """Everything but these rules, or None if the user's own steps or rejections cannot do without them."""
+        trial = self.snapshot.transaction()
+        for name, rejection in trial.session.rejections.items():
+            if rejection.by_tuning:
+                trial.restore(name)
+        unwanted = [made for made, step in self.snapshot.made.items() if step.rule in off and not step.by_hand]
+        if any(step.by_hand or step.rule not in self.rules for step in trial.drop(unwanted)):
             return None
-        rules = [rule for name, rule in self.rules.items() if name not in off]
-        session.approve_all(rules, self.batch, lambda step: self.on.stage.runner.check())
-        model = self.on.target.finish(graph.clone(session.workspace.model))
+        trial.approve_all([name for name in self.rules if name not in off], check=self.on.stage.runner.check)
+        held = {name for name, rejection in self.snapshot.rejections.items() if not rejection.by_tuning}
+        if not held.issubset(trial.session.rejections_in_force()):
+            return None
+        model = self.on.target.finish(graph.clone(trial.session.workspace.model))
         nodes = graph.all_nodes(graph.inline(model).graph)
-        census = Counter((node.domain, node.op_type) for node in nodes if node.op_type != "Constant")
-        return _Choice(off, session, model, Counter(census))
+        op_counts = Counter((node.domain, node.op_type) for node in nodes if node.op_type != "Constant")
+        return _Choice(off, trial, model, op_counts)
 
     def load(self, choice: _Choice) -> _Choice:
         choice.files = self.on.save(choice.model)
@@ -117,10 +118,12 @@ class _Tuner:
     def families(self, choice: _Choice) -> list[tuple[str, ...]]:
         """The runtime's own ops first, since they differ most in speed. Clean-ups go together, as do weight folds."""
 
-        def family(rule: Rule) -> str:
-            return "fold-" if rule.name.startswith("fold-") else "" if rule.grouped and not rule.phase else rule.name
+        def family(rule: Rule) -> object:
+            if rule in _WEIGHT_FOLDS:
+                return _WEIGHT_FOLDS
+            return "clean-ups" if rule.grouped and not rule.phase else rule
 
-        found: dict[str, tuple[str, ...]] = {}
+        found: dict[object, tuple[str, ...]] = {}
         for name in sorted(choice.used(reversed(self.rules)), key=lambda name: self.rules[name].phase != 1):
             found[family(self.rules[name])] = (*found.get(family(self.rules[name]), ()), name)
         return list(found.values())
@@ -136,7 +139,7 @@ class _Tuner:
             tried.update(family := families[0])
             self.tell(f"Trying without {', '.join(family)}")
             other = self.choice({**best.off, **dict.fromkeys(family, "")})
-            if other is None or other.census == best.census:
+            if other is None or other.op_counts == best.op_counts:
                 continue
             try:
                 ratio = self.time({"with": best, "without": self.load(other)}, seconds).ratios[0]
@@ -175,9 +178,8 @@ class _Tuner:
         self.tell("Checking parity")
         checks = TargetChecks(self.on.target, self.snapshot.original, timed=False)
         agreeing = checks if self.on.target.name != "onnx" else lambda checked: ()
-        self.snapshot.steps = choice.session.steps
-        self.snapshot.hooks = dataclasses.replace(self.snapshot.hooks, sections=agreeing)
-        report = self.snapshot.check(choice.model, choice.files, dataclasses.replace(settings, progress=None))
+        snapshot, quiet = self.snapshot.after(choice.transaction), dataclasses.replace(settings, progress=None)
+        report = check(snapshot, choice.model, choice.files, quiet, target_checks=agreeing)
         return report.verdict, report.reason.rstrip(".")
 
 
@@ -185,11 +187,15 @@ def _gain(ratio: Ratio, count: int) -> str:
     return f"without {'it' if count == 1 else 'it and its family'}, the time is {ratio} of the time with"
 
 
-def tune(editor: Editor, budget: float, rules: Iterable[str] | None, threads: int, settings: Settings) -> Tuning:
+def tune(
+    snapshot: Snapshot, budget: float, rules: Iterable[str] | None, threads: int, settings: Settings
+) -> tuple[Tuning, Transaction]:
+    """The result, and the decisions that lead to it, for the Store to commit."""
     check_seconds("The budget", budget)
-    with Runner(settings) as runner, rig(targets.load(editor.target), runner, threads) as on:
-        feed = on.target.suit(editor._model, [workload.usual(runner, current_subject(editor, runner))])[0]
-        tuner = _Tuner(editor, [rules] if isinstance(rules, str) else rules, on, feed, budget)
+    with Runner(settings) as runner, rig(targets.load(snapshot.options.target), runner, threads) as on:
+        usual = workload.usual(runner, current_baseline(snapshot, runner))
+        feed = snapshot.with_model(lambda model: on.target.suit(model, [usual])[0])
+        tuner = _Tuner(snapshot, rules, on, feed, budget)
         choices, untried = tuner.finalists()
         tuner.tell("Timing the best choices side by side")
         latency = tuner.time(choices, min(budget / 5, 12))
@@ -211,20 +217,9 @@ def tune(editor: Editor, budget: float, rules: Iterable[str] | None, threads: in
     slower = f"the best choice with it takes {ratios[fullest] / ratios[name]:.3f} of the time without"
     left_out = {rule: faults.get(fullest, slower) for rule in choices[fullest].used(tuner.rules) if rule in best.off}
     left_out |= {rule: why for rule, why in choices[fullest].off.items() if why and rule not in kept}
-    _adopt(editor, tuner, best)
-    return Tuning(ratios[name], kept, left_out, [rule for rule in untried if rule in kept], verdict, latency)
-
-
-def _adopt(editor: Editor, tuner: _Tuner, best: _Choice) -> None:
-    """Make it the editor's state. What is left out is rejected, so that approving everything does not bring it back."""
-    session = best.session
-    unwanted = {proposal.id for proposal in session.findings()[0] if proposal.rule in best.off} - session.rejected_ids
-    session.decisions += [Decision(tuner.batch, rejected=name) for name in sorted(unwanted)]
-    with editor._changing():
-        if editor._revision != tuner.revision:
-            raise SurgeryError("The model was changed while it was being tuned, so the result was dropped. Tune again.")
-        old, left = editor._session, {step.id for step in session.steps}
-        editor._session, editor._tuned_out = session, frozenset(unwanted)
-        editor._undone.clear()
-        if any(step.id not in left for step in old.steps):
-            editor._undone.append(list(old.decisions))  # so that Redo brings back what was taken back
+    # What is left out is rejected, so that approving everything does not bring it back.
+    proposals, _ = best.transaction.session.findings()
+    unwanted = sorted((each for each in proposals if each.rule in best.off), key=lambda each: each.id)
+    best.transaction.reject(unwanted, by_tuning=True)
+    untried = [rule for rule in untried if rule in kept]
+    return Tuning(ratios[name], kept, left_out, untried, verdict, latency), best.transaction

@@ -1,59 +1,94 @@
-"""The decisions made so far. The model is always the untouched base with their actions run in order."""
+"""The entries of the history. The model is always the untouched base with the standing steps run in order."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from __future__ import annotations
 
-from surgery.history.proposal import EVERYWHERE, describe, proposal_id
-from surgery.rewrite import Change, Edit, Rule, Scanner, apply
-from surgery.rewrite.step import DoesNotApplyError, Step
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
+from surgery.history.approval import Approval
+from surgery.history.options import Options
+from surgery.rewrite.step import Step
 
-@dataclass(frozen=True)
-class Approval:
-    proposal: str  # its id
-
-    def run(self, scanner: Scanner) -> Step:
-        if (found := locate(scanner, self.proposal)) is not None:
-            return approve_edit(*found)
-        rule = grouped_rule(scanner, self.proposal)
-        if rule is None or not (changes := [apply(edit) for edit in scanner.sweep(rule)]):
-            raise DoesNotApplyError(f"{self.proposal} does not match the model as it is now.")
-        return _step(rule, self.proposal, [change.label for change in changes], changes)
-
-
-def grouped_rule(scanner: Scanner, proposal: str) -> Rule | None:
-    """The rule of which this id names all the matches."""
-    name, _, place = proposal.partition("@")
-    rule = scanner.rules.get(name)
-    return rule if rule is not None and rule.grouped and place == EVERYWHERE else None
-
-
-def locate(scanner: Scanner, proposal: str) -> tuple[Rule, Edit] | None:
-    """The one match that this id names, planned on the model as it is now."""
-    name, _, place = proposal.partition("@")
-    workspace, rule = scanner.workspace, scanner.rules.get(name)
-    renamed = (value for value, was in workspace.former_names.items() if was == place and workspace.holds(value))
-    if rule is None or rule.grouped or (root := next(renamed, None) or workspace.values.get(place)) is None:
-        return None
-    edit = scanner.fresh(rule, root)
-    return (rule, edit) if isinstance(edit, Edit) else None
-
-
-def approve_edit(rule: Rule, edit: Edit) -> Step:
-    name = proposal_id(rule, edit)
-    change = apply(edit)
-    edit.workspace.settle()
-    return _step(rule, name, [edit.detail], [change])
-
-
-def _step(rule: Rule, name: str, details: Sequence[str], changes: Sequence[Change]) -> Step:
-    return Step(name, rule.name, rule.title, describe(rule, details), rule.exact, tuple(changes), Approval(name))
+if TYPE_CHECKING:
+    from surgery.analysis.ranges import ShapeRanges
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """An entry of the history: a step, or the id of a rejected proposal. One call's decisions share a `batch`."""
+    call: int  # shared by all that one call decided, which `undo` takes back together
 
-    batch: int
-    step: Step | None = None
-    rejected: str | None = None
+
+@dataclass(frozen=True, eq=False)
+class Made(Decision):
+    """An approval or a hand edit."""
+
+    step: Step  # as it was first made; a session has it as it turned out on its own model
+
+
+@dataclass(frozen=True, eq=False)
+class Rejected(Decision):
+    proposal: str  # its id
+    title: str
+    detail: str = ""
+    nodes: tuple[str, ...] = ()
+    by_tuning: bool = False  # the next tuning may take it back
+
+
+@dataclass(frozen=True, eq=False)
+class Restored(Decision):
+    rejection: Rejected
+
+
+@dataclass(frozen=True, eq=False)
+class OptionSet(Decision):
+    name: str  # a field of `Options`
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class ProfileSet(Decision):
+    shapes: Any
+    former_shapes: Any
+    former_ranges: ShapeRanges | None
+
+
+@dataclass(frozen=True, eq=False)
+class Replayed(Decision):
+    """The start of a replay. The decisions that it made follow, in the same call."""
+
+    model: str  # the one that the recipe was made on
+
+
+@dataclass(frozen=True, eq=False)
+class Dropped(Decision):
+    """An earlier decision that another option or a tuning has put out of force."""
+
+    decision: Made | Rejected
+
+
+# What a session runs: the decisions about places in the model.
+Placed = Made | Rejected | Restored
+
+
+def standing(log: Sequence[Decision]) -> tuple[Placed, ...]:
+    """The decisions about places that have not been dropped, in order."""
+    dropped = {each.decision for each in log if isinstance(each, Dropped)}
+    return tuple(each for each in log if isinstance(each, Placed) and each not in dropped)
+
+
+def options_after(opened_with: Options, log: Iterable[Decision]) -> Options:
+    return replace(opened_with, **{each.name: each.value for each in log if isinstance(each, OptionSet)})
+
+
+def rejections(decisions: Iterable[Decision]) -> dict[str, Rejected]:
+    """By proposal id, the rejections that were neither restored nor overruled by approving that very proposal."""
+    found: dict[str, Rejected] = {}
+    for each in decisions:
+        if isinstance(each, Rejected):
+            found[each.proposal] = each
+        elif isinstance(each, Restored):
+            found.pop(each.rejection.proposal, None)
+        elif found and isinstance(each, Made) and isinstance(each.step.action, Approval):
+            found.pop(each.step.action.proposal, None)
+    return found

@@ -46,6 +46,13 @@ class Options:
             chosen.setdefault(rule.name, rule)
         return list(chosen.values())
 
+    def exact_rules(self, names: str | Iterable[str] | None) -> list[Rule]:
+        """Of one rule, several or all, those that leave results as they are, in the order of `rules`."""
+        rules = {rule.name: rule for rule in self.rules()}
+        given = [names] if isinstance(names, str) else names
+        wanted = rules if given is None else {choose("rule", name, list(rules)) for name in given}
+        return [rule for name, rule in rules.items() if name in wanted and rule.exact]
+
     def _grouping(self) -> list[Rule]:
         if self.strategy != "groups":
             return []
@@ -56,7 +63,7 @@ class Options:
 
 @functools.lru_cache(maxsize=1)
 def _entry_points(search_path: tuple[str, ...]) -> list[importlib.metadata.EntryPoint]:
-    """Reading every installed package's metadata would be most of the time of an undo."""
+    """Reading every installed package's metadata would take most of an undo's time."""
     return sorted(importlib.metadata.entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name)
 
 

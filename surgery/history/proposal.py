@@ -7,16 +7,22 @@ import onnx_ir as ir
 from surgery.errors import SurgeryError
 from surgery.graph import DOMAIN, all_nodes
 from surgery.rewrite import Change, Edit, Rule
+from surgery.text import counted, plural
 
 EVERYWHERE = "*"  # in the id of a proposal that covers all of a rule's matches
 
 
+def place_of(edit: Edit) -> str:
+    """The name that the edit's root tensor had first, which a rename leaves as it is."""
+    return edit.workspace.former_names.get(edit.root, edit.root.name or "")
+
+
 def proposal_id(rule: Rule, edit: Edit) -> str:
-    return f"{rule.name}@{EVERYWHERE if rule.grouped else edit.workspace.former_names.get(edit.root, edit.root.name)}"
+    return f"{rule.name}@{EVERYWHERE if rule.grouped else place_of(edit)}"
 
 
 def describe(rule: Rule, details: Sequence[str]) -> str:
-    return f"{len(details)} place{'s' * (len(details) != 1)}" if rule.grouped else details[0]
+    return counted(len(details), "place") if rule.grouped else details[0]
 
 
 class Proposal:
@@ -35,9 +41,13 @@ class Proposal:
         self.becomes = _becomes(edits) if not rule.grouped else _shrinks(edits)
         better = edits[0].built.better_opset
         self.better_opset = None if better is None or rule.grouped else better[0]
+        self.held_back_by: tuple[str, ...] = ()  # the rejected proposals that would be gone after this one
 
     def __repr__(self) -> str:
-        return f"<Proposal {self.id}: {self.title}{', ' * bool(self.detail)}{self.detail}>"
+        parts = [self.title, self.detail]
+        if self.held_back_by:
+            parts.append(f"held back by the rejection of {' and '.join(self.held_back_by)}")
+        return f"<Proposal {self.id}: {', '.join(filter(None, parts))}>"
 
     @property
     def changes(self) -> tuple[Change, ...]:
@@ -56,7 +66,7 @@ def _shrinks(edits: Sequence[Edit]) -> str:
     added = sum(len(_ops(edit.new_nodes)) for edit in edits)
     if not removed:
         return "No op changes; the model holds fewer constants."
-    return f"{removed} op{'s' * (removed != 1)} become{'s' * (removed == 1)} {added or 'none'}."
+    return f"{counted(removed, 'op')} {plural(removed, 'becomes', 'become')} {added or 'none'}."
 
 
 def _becomes(edits: Sequence[Edit]) -> str:

@@ -1,70 +1,129 @@
-"""One model with the decisions that made it: what an Editor swaps for another when it undoes."""
+"""One model with the decisions that made it. The Store swaps it for another when it undoes a step."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from surgery.errors import SurgeryError
 from surgery.graph import clone
-from surgery.history.decisions import Approval, Decision, approve_edit, grouped_rule, locate
+from surgery.history.approval import Approval, offered_edit
+from surgery.history.decisions import Made, Placed, Rejected, rejections
 from surgery.history.options import Options
-from surgery.history.proposal import EVERYWHERE, Proposal, proposal_id
-from surgery.rewrite import Edit, NearMiss, Rule, Scanner, Workspace
-from surgery.rewrite.step import DoesNotApplyError, Step
+from surgery.history.proposal import EVERYWHERE, Proposal
+from surgery.rewrite import Edit, NearMiss, Scanner, Workspace
+from surgery.rewrite.step import Step
+from surgery.rewrite.workspace import SavedWorkspace
 
-_MOST_ROUNDS = 50
+_NODES_A_BLOCK = 40  # making one block again takes about as long as copying this many nodes
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """A session as it was right after one of its steps."""
+
+    base: ir.Model
+    options: Options
+    decisions: tuple[Placed, ...]
+    made: Mapping[Made, Step]
+    workspace: SavedWorkspace
+
+    def copy(self) -> Checkpoint:
+        return replace(self, workspace=self.workspace.copy())
 
 
 class Session:
-    def __init__(self, base: ir.Model, options: Options, decisions: Iterable[Decision] = ()) -> None:
-        """Replay `decisions` on a copy of `base`. The steps that no longer apply are left out, in `dropped`."""
-        self.base = base
+    def __init__(self, base: ir.Model, options: Options, saved: SavedWorkspace | None = None) -> None:
+        self.base = base  # the original at the chosen opset, which is never changed
         self.options = options
-        self.workspace = Workspace(clone(base), options.target, options.withheld_ops)
+        if saved is None:
+            self.workspace = Workspace(clone(base), options.target, options.withheld_ops)
+        else:
+            self.workspace = Workspace.resume(saved, options.target, options.withheld_ops)
         self.scanner = Scanner(self.workspace, options.rules())
-        self.decisions: list[Decision] = []
-        self.dropped: list[Step] = []
-        self._ids: Counter[str] = Counter()
+        self.decisions: list[Placed] = []
+        self.made: dict[Made, Step] = {}
+        self.unsaved_work = 0  # what making the steps since the last checkpoint again would cost, in nodes copied
+        self._step_ids: set[str] = set()
         self._proposals: dict[tuple[Edit, ...], Proposal] = {}
-        for decision in decisions:
-            if decision.step is None:
-                self.decisions.append(decision)
-                continue
-            try:
-                step = decision.step.action.run(self.scanner)
-            except SurgeryError:
-                self.dropped.append(decision.step)
-            else:
-                name, _, repeat = decision.step.id.rpartition("#")
-                name, count = (name, int(repeat)) if name == step.id else (decision.step.id, 1)
-                self._ids[name] = max(self._ids[name], count)
-                self.decisions.append(Decision(decision.batch, replace(step, id=decision.step.id)))
+
+    @staticmethod
+    def resume(checkpoint: Checkpoint) -> Session:
+        """Go on from a checkpoint, which is used up."""
+        session = Session(checkpoint.base, checkpoint.options, checkpoint.workspace)
+        session.decisions, session.made = list(checkpoint.decisions), dict(checkpoint.made)
+        session._step_ids = {step.id for step in session.made.values()}
+        return session
+
+    def checkpoint(self) -> Checkpoint:
+        decisions = tuple(self.decisions[: self.last_step_count])
+        return Checkpoint(self.base, self.options, decisions, dict(self.made), self.workspace.save())
+
+    def model_while_unchanged(self) -> Callable[[], ir.Model | None]:
+        """A function that gives the model as it is now, or None once a step has changed it."""
+        workspace, revision = self.workspace, self.workspace.revision
+        return lambda: workspace.model if workspace.revision == revision else None
+
+    @property
+    def last_step_count(self) -> int:
+        """How many decisions there are up to and including the last step."""
+        count = len(self.decisions)
+        while count and not isinstance(self.decisions[count - 1], Made):
+            count -= 1
+        return count
 
     @property
     def steps(self) -> list[Step]:
-        return [decision.step for decision in self.decisions if decision.step is not None]
+        return list(self.made.values())
 
     @property
-    def rejected_ids(self) -> set[str]:
-        return {decision.rejected for decision in self.decisions if decision.rejected is not None}
+    def rejections(self) -> dict[str, Rejected]:
+        """By proposal id. They include those whose proposal the model does not offer at present."""
+        return rejections(self.decisions)
 
-    def record(self, step: Step, batch: int) -> Step:
+    def rejections_in_force(self) -> dict[str, Rejected]:
+        """Those of `rejections` whose proposal is still there."""
+        return {name: each for name, each in self.rejections.items() if offered_edit(self.scanner, name) is not None}
+
+    def record(self, step: Step, call: int) -> Made:
         """Add a step that has run. A place that is rewritten again gets `#2` after its id."""
-        self._ids[step.id] += 1
-        if (count := self._ids[step.id]) > 1:
-            step = replace(step, id=f"{step.id}#{count}")
-        self.decisions.append(Decision(batch, step))
-        return step
+        name, count = step.id, 1
+        while step.id in self._step_ids:
+            count += 1
+            step = replace(step, id=f"{name}#{count}")
+        self._add(decision := Made(call, step), step)
+        return decision
 
-    def offers(self, proposal: str) -> bool:
-        if (rule := grouped_rule(self.scanner, proposal)) is not None:
-            return any(isinstance(outcome, Edit) for outcome in self.scanner.findings(rule))
-        return locate(self.scanner, proposal) is not None
+    def repeat(self, decision: Placed) -> bool:
+        """Make a decision again. Returns False, and changes nothing, if its place is not in the model."""
+        if isinstance(decision, Made):
+            try:
+                step = decision.step.action.run(self.scanner)
+            except SurgeryError:
+                return False
+            self._add(decision, replace(step, id=decision.step.id))
+        elif isinstance(decision, Rejected) and not self.has_had_place(decision.proposal):
+            return False
+        else:
+            self.decisions.append(decision)
+        return True
+
+    def has_had_place(self, proposal: str) -> bool:
+        """Whether the tensor in a proposal's id is in the model, or was after an earlier step."""
+        place = proposal.partition("@")[2]
+        return place == EVERYWHERE or place in self.workspace.names_ever
+
+    def _add(self, decision: Made, step: Step) -> None:
+        self.decisions.append(decision)
+        self.made[decision] = step
+        self._step_ids.add(step.id)
+        one_block = isinstance(step.action, Approval) and not self.scanner.rules[step.rule].grouped
+        self.unsaved_work += _NODES_A_BLOCK if one_block else len(self.workspace.position)
 
     def first_block(self) -> Proposal | None:
-        """The first of the proposals, unless that is a clean-up."""
+        """The first proposal that is not a clean-up, found without a scan of the whole model."""
         for rule in self.scanner.rules.values():
             if not rule.grouped and (edit := self.scanner.first(rule)) is not None:
                 return Proposal(rule, [edit])
@@ -79,35 +138,13 @@ class Session:
             edits = [outcome for outcome in found if isinstance(outcome, Edit)]
             for group in [tuple(edits)] if rule.grouped and edits else [(edit,) for edit in edits]:
                 known[group] = self._proposals.get(group) or Proposal(rule, group)
-            # A part of a block that the same rule can rewrite whole is no news.
             if len(edits) < len(found):
-                covered = {name for edit in edits for name in edit.nodes}
-                misses += [miss for miss in found if isinstance(miss, NearMiss) and not covered.issuperset(miss.nodes)]
+                misses += _uncovered((miss for miss in found if isinstance(miss, NearMiss)), edits)
         self._proposals = known
         return list(known.values()), list(dict.fromkeys(misses))
 
-    def approve_all(self, rules: list[Rule], batch: int, progress: Callable[[Step], None]) -> None:
-        rejected = self.rejected_ids
-        for _ in range(_MOST_ROUNDS):
-            before = len(self.decisions)
-            phase = 0
-            for rule in sorted(rules, key=lambda rule: rule.phase):
-                if rule.phase > phase and len(self.decisions) > before:
-                    break
-                phase = rule.phase
-                for step in self._approve_rule(rule, rejected):
-                    progress(self.record(step, batch))
-            if len(self.decisions) == before:
-                return
-        for step in self.steps[before - len(self.decisions) :]:  # these rules keep undoing one another's work
-            self.scanner.stop(self.scanner.rules[step.rule])
 
-    def _approve_rule(self, rule: Rule, rejected: set[str]) -> Iterator[Step]:
-        if not rule.grouped:
-            edits = self.scanner.sweep(rule)
-            yield from (approve_edit(rule, edit) for edit in edits if proposal_id(rule, edit) not in rejected)
-        elif (name := f"{rule.name}@{EVERYWHERE}") not in rejected:
-            try:
-                yield Approval(name).run(self.scanner)
-            except DoesNotApplyError:
-                return
+def _uncovered(misses: Iterable[NearMiss], edits: Iterable[Edit]) -> list[NearMiss]:
+    """The near misses that are not just parts of blocks which the same rule can rewrite whole."""
+    covered = {name for edit in edits for name in edit.nodes}
+    return [miss for miss in misses if not covered.issuperset(miss.nodes)]

@@ -32,7 +32,7 @@ class Scanner:
             for root in rule.pattern.roots:
                 self._by_root.setdefault(root, []).append(rule)
         self._stopped: set[Rule] = set()
-        workspace.listener = self._changed
+        workspace.listeners.append(self._changed)
         self.restart()
 
     def restart(self) -> None:
@@ -45,7 +45,7 @@ class Scanner:
 
     def findings(self, rule: Rule) -> list[Edit | NearMiss]:
         """All of a rule's edits and near misses, in graph order. The edits describe; `fresh` gives one to apply."""
-        self._pending[rule].update(rule.survey(self.workspace) if rule.survey else ())
+        self._survey(rule)
         while self._pending[rule] and self._can_match(rule):
             self.fresh(rule, self._pending[rule].pop())
         found = self._found[rule]
@@ -58,6 +58,22 @@ class Scanner:
         roots = filter(self.workspace.holds, {*self._pending[rule], *self._found[rule]})
         outcomes = (self.fresh(rule, root) for root in sorted(roots, key=self._order))
         return next((outcome for outcome in outcomes if isinstance(outcome, Edit)), None)
+
+    def any_edit(self, rule: Rule) -> Edit | None:
+        """One of a rule's edits, whichever is cheapest to find."""
+        self._survey(rule)
+        for root in reversed(list(self._found[rule])):
+            if isinstance(outcome := self.at(rule, root), Edit):
+                return outcome
+        while self._pending[rule] and self._can_match(rule):
+            if isinstance(outcome := self.fresh(rule, self._pending[rule].pop()), Edit):
+                return outcome
+        return None
+
+    def at(self, rule: Rule, root: ir.Value) -> Edit | NearMiss | None:
+        """What `findings` has for one tensor. The rule is tried only if that may be out of date."""
+        self._survey(rule)
+        return self.fresh(rule, root) if root in self._pending[rule] else self._found[rule].get(root)
 
     def fresh(self, rule: Rule, root: ir.Value) -> Edit | NearMiss | None:
         """Try a rule at one tensor of the model as it is now."""
@@ -96,7 +112,7 @@ class Scanner:
         The order depends only on the model, never on what was scanned before, so a replay gives the same bytes.
         """
         pending = self._pending[rule]
-        pending.update(rule.survey(self.workspace) if rule.survey else ())
+        self._survey(rule)
         pending.update(root for root, outcome in self._found[rule].items() if isinstance(outcome, Edit))
         repeats: Counter[str | None] = Counter()
         last_revision = self.workspace.revision + _MOST_EDITS_A_TENSOR * len(self.workspace.values) + _MOST_REPEATS
@@ -133,6 +149,10 @@ class Scanner:
         """Leave a rule that never settles out of later sweeps."""
         self._stopped.add(rule)
         self.errors.setdefault(rule.name, f"The rule {rule.name} keeps matching its own result, so it was stopped.")
+
+    def _survey(self, rule: Rule) -> None:
+        if rule.survey is not None:
+            self._pending[rule].update(rule.survey(self.workspace))
 
     def _can_match(self, rule: Rule) -> bool:
         return not rule.needs or not rule.needs.isdisjoint(self.workspace.op_types)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx_ir as ir
 
-from surgery.graph import DOMAIN, all_nodes, constant, opset_of, stored, subgraphs
+from surgery.graph import DOMAIN, all_nodes, clone, constant, opset_of, stored, subgraphs
 from surgery.graph.facts import KNOWN
 from surgery.graph.shapes.inference import Inference
 from surgery.graph.walk import own_values
@@ -24,6 +25,21 @@ _DEEPEST_CALL = 8
 _WIDE = 16  # readers, from which sorting them is worth remembering
 
 
+@dataclass(frozen=True)
+class SavedWorkspace:
+    """A model, with what a workspace knows about its past. All else can be indexed again."""
+
+    model: ir.Model
+    revision: int
+    names_ever: frozenset[str]
+    former_names: Mapping[str, str]
+    op_types: frozenset[str]
+    allowed_growth: int
+
+    def copy(self) -> SavedWorkspace:
+        return replace(self, model=clone(self.model))
+
+
 class Workspace:
     def __init__(self, model: ir.Model, target: str = "onnx", withheld_ops: frozenset[str] = frozenset()) -> None:
         self.model = model
@@ -32,7 +48,7 @@ class Workspace:
         self.revision = 0
         self.names_ever: set[str] = set()  # a name is never given to a second tensor
         self.former_names: dict[ir.Value, str] = {}  # of values that took over an output's name
-        self.listener: Listener | None = None  # hears which values changed, and whose readers did
+        self.listeners: list[Listener] = []  # each hears which values changed, and whose readers did
         # What the running match has looked at, which says when to try it again.
         self.graph_in_focus = model.graph
         self.seen: set[ir.Value] = set()
@@ -42,12 +58,31 @@ class Workspace:
 
     def adopt(self, model: ir.Model, renames: Mapping[str, str]) -> None:
         """Go on with an edited copy of the model. A renamed tensor's proposals keep their ids."""
-        former = {value.name or "": name for value, name in self.former_names.items() if self.holds(value)}
+        former = self._former_by_name()
         for old, new in renames.items():
             former[new] = former.pop(old, old)
         self.model, self.graph_in_focus = model, model.graph
         self.reindex()
         self.former_names = {self.values[name]: was for name, was in former.items() if name in self.values}
+
+    def save(self) -> SavedWorkspace:
+        """A copy that later edits leave alone."""
+        names, op_types = frozenset(self.names_ever), frozenset(self.op_types)
+        former = self._former_by_name()
+        return SavedWorkspace(clone(self.model), self.revision, names, former, op_types, self.allowed_growth)
+
+    @staticmethod
+    def resume(saved: SavedWorkspace, target: str, withheld_ops: frozenset[str]) -> Workspace:
+        """A workspace that goes on as the saved one would have. It edits `saved.model` itself."""
+        workspace = Workspace(saved.model, target, withheld_ops)
+        workspace.revision, workspace.allowed_growth = saved.revision, saved.allowed_growth
+        workspace.names_ever |= saved.names_ever
+        workspace.op_types |= saved.op_types
+        workspace.former_names = {workspace.values[name]: was for name, was in saved.former_names.items()}
+        return workspace
+
+    def _former_by_name(self) -> dict[str, str]:
+        return {value.name or "": name for value, name in self.former_names.items() if self.holds(value)}
 
     def reindex(self) -> None:
         """Rebuild the indexes, after a change that did not go through `apply`."""
@@ -160,7 +195,7 @@ class Workspace:
     def _depth(self, node: ir.Node) -> int:
         return 1 + self._depth(self._calls[node.graph]) if node.graph in self._calls else 0
 
-    def announce(self, nodes: Iterable[ir.Node], values: Iterable[ir.Value], recounted: Iterable[ir.Value]) -> None:
+    def announce(self, nodes: Iterable[ir.Node], values: Iterable[ir.Value], recounted: Collection[ir.Value]) -> None:
         """Say that these nodes and values are new, gone or different, and that `recounted` have other readers."""
         changed = list(values)
         for node in nodes:
@@ -170,8 +205,8 @@ class Workspace:
                 for formal in body.inputs:
                     self.actuals.pop(formal, None)
         self.journal += changed
-        if self.listener is not None:
-            self.listener(changed, recounted)
+        for listener in self.listeners:
+            listener(changed, recounted)
 
     def touched_since(self, entry: int) -> set[ir.Node]:
         """The nodes that were added, removed, rewired or inferred again since the journal had this length."""

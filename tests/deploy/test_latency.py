@@ -11,6 +11,7 @@ from click.testing import CliRunner
 import surgery
 from surgery import SurgeryError, op, rule, var
 from surgery.deploy import tuning
+from surgery.editor import store_of
 from surgery.run.timing.latency import Latency, Timing
 from tests.targets.models import detector, encoder
 from tests.text_models import model, ops
@@ -80,7 +81,7 @@ def test_node_times_are_those_of_our_own_nodes(optimize):
     editor = surgery.open(detector(), shapes={"x": [1, 3, 64, 64]})
     editor.approve_all()
     times = editor.time_nodes(optimize=optimize)
-    assert times.milliseconds.keys() <= {node.name for node in editor._model.graph}
+    assert times.milliseconds.keys() <= {node.name for node in store_of(editor).model.graph}
     assert {"Conv", "Resize"} <= set(times.ops.values()) and (optimize or "HardSwish" in times.ops.values())
     assert times.slowest(1)[0][1] == max(times.milliseconds.values()) > 0
 

@@ -8,6 +8,7 @@ import pytest
 
 import surgery
 from surgery import SurgeryError
+from surgery.editor import store_of
 from surgery.graph import runtime
 from tests import corpus
 from tests.judge import same
@@ -155,7 +156,7 @@ def test_a_higher_opset_replays_the_steps_as_standard_ops(editor):
 
 def test_observers_hear_once_of_each_change(editor):
     heard = []
-    stop = editor._observe(lambda: heard.append(len(editor.steps)))
+    stop = store_of(editor).observe(lambda: heard.append(len(editor.steps)))
     editor.approve_all(SE)
     editor.approve_all(SE)
     editor.undo()
@@ -176,7 +177,7 @@ def test_renewed_proposals_are_those_of_a_fresh_scan(name):
         for _ in range(8):
             if editor.proposals:
                 editor.approve(rng.choice(editor.proposals))
-        session = editor._session
+        session = store_of(editor)._session
         renewed = findings(session)
         session.scanner.restart()
         assert renewed == findings(session)
@@ -199,5 +200,5 @@ def test_each_block_of_a_reference_model_becomes_one_node(name, rule, count):
     editor = surgery.open(corpus.path(name))
     assert len(of_rule(editor, rule)) == count
     editor.approve_all(rule)
-    calls = [node.op_type.split("_")[0] for node in editor._model.graph if node.domain == "surgery"]
+    calls = [node.op_type.split("_")[0] for node in store_of(editor).model.graph if node.domain == "surgery"]
     assert calls == ["SqueezeExcitation" if rule == SE else "Linear"] * count

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import surgery
-from surgery.history.autosave import Autosave
+from surgery.editor import store_of
 from tests import corpus
 from tests.history.retraining import retrained
 from tests.running import as_bytes, names, noise, run
@@ -123,7 +123,7 @@ def test_a_missing_step_is_listed_and_nothing_changes():
     before = as_bytes(editor)
     with pytest.raises(surgery.SurgeryError, match=r"1 of its 4 steps.*\n  step 3, approve linear@s2, is missing"):
         editor.replay(approvals())
-    assert (as_bytes(editor), editor.steps, editor._revision) == (before, [], 0)
+    assert (as_bytes(editor), editor.steps, store_of(editor).revision) == (before, [], 0)
     result = editor.replay(approvals(), partial=True)
     assert [(problem.number, problem.kind) for problem in result.problems] == [(3, "missing")]
     assert [op for op in ops(editor.to_proto()) if op != "Elu"][:5] == ["Gemm", "Gemm", "MatMul", "Neg", "Gemm"]
@@ -191,7 +191,7 @@ HEAD = '{"format": "surgery-recipe", "version": 1, '
 BROKEN = [
     ("", "is empty"),
     ("[1]", "is not a recipe"),
-    ('{"format": "surgery-recipe", "version": 2}', "version 2.*Upgrade surgery"),
+    ('{"format": "surgery-recipe", "version": 99}', "version 99.*Upgrade surgery"),
     (HEAD + '\n"steps": [\n{"approve": "a@b"},\n]}', "line [34], column.*no comma"),
     (HEAD + '"steps": [{"appr', "cut off"),
     (HEAD + '// mine\n"steps": []}', "line 1, column 44: JSON has no comments"),
@@ -296,43 +296,6 @@ def test_the_script_does_not_approve_what_was_undone(tmp_path):
     scope = {}
     exec(editor.to_python().rpartition("editor.export")[0], scope)
     assert as_bytes(scope["editor"]) == as_bytes(editor)
-
-
-@pytest.fixture
-def state(tmp_path, monkeypatch):
-    monkeypatch.setenv("SURGERY_STATE_DIR", str(tmp_path / "state"))
-    return tmp_path / "state"
-
-
-def test_decisions_outlive_the_editor(state):
-    surgery.open(stack()).approve_all()
-    assert not state.exists()
-    first = surgery.open(stack())
-    assert Autosave(first).offer is None
-    first.reject("linear@s0")
-    first.approve_all()
-    assert Autosave(surgery.open(retrained(stack())[0])).offer is None
-    second = surgery.open(stack())
-    saved = Autosave(second)
-    assert saved.offer.startswith("You made 4 decisions")
-    saved.restore()
-    assert (as_bytes(second), len(second.rejected), saved.offer) == (as_bytes(first), 1, None)
-    Autosave(surgery.open(stack())).discard()
-    assert not list(state.rglob("*.json"))
-
-
-def test_a_damaged_or_unwritable_state_does_not_stop_the_work(state):
-    editor = surgery.open(stack())
-    saved = Autosave(editor)
-    editor.approve("linear@s0")
-    saved.path.write_text("{")
-    assert Autosave(surgery.open(stack())).offer is None
-    saved.path.unlink()
-    saved.path.parent.rmdir()
-    saved.path.parent.write_text("a file in the folder's place")
-    with pytest.warns(UserWarning, match="Decisions cannot be saved"):
-        editor.approve("linear@s1")
-    assert len(editor.steps) == 2
 
 
 @pytest.mark.real

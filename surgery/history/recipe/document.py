@@ -15,12 +15,13 @@ import onnx_ir as ir
 from surgery.edits import HandEdit
 from surgery.errors import SurgeryError
 from surgery.graph import Array
-from surgery.history.decisions import Approval
+from surgery.history.approval import Approval
 from surgery.history.options import Options
+from surgery.history.proposal import EVERYWHERE
 from surgery.stored import Format
 from surgery.text import choose
 
-FORMAT = Format("surgery-recipe", 1, "is not a recipe", "Pass a .recipe.json from an export.")
+FORMAT = Format("surgery-recipe", 2, "is not a recipe", "Pass a .recipe.json from an export.")
 OPTIONS = ("opset", "target", "strategy")
 _LISTED = 64  # elements; a larger array is written in base64
 _NOTES = ("note", "comment")  # keys for people, allowed anywhere
@@ -64,8 +65,10 @@ class Recipe:
     places: Mapping[str, Mapping[str, str]]  # for "tensor" and "node", each name's place
 
     def to_json(self) -> dict[str, Any]:
+        spares = any(isinstance(entry, Approval) and entry.spared for entry in self.entries)
         return {
-            **FORMAT.header,
+            "format": FORMAT.name,
+            "version": 2 if spares else 1,  # the lowest that can hold it, so that earlier releases still read it
             "model": self.model,
             "options": dict(self.options),
             "steps": [_entry_to_json(entry) for entry in self.entries],
@@ -77,7 +80,9 @@ def _entry_to_json(entry: Entry) -> dict[str, Any]:
     if isinstance(entry, HandEdit):
         note = {"note": entry.remark} if entry.remark else {}
         return {"edit": entry.name, **{key: _written(value) for key, value in entry.arguments.items()}, **note}
-    return {"approve" if isinstance(entry, Approval) else "reject": entry.proposal}
+    if isinstance(entry, Rejection):
+        return {"reject": entry.proposal}
+    return {"approve": entry.proposal, "except": list(entry.spared)} if entry.spared else {"approve": entry.proposal}
 
 
 def _written(value: Any) -> Any:
@@ -144,11 +149,16 @@ def _entry(step: Any) -> Entry:
         arguments = {key: _read(value) for key, value in rest.items()}
         return HandEdit.from_recipe(step["edit"], arguments, step.get("note"))
     proposal = step[verbs[0]]
+    spared = rest.pop("except", []) if verbs == ["approve"] else []
     if rest:
         raise SurgeryError(f"{next(iter(rest))!r} does not belong beside {verbs[0]!r}. Remove it.")
     if not isinstance(proposal, str) or not all(proposal.partition("@")):
         raise SurgeryError(f"{proposal!r} is not a proposal's id, such as 'gelu@output'.")
-    return Approval(proposal) if verbs == ["approve"] else Rejection(proposal)
+    if not isinstance(spared, list | tuple) or not all(isinstance(name, str) for name in spared):
+        raise SurgeryError('"except" must be a list of tensors\' names, such as ["output"].')
+    if spared and proposal.partition("@")[2] != EVERYWHERE:
+        raise SurgeryError(f'"except" belongs only beside an id that ends in @{EVERYWHERE}. Remove it.')
+    return Approval(proposal, tuple(spared)) if verbs == ["approve"] else Rejection(proposal)
 
 
 def _whole(value: Any) -> Any:

@@ -5,19 +5,21 @@ A name is one of the original's, one that a step derived from it by adding `/suf
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Literal
 
 import onnx_ir as ir
 
 from surgery.edits import HandEdit
 from surgery.edits.arguments import Space
-from surgery.edits.draft import listing
+from surgery.history.approval import Approval
 from surgery.history.proposal import EVERYWHERE
 from surgery.history.recipe.document import Entry
 from surgery.history.recipe.places import Index
+from surgery.text import listing
 
 
 class LostError(Exception):
-    def __init__(self, kind: str, reason: str) -> None:
+    def __init__(self, kind: Literal["missing", "ambiguous"], reason: str) -> None:
         super().__init__(reason)
         self.kind = kind
 
@@ -39,12 +41,18 @@ class _Names:
             try:
                 return entry.translated(self._name)
             finally:
-                if entry.name == "rename" and entry.get("kind") in self._given:
-                    self._given[entry.get("kind")].add(entry.get("new"))
+                for space, name in entry.new_names():
+                    self._given[space].add(name)
         rule, _, root = entry.proposal.partition("@")
-        if root == EVERYWHERE:
-            return entry
-        return replace(entry, proposal=f"{rule}@{self._original('tensor', root) or self._name('tensor', root)}")
+        if root != EVERYWHERE:
+            return replace(entry, proposal=f"{rule}@{self._place(root)}")
+        if isinstance(entry, Approval):
+            return replace(entry, spared=tuple(map(self._place, entry.spared)))
+        return entry
+
+    def _place(self, root: str) -> str:
+        """The place in a proposal's id is a tensor's first name, whatever it has been renamed to."""
+        return self._original("tensor", root) or self._name("tensor", root)
 
     def _name(self, space: Space, name: str) -> str:
         if name in self._given[space]:

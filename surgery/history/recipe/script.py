@@ -7,91 +7,100 @@ import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from surgery import graph
-from surgery.edits import EDITS, HandEdit
-from surgery.history.decisions import Approval, Decision
+from surgery.edits import HandEdit
+from surgery.history.approval import Approval, find
+from surgery.history.checkpoints import Checkpoints
+from surgery.history.decisions import Made, Rejected
 from surgery.history.options import Options
-from surgery.history.recipe.document import OPTIONS
+from surgery.history.recipe.document import OPTIONS, Recipe
 from surgery.history.session import Session
-
-if TYPE_CHECKING:
-    from surgery.editor import Editor
+from surgery.history.snapshot import Snapshot
+from surgery.history.transaction import Transaction
+from surgery.rewrite.step import Action
 
 _LISTED = 64
+_IMPORTS = {"base64.b64decode(": "import base64", "np.": "import numpy as np"}
 
 
-def to_python(editor: Editor) -> str:
-    with editor._lock:
-        session, decisions = editor._session, list(editor._session.decisions)
-    files = graph.source_files(editor._original)
-    chosen = {name: getattr(session.options, name) for name in OPTIONS}
+def to_python(snapshot: Snapshot) -> str:
+    files = graph.source_files(snapshot.original)
+    chosen = {name: getattr(snapshot.options, name) for name in OPTIONS}
     options = {name: value for name, value in chosen.items() if value != getattr(Options, name)}
-    options |= {name: value for name in ("shapes", "inputs") if _is_plain(value := getattr(editor, name))}
+    options |= {name: value for name in ("shapes", "inputs") if _is_plain(value := getattr(snapshot, name))}
     opening = [_literal(str(files[0]) if files else "model.onnx"), *_keywords(options)]
-    remarks = [] if files else ["# The model was opened from memory: put its path here."]
-    if editor.inputs is not None and "inputs" not in options:
-        remarks.append("# Pass the same inputs= as well, since measurements are made on them.")
-    if session.options.own_rules:
-        remarks.append(
-            f"# Pass your own rules= as well: {_literal([rule.name for rule in session.options.own_rules])}."
-        )
-    calls = list(_calls(session, decisions))
-    text = "\n".join([*remarks, f"editor = surgery.open({', '.join(opening)})", *(f"editor.{call}" for call in calls)])
-    imports = ["import base64"] * ("base64.b64decode(" in text) + ["import numpy as np"] * ("np." in text)
+    lines = [] if files else ["# The model was opened from memory: put its path here."]
+    if snapshot.inputs is not None and "inputs" not in options:
+        lines.append("# Pass the same inputs= as well, since measurements are made on them.")
+    if own_rules := [rule.name for rule in snapshot.options.own_rules]:
+        lines.append(f"# Pass your own rules= as well: {_literal(own_rules)}.")
+    lines += [f"editor = surgery.open({', '.join(opening)})", *(f"editor.{call}" for call in _calls(snapshot))]
+    text = "\n".join(lines)
+    imports = [line for use, line in _IMPORTS.items() if use in text]
     stem = files[0].stem if files else "model"
     return "\n".join([*imports, "import surgery", "", text, f"editor.export({_literal(f'{stem}.edited.onnx')})", ""])
 
 
-def _calls(source: Session, decisions: Sequence[Decision]) -> Iterator[str]:
-    """Each run of approvals is tried as `approve_all`, which is written only where it makes the very same steps."""
-    session = Session(source.base, source.options)
-
-    def is_approval(decision: Decision) -> bool:
-        return decision.step is not None and isinstance(decision.step.action, Approval)
-
-    for (_, approvals), group in itertools.groupby(decisions, lambda each: (each.batch, is_approval(each))):
-        run, before = list(group), list(session.decisions)
-        steps = [decision.step for decision in run if decision.step is not None]
-        used = list(dict.fromkeys(step.rule for step in steps))
-        for names in [None, used] if approvals and len(steps) > 1 else []:
-            rules = [
-                rule for rule in session.scanner.rules.values() if rule.exact and rule.name in (names or [rule.name])
-            ]
-            session.approve_all(rules, 0, lambda step: None)
-            if [each.step and each.step.action for each in session.decisions[len(before) :]] == [
-                s.action for s in steps
-            ]:
-                yield f"approve_all({'' if names is None else _literal(names[0] if len(names) == 1 else names)})"
-                break
-            session = Session(source.base, source.options, before)
-        else:
-            yield from (call for decision in run if (call := _single(session, decision)))
+def call_of(action: Action) -> str:
+    """The Editor's call that makes one step, as source."""
+    if isinstance(action, HandEdit):
+        positional, keywords = action.as_call()
+        return f"{action.name}({', '.join([*map(_literal, positional), *_keywords(keywords)])})"
+    assert isinstance(action, Approval)
+    if action.spared:  # only a recipe can say where a clean-up is not to be made
+        return f"replay({_literal(Recipe('', {}, [action], {}).to_json())})"
+    return f"approve({_literal(action.proposal)})"
 
 
-def _single(session: Session, decision: Decision) -> str | None:
-    if decision.step is None:
-        if not session.offers(decision.rejected or ""):  # its block has gone with a step that was undone
-            return None
-        session.decisions.append(decision)
-        return f"reject({_literal(decision.rejected)})"
-    action = decision.step.action
-    session.record(action.run(session.scanner), 0)
-    if isinstance(action, Approval):
-        return f"approve({_literal(action.proposal)})"
-    assert isinstance(action, HandEdit)
-    given: dict[str, Any] = {
-        key: action.files.get(key, value) for key, value in action.arguments.items() if key != "measured"
-    }
-    defaults = EDITS[action.name].defaults
-    positional = [value for key, value in given.items() if key not in defaults]
-    if action.name == "set_shape" and len(given["input"]) == 1:
-        positional = list(*given["input"].items())
-    keywords = _keywords({key: value for key, value in given.items() if key in defaults})
-    return f"{action.name}({', '.join([*map(_literal, positional), *keywords])})"
+def _calls(snapshot: Snapshot) -> Iterator[str]:
+    """The calls are made on a copy as they are written, to see which of them do the same as the history."""
+    copy = Transaction(Session(snapshot.base, snapshot.options), (), Checkpoints(snapshot.original), 0)
+    waiting: list[str] = []  # rejections whose proposal only a later step brings
+
+    def kind(decision: Made | Rejected) -> tuple[int, bool]:
+        return decision.call, isinstance(decision, Made) and not decision.step.by_hand
+
+    for (_, approvals), group in itertools.groupby(snapshot.decisions, kind):
+        decisions = list(group)
+        made = [each for each in decisions if isinstance(each, Made)]
+        if approvals and (call := _as_approve_all(copy, made)) is not None:
+            yield call
+            yield from _rejections(copy, waiting)
+            continue
+        for decision in decisions:
+            if isinstance(decision, Rejected):
+                waiting.append(decision.proposal)
+            else:
+                copy.repeat(decision)
+                yield call_of(decision.step.action)
+            yield from _rejections(copy, waiting)
+
+
+def _as_approve_all(copy: Transaction, made: Sequence[Made]) -> str | None:
+    """Make the call of `approve_all` that makes the very same steps, and return it. None if there is none."""
+    actions = [each.step.action for each in made]
+    if len(made) == 1 and not any(isinstance(action, Approval) and action.spared for action in actions):
+        return None
+    used, start = list(dict.fromkeys(each.step.rule for each in made)), len(copy.log)
+    copy.checkpoints.save_if_due(copy.session)
+    for names in (None, used[0] if len(used) == 1 else used):
+        if [step.action for step in copy.approve_all(names)] == actions:
+            return "approve_all()" if names is None else f"approve_all({_literal(names)})"
+        copy.go_back_to(start)
+    return None
+
+
+def _rejections(copy: Transaction, waiting: list[str]) -> Iterator[str]:
+    """Make those of the waiting rejections whose proposal is there by now."""
+    for name in list(waiting):
+        if (proposal := find(copy.session.scanner, name)) is not None:
+            waiting.remove(name)
+            copy.reject([proposal])
+            yield f"reject({_literal(name)})"
 
 
 def _is_plain(value: Any) -> bool:
