@@ -22,7 +22,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Format:
     name: str  # under the key "format"
-    version: int  # the one that is written, and the latest that is read
+    version: int  # the latest
     refusal: str  # follows the name of a file that is something else, as in "is not a recipe"
     remedy: str  # a sentence that says where to get a good file
 

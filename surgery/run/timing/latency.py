@@ -97,11 +97,7 @@ class Latency:
         return f"{self.runtime}, {counted(self.threads, 'thread')}, {measured}, on {inputs}."
 
     def _headline(self) -> str:
-        """The medians, and what the last ratio shows."""
-        medians = " and ".join(f"{_figure(timing.median)} ms {timing.name}" for timing in self.timings)
-        if not (ratios := self.ratios):
-            return f"{medians}."
-        return f"{medians}; {ratios[-1].finding}, at a ratio of {ratios[-1]}."
+        return headline(self)
 
     def table(self) -> list[list[str]]:
         """The heading, then a row for each model."""
@@ -142,6 +138,14 @@ class Latency:
 
     def _repr_html_(self) -> str:
         return html_table(self.table(), self.method)
+
+
+def headline(latency: Latency) -> str:
+    """The medians, and what the last ratio shows."""
+    medians = " and ".join(f"{_figure(timing.median)} ms {timing.name}" for timing in latency.timings)
+    if not (ratios := latency.ratios):
+        return f"{medians}."
+    return f"{medians}; {ratios[-1].finding}, at a ratio of {ratios[-1]}."
 
 
 def _figure(milliseconds: float) -> str:
