@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 import numpy as np
 
 from surgery.edits.arguments import Kind, Space
+from surgery.edits.changes import changes_of
 from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
 from surgery.rewrite import Scanner, Workspace
@@ -20,11 +21,11 @@ from surgery.run.settings import Settings
 from surgery.text import choose
 
 if TYPE_CHECKING:
+    from surgery.run.baseline import Baseline
     from surgery.run.runner import Runner
-    from surgery.run.subject import Subject
 
 Function = TypeVar("Function", bound=Callable[..., None])
-Subjects = Callable[["Runner"], "Subject"]  # gives the model before the edit, with its feeds
+Subjects = Callable[["Runner"], "Baseline"]  # gives the model before the edit, with its feeds
 # Slow work that comes before an edit. It touches only private copies, and returns the edit to start in its place.
 Measurement = Callable[[Subjects, Settings], "HandEdit"]
 Preparation = Callable[["HandEdit", Workspace], Draft | Measurement]
@@ -41,6 +42,7 @@ class Definition:
     prepare: Preparation | None
     script: Callable[..., list[Any]] | None
     offered: bool
+    local: bool
 
 
 EDITS: dict[str, Definition] = {}
@@ -53,6 +55,7 @@ def edit(
     prepare: Preparation | None = None,
     script: Callable[..., list[Any]] | None = None,
     offered: bool = True,
+    local: bool = False,
     **kinds: Kind,
 ) -> Callable[[Function], Function]:
     """Register a function `(draft, <arguments>)` under its name, which is also the Editor's method's.
@@ -61,12 +64,13 @@ def edit(
     `prepare` is for an edit that may have to run the model first. It returns the finished draft or a `Measurement`.
     `script` turns the required arguments into those that a generated script passes, where they differ.
     `offered` says whether the workbench's edit forms may call it.
+    `local` says that it changes one region, so that its step shows that region before and after.
     """
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
         defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        EDITS[function.__name__] = Definition(title, function, kinds, defaults, prepare, script, offered)
+        EDITS[function.__name__] = Definition(title, function, kinds, defaults, prepare, script, offered, local)
         return function
 
     return register
@@ -137,6 +141,7 @@ class HandEdit:
         return draft
 
     def _commit(self, scanner: Scanner, draft: Draft) -> Step:
+        changes = changes_of(draft) if self.definition.local else ()
         scanner.workspace.adopt(draft.model, draft.renames)
         scanner.restart()
         return Step(
@@ -145,7 +150,7 @@ class HandEdit:
             self.definition.title,
             "; ".join(filter(None, [draft.detail, self.remark])),
             draft.exact,
-            (),
+            changes,
             self,
             renames=draft.renames,
             budget=draft.budget,

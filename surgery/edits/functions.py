@@ -17,7 +17,7 @@ from surgery.rewrite.functions import FunctionLibrary
 from surgery.text import counted
 
 
-@edit("Fuse", nodes=NODES, name=NAME)
+@edit("Fuse", local=True, nodes=NODES, name=NAME)
 def fuse(draft: Draft, nodes: Sequence[str], name: str) -> None:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise SurgeryError(f"{name!r} cannot name a function. Use letters, digits and underscores, as in MyBlock.")
@@ -65,7 +65,7 @@ def _waiting_for(block: list[ir.Node]) -> list[ir.Node]:
     return list(late)
 
 
-@edit("Expand", nodes=NODES)
+@edit("Expand", local=True, nodes=NODES)
 def expand(draft: Draft, nodes: Sequence[str]) -> None:
     chosen = draft.some_nodes(nodes)
     for node in reversed(chosen):  # inner nodes first, while their holder is still there

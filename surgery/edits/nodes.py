@@ -21,7 +21,7 @@ from surgery.text import counted, did_you_mean, listing
 Operands = Sequence[str | graph.Array | None]
 
 
-@edit("Set an attribute", node=NODE, name=NAME, value=SETTING)
+@edit("Set an attribute", local=True, node=NODE, name=NAME, value=SETTING)
 def set_attribute(draft: Draft, node: str, name: str, value: Any) -> None:
     found = draft.node(node)
     old = graph.param(found, name)
@@ -37,7 +37,7 @@ def _brief(value: Any) -> str:
     return reprlib.repr(value.numpy().tolist() if isinstance(value, ir.TensorProtocol) else value)
 
 
-@edit("Bypass", node=NODE, input=INDEX.or_none())
+@edit("Bypass", local=True, node=NODE, input=INDEX.or_none())
 def bypass(draft: Draft, node: str, input: int | None = None) -> None:
     found = draft.node(node)
     read = [value for value in found.outputs if is_read(value)] or [found.outputs[0]]
@@ -70,7 +70,7 @@ def _passed_on(node: ir.Node, index: int | None) -> ir.Value:
     return source
 
 
-@edit("Delete", nodes=NODES)
+@edit("Delete", local=True, nodes=NODES)
 def delete(draft: Draft, nodes: Sequence[str]) -> None:
     chosen, ops = set(draft.some_nodes(nodes)), graph.count_ops(draft.model)
     deleted: dict[ir.Node, None] = {}
@@ -102,7 +102,7 @@ def delete(draft: Draft, nodes: Sequence[str]) -> None:
     draft.detail = counted(ops - graph.count_ops(draft.model), "op") + ends
 
 
-@edit("Insert", tensor=TENSOR, op=NAME, inputs=OPERANDS, attributes=SETTINGS.or_none())
+@edit("Insert", local=True, tensor=TENSOR, op=NAME, inputs=OPERANDS, attributes=SETTINGS.or_none())
 def insert(
     draft: Draft, tensor: str, op: str, inputs: Operands = (), attributes: Mapping[str, Any] | None = None
 ) -> None:
@@ -125,7 +125,7 @@ def insert(
     draft.subject, draft.detail = tensor, f"{op} after {tensor}"
 
 
-@edit("Replace", node=NODE, op=NAME, inputs=OPERANDS.or_none(), attributes=SETTINGS.or_none())
+@edit("Replace", local=True, node=NODE, op=NAME, inputs=OPERANDS.or_none(), attributes=SETTINGS.or_none())
 def replace(
     draft: Draft, node: str, op: str, inputs: Operands | None = None, attributes: Mapping[str, Any] | None = None
 ) -> None:

@@ -13,7 +13,7 @@ from surgery.graph.write import remove, take_over
 from surgery.rewrite.fragment import weight_value
 
 
-@edit("Set a weight", tensor=TENSOR, value=ARRAY)
+@edit("Set a weight", local=True, tensor=TENSOR, value=ARRAY)
 def set_weight(draft: Draft, tensor: str, value: graph.Array) -> None:
     old = draft.tensor(tensor)
     if not old.is_initializer() and graph.constant(old) is None:
@@ -36,7 +36,7 @@ def set_weight(draft: Draft, tensor: str, value: graph.Array) -> None:
     draft.subject, draft.detail, draft.exact = tensor, f"{tensor} {shown(value.shape)}", False
 
 
-@edit("Freeze an input", input=TENSOR, value=ARRAY.or_none())
+@edit("Freeze an input", local=True, input=TENSOR, value=ARRAY.or_none())
 def freeze(draft: Draft, input: str, value: graph.Array | None = None) -> None:
     port = draft.input(input)
     if not isinstance(port.type, ir.TensorType):

@@ -94,6 +94,7 @@ def _spelled(kind: ir.TypeProtocol | ir.DataType) -> str:
         return f"seq({_spelled(kind.elem_type)})"
     if type(kind) is ir.OptionalType:
         return f"optional({_spelled(kind.elem_type)})"
+    assert kind.dtype is not None
     return _spelled(kind.dtype)
 
 

@@ -17,12 +17,12 @@ from surgery.graph import ops
 from surgery.graph.opsets.expand import expand
 from surgery.graph.write import names_in
 from surgery.run import measure
+from surgery.run.baseline import Baseline
 from surgery.run.capture import Capture
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
 from surgery.run.reading import read
 from surgery.run.runner import Result, Run, Runner
-from surgery.run.subject import Subject
 
 _HEADROOM = 4  # other inputs will reach further than the ones measured
 _SMALLEST = 1e-4  # below it, float16's steps of 6e-8 are coarser than its usual rounding
@@ -35,14 +35,14 @@ class Float32Search:
     `reasons` holds each of them with why. Those in `full_weights` keep their weights in float32 too.
     """
 
-    def __init__(self, model: ir.Model, runner: Runner, subject: Subject, weights_only: bool) -> None:
-        self.planner, self.runner, self.subject, self.weights_only = Planner(model), runner, subject, weights_only
+    def __init__(self, model: ir.Model, runner: Runner, baseline: Baseline, weights_only: bool) -> None:
+        self.planner, self.runner, self.baseline, self.weights_only = Planner(model), runner, baseline, weights_only
         self.numbers = {node: number for number, node in enumerate(self.planner.nodes)}
         self.reasons: dict[ir.Node, str] = {}
         self.full_weights: set[ir.Node] = set()
-        self.trials = subject.trials(runner)
+        self.trials = baseline.trials(runner)
         flat, self._owners = _flattened(model)
-        self._flat = subject.counterpart(read(flat))
+        self._flat = baseline.counterpart(read(flat))
 
     def run(self, budget: float | None) -> str:
         """Find the nodes that must stay in float32, and return the error that remains, in words."""
@@ -116,7 +116,7 @@ class Float32Search:
             names_in(copy.graph),
         )
         graph.infer(copy)
-        results = self.runner.run(self.subject.counterpart(read(copy)), self.trials.feeds)
+        results = self.runner.run(self.baseline.counterpart(read(copy)), self.trials.feeds)
         return max(map(self._error_of, range(len(results)), results))
 
     def _error_of(self, index: int, result: Result) -> float:

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from onnx import helper
 
 from surgery.edits.precision.plan import LARGE
-from surgery.run.program import LAYOUT, SIZES, Block, Op, Program
+from surgery.graph.ops import SHAPE_READERS
+from surgery.run.program import KEEPS_VALUES, Block, Op, Program
 from surgery.run.runner import Feed
 
 _SWITCHES = "surgery/switches"
@@ -38,7 +39,7 @@ class RoundingSimulation:
         written: list[Op] = []
         for op in ops:
             bodies = {k: Block(b.inputs, tuple(self._ops(b.ops)), b.outputs) for k, b in op.bodies.items()}
-            if (owner := self._owners.get(op.name)) is None or bodies or op.kind in SIZES:
+            if (owner := self._owners.get(op.name)) is None or bodies or op.kind in SHAPE_READERS:
                 written.append(dataclasses.replace(op, bodies=bodies) if bodies else op)
                 continue
             inputs = list(op.inputs)
@@ -48,7 +49,9 @@ class RoundingSimulation:
                     inputs[slot] = f"{op.outputs[0]}/switched/{slot}"
                     large = weight is not None and weight.size > LARGE
                     written.append(self._gate(name, inputs[slot], owner + self._count * large))
-            outputs = [f"{n}/unswitched" if self._is_float32(n) and op.kind not in LAYOUT else n for n in op.outputs]
+            outputs = [
+                f"{n}/unswitched" if self._is_float32(n) and op.kind not in KEEPS_VALUES else n for n in op.outputs
+            ]
             written.append(dataclasses.replace(op, inputs=tuple(inputs), outputs=tuple(outputs)))
             written += [self._gate(raw, n, owner) for raw, n in zip(outputs, op.outputs, strict=True) if raw != n]
         return written

@@ -9,12 +9,12 @@ import onnx_ir as ir
 from surgery import graph
 from surgery.errors import SurgeryError
 from surgery.run import measure
+from surgery.run.baseline import Baseline
 from surgery.run.capture import Capture
 from surgery.run.failure import Failure
 from surgery.run.program import Program
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
-from surgery.run.subject import Subject
 
 Sizes = Mapping[tuple[str, int], int]  # by input and axis
 _SAMPLES = 3
@@ -49,9 +49,9 @@ class ResizedAxes:
                     self.old[place], group[place] = self.old[named[dim]], group[named[dim]]
 
 
-def try_sizes(runner: Runner, subject: Subject, model: ir.Model, axes: ResizedAxes) -> str:
-    """Return what the runs showed, in words. `subject` is the model with its old shapes."""
-    trials, program = subject.trials(runner), subject.counterpart(read(model))
+def try_sizes(runner: Runner, baseline: Baseline, model: ir.Model, axes: ResizedAxes) -> str:
+    """Return what the runs showed, in words. `baseline` is the model with its old shapes."""
+    trials, program = baseline.trials(runner), baseline.counterpart(read(model))
     if trials.problem:
         return f"not proved by running, since the model did not run before: {trials.problem}"
     feeds = [_resized(_pinned(feed, program), axes.old) for feed in trials.feeds]
@@ -65,7 +65,7 @@ def try_sizes(runner: Runner, subject: Subject, model: ir.Model, axes: ResizedAx
         samples = _samples(feeds, axes.batch)
         together = _resized(_stacked(samples, axes.batch), axes.batch)
         got = _ran(run(together), axes.batch or axes.old)
-    singles = runner.run(subject.program, samples)
+    singles = runner.run(baseline.program, samples)
     where = f"batch {max(axes.batch.values())}" if axes.batch else "the old size"
     selects = axes.batch and any(op.kind in _SELECTING for op in program.all_ops)
     if program.random_ops or any(isinstance(single, Failure) for single in singles):
@@ -75,7 +75,7 @@ def try_sizes(runner: Runner, subject: Subject, model: ir.Model, axes: ResizedAx
     if wrong := [name for name, error in errors.items() if error > _limit(program, got[name])]:
         if selects:
             return "; ".join([*shown, f"runs at {where}; {wrong[0]!r} is a selection, which was not compared"])
-        culprit = _culprit(runner, subject.program, program, samples, together) or f"The output {wrong[0]!r}"
+        culprit = _culprit(runner, baseline.program, program, samples, together) or f"The output {wrong[0]!r}"
         raise SurgeryError(
             f"{culprit} is in the way: at {where} it does not give what it gives for each sample alone. "
             "Replace that node, or export the model with this shape."
