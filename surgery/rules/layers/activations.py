@@ -1,25 +1,26 @@
 """Activations that exporters spell out as arithmetic."""
 
 from surgery.rewrite import Builder, Match, Tensor, only_with, op, rule
-from surgery.rules.recognise.curves import gate_at, is_unit, self_gated_at, standard_op, write
+from surgery.rules.recognise.curves import CurveKind, gate_at, is_unit, self_gated_at, standard_op, write
 
 _PRODUCT = op["Mul Div"](...)
 _FUNCTIONS = {
-    "hard-swish": "HardSwish",
-    "silu": "SiLU",
-    "mish": "Mish",
-    "gelu-erf": "Gelu",
-    "gelu-tanh": "GeluTanh",
-    "gelu-sigmoid": "GeluSigmoid",
+    CurveKind.HARD_SWISH: "HardSwish",
+    CurveKind.SILU: "SiLU",
+    CurveKind.MISH: "Mish",
+    CurveKind.GELU_ERF: "Gelu",
+    CurveKind.GELU_TANH: "GeluTanh",
+    CurveKind.GELU_SIGMOID: "GeluSigmoid",
 }
+_GELU_FORMS = {CurveKind.GELU_ERF: "erf form", CurveKind.GELU_TANH: "tanh form", CurveKind.GELU_SIGMOID: "sigmoid form"}
 
 
-def _fuse(match: Match, build: Builder, cores: str, family: str) -> Tensor:
+def _fuse(match: Match, build: Builder, cores: str, *kinds: CurveKind) -> Tensor:
     curve = match.given(self_gated_at(match.root, frozenset(cores.split())))
-    match.expect(curve.kind.startswith(family))
+    match.expect(curve.kind in kinds)
     match.take(*curve.parts)
     match.require(curve.flaw is None, curve.flaw or "", curve.core)
-    match.detail = f"{curve.kind.removeprefix('gelu-')} form" if family == "gelu" else _width(curve.x)
+    match.detail = _GELU_FORMS.get(curve.kind) or _width(curve.x)
     return standard_op(build, curve, curve.x) or build.fuse(
         _FUNCTIONS[curve.kind], write(build, curve, curve.x), x=curve.x
     )
@@ -38,7 +39,7 @@ def hard_swish(match: Match, build: Builder) -> Tensor:
     `y = x * clip(x / 6 + 0.5, 0, 1)`, with the gate as HardSigmoid, Clip, or Min and Max, in any order and
     association. It becomes HardSwish from opset 14, and a function of two ops below that.
     """
-    return _fuse(match, build, "Clip HardSigmoid Min Max", "hard-swish")
+    return _fuse(match, build, "Clip HardSigmoid Min Max", CurveKind.HARD_SWISH)
 
 
 @only_with("Clip Min")
@@ -49,7 +50,7 @@ def hard_sigmoid(match: Match, build: Builder) -> Tensor | None:
     `y = clip(alpha * x + beta, 0, 1)` with any slope and offset, also written as `relu6(x + 3) / 6`. Not in float64.
     """
     gate = match.given(gate_at(match.root))
-    match.expect(gate.kind == "hard-sigmoid" and is_unit(gate) and len(gate.parts) > 1)
+    match.expect(gate.kind == CurveKind.HARD_SIGMOID and is_unit(gate) and len(gate.parts) > 1)
     match.expect(all(part.op != "HardSigmoid" for part in gate.parts[-2:]))
     match.take(*gate.parts)
     match.detail = f"slope {gate.slope:.4g}"
@@ -64,7 +65,7 @@ def silu(match: Match, build: Builder) -> Tensor:
     `y = x * sigmoid(alpha * x)`, where both `x` are the same tensor. It becomes Swish at opset 24, the only one at
     which ONNX Runtime loads it, and otherwise a function.
     """
-    return _fuse(match, build, "Sigmoid", "silu")
+    return _fuse(match, build, "Sigmoid", CurveKind.SILU)
 
 
 @only_with("Softplus Log")
@@ -75,7 +76,7 @@ def mish(match: Match, build: Builder) -> Tensor:
     `y = x * tanh(softplus(x))`, with softplus as one op or as `log(1 + exp(x))`. It becomes Mish from opset 18, and a
     function below that.
     """
-    return _fuse(match, build, "Tanh", "mish")
+    return _fuse(match, build, "Tanh", CurveKind.MISH)
 
 
 @only_with("Erf Tanh Sigmoid")
@@ -87,4 +88,4 @@ def gelu(match: Match, build: Builder) -> Tensor:
     any order and association, with constants right to the model's precision. The first two become Gelu from opset 20
     and the last Swish at opset 24; otherwise, and in float64, each is a function.
     """
-    return _fuse(match, build, "Erf Tanh Sigmoid", "gelu")
+    return _fuse(match, build, "Erf Tanh Sigmoid", *_GELU_FORMS)

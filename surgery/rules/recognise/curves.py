@@ -1,5 +1,6 @@
 """Recognise and write activation functions, for their own rules and for the blocks that contain one."""
 
+import enum
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,11 +20,23 @@ _CORES = _CLAMPS | {"Sigmoid", "Erf", "Tanh"}
 _SINGLE_OPS = ops.names("Celu Clip Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Relu Selu Sigmoid Softplus Swish Tanh")
 
 
+class CurveKind(enum.Enum):
+    HARD_SWISH = enum.auto()
+    HARD_SIGMOID = enum.auto()
+    SIGMOID = enum.auto()
+    SILU = enum.auto()
+    MISH = enum.auto()
+    GELU_ERF = enum.auto()
+    GELU_TANH = enum.auto()
+    GELU_SIGMOID = enum.auto()
+    OTHER_OP = enum.auto()  # any activation that is one op already
+
+
 @dataclass(frozen=True)
 class Curve:
     """An elementwise function of `x`."""
 
-    kind: str  # hard-swish, hard-sigmoid, sigmoid, silu, mish, gelu-erf, gelu-tanh, gelu-sigmoid, or op for any other
+    kind: CurveKind
     x: Tensor
     parts: tuple[Tensor, ...]
     slope: float = 1.0
@@ -82,7 +95,7 @@ def gate_at(result: Tensor) -> Curve | None:
             continue
         scale = outer[monomial(core)]
         if core.op == "Sigmoid" and not outer[ONE]:
-            return Curve("sigmoid", core.inputs[0], (core, *outer.parts), height=scale)
+            return Curve(CurveKind.SIGMOID, core.inputs[0], (core, *outer.parts), height=scale)
         if (clamp := _clamp_at(core)) is not None and outer.close(-outer[ONE], scale * clamp.low):
             best = None
             for x in operands_below(clamp.argument, 3):
@@ -91,7 +104,7 @@ def gate_at(result: Tensor) -> Curve | None:
                     parts = (*inner.parts, *clamp.parts, *outer.parts)
                     if read_only_by(inner.parts, parts):
                         slope, offset = _line(clamp, inner, x)
-                        best = Curve("hard-sigmoid", x, parts, slope, offset, scale * (clamp.high - clamp.low))
+                        best = Curve(CurveKind.HARD_SIGMOID, x, parts, slope, offset, scale * (clamp.high - clamp.low))
             return best
     return None
 
@@ -116,7 +129,7 @@ def self_gated_at(result: Tensor, cores: frozenset[str] = _CORES) -> Curve | Non
             if outer is None or not outer.has_only(monomial(x), monomial(x, core)):
                 continue
             if softplus:
-                curve = Curve("mish", x, softplus[1]) if outer.equals({monomial(x, core): 1}) else None
+                curve = Curve(CurveKind.MISH, x, softplus[1]) if outer.equals({monomial(x, core): 1}) else None
             elif (inner := over(argument, x)) is not None:
                 curve = _hard_swish(x, core, clamp, outer, inner) if clamp else _smooth(x, core, outer, inner)
             else:
@@ -141,9 +154,9 @@ def _hard_swish(x: Tensor, core: Tensor, clamp: _Clamp, outer: Polynomial, inner
     # HardSigmoid's attributes are float32 in every model.
     rounding = replace(inner, dtype=ir.DataType.FLOAT) if inner.dtype == ir.DataType.DOUBLE and clamp.offset else inner
     if rounding.close(slope, 1 / 6) and rounding.close(offset, 0.5):
-        return Curve("hard-swish", x, inner.parts)
+        return Curve(CurveKind.HARD_SWISH, x, inner.parts)
     flaw = f"the gate has slope {slope:.6g} and offset {offset:.6g}, where hard-swish has 1/6 and 0.5"
-    return Curve("hard-swish", x, inner.parts, flaw=flaw)
+    return Curve(CurveKind.HARD_SWISH, x, inner.parts, flaw=flaw)
 
 
 def _smooth(x: Tensor, core: Tensor, outer: Polynomial, inner: Polynomial) -> Curve | None:
@@ -152,19 +165,21 @@ def _smooth(x: Tensor, core: Tensor, outer: Polynomial, inner: Polynomial) -> Cu
     if core.op == "Sigmoid":
         if not outer.equals({monomial(x, core): 1}) or not inner.has_only(linear):
             return None
-        kind = "gelu-sigmoid" if inner.close(slope, GELU_SIGMOID_SLOPE) else "silu"
+        kind = CurveKind.GELU_SIGMOID if inner.close(slope, GELU_SIGMOID_SLOPE) else CurveKind.SILU
         return Curve(kind, x, inner.parts, slope)
     if not outer.equals({linear: 0.5, monomial(x, core): 0.5}):
         return None
     if core.op == "Erf":
         flaw = f"Erf reads x times {slope:.7g}, where GELU has 1/√2 = 0.7071068"
         right = inner.equals({linear: math.sqrt(0.5)})
-        return Curve("gelu-erf", x, inner.parts, flaw=None if right else flaw) if inner.has_only(linear) else None
+        return (
+            Curve(CurveKind.GELU_ERF, x, inner.parts, flaw=None if right else flaw) if inner.has_only(linear) else None
+        )
     if not inner.has_only(linear, cubic) or not inner[cubic]:
         return None
     flaw = f"Tanh reads {slope:.7g} x + {inner[cubic]:.7g} x³, where GELU has 0.7978846 x + 0.03567741 x³"
     right = inner.equals({linear: GELU_TANH_SCALE, cubic: GELU_TANH_SCALE * GELU_TANH_CUBIC})
-    return Curve("gelu-tanh", x, inner.parts, flaw=None if right else flaw)
+    return Curve(CurveKind.GELU_TANH, x, inner.parts, flaw=None if right else flaw)
 
 
 def _softplus_at(result: Tensor) -> tuple[Tensor, tuple[Tensor, ...]] | None:
@@ -186,7 +201,7 @@ def activation_at(result: Tensor) -> Curve | None:
         return gate
     scalar_slope = result.op == "PRelu" and result.inputs[1].scalar is not None and (result.inputs[1].rank or 0) <= 1
     if result.op in _SINGLE_OPS or scalar_slope:
-        return Curve("op", result.inputs[0], (result,))
+        return Curve(CurveKind.OTHER_OP, result.inputs[0], (result,))
     return None
 
 
@@ -196,18 +211,18 @@ def is_unit(gate: Curve) -> bool:
 
 def standard_op(build: Builder, curve: Curve, x: Tensor) -> Tensor | None:
     """The curve as one standard op, where the opset has it. Runtimes have none of these in float64."""
-    if curve.kind == "op":
+    if curve.kind == CurveKind.OTHER_OP:
         return build.copy(curve.parts, {curve.x: x})[curve.parts[-1]]
-    if curve.kind == "sigmoid":
+    if curve.kind == CurveKind.SIGMOID:
         return build.op.Sigmoid(x)
-    forms: dict[str, tuple[str, dict[str, object]]] = {
-        "hard-sigmoid": ("HardSigmoid", {"alpha": curve.slope, "beta": curve.offset}),
-        "hard-swish": ("HardSwish", {}),
-        "silu": ("Swish", {"alpha": curve.slope}),
-        "gelu-sigmoid": ("Swish", {"alpha": curve.slope}),
-        "mish": ("Mish", {}),
-        "gelu-erf": ("Gelu", {}),
-        "gelu-tanh": ("Gelu", {"approximate": "tanh"}),
+    forms: dict[CurveKind, tuple[str, dict[str, object]]] = {
+        CurveKind.HARD_SIGMOID: ("HardSigmoid", {"alpha": curve.slope, "beta": curve.offset}),
+        CurveKind.HARD_SWISH: ("HardSwish", {}),
+        CurveKind.SILU: ("Swish", {"alpha": curve.slope}),
+        CurveKind.GELU_SIGMOID: ("Swish", {"alpha": curve.slope}),
+        CurveKind.MISH: ("Mish", {}),
+        CurveKind.GELU_ERF: ("Gelu", {}),
+        CurveKind.GELU_TANH: ("Gelu", {"approximate": "tanh"}),
     }
     op_type, params = forms[curve.kind]
     if x.dtype == ir.DataType.DOUBLE or not build.has(op_type):
@@ -225,18 +240,18 @@ def write(build: Builder, curve: Curve, x: Tensor) -> Tensor:
         return build.node(op_type, *inputs, **params)[0]
 
     match curve.kind:
-        case "hard-sigmoid":
+        case CurveKind.HARD_SIGMOID:
             return op.Clip(op.Add(op.Mul(x, curve.slope), curve.offset), min=0.0, max=1.0)
-        case "hard-swish" if x.dtype == ir.DataType.DOUBLE or not build.has("HardSigmoid"):
+        case CurveKind.HARD_SWISH if x.dtype == ir.DataType.DOUBLE or not build.has("HardSigmoid"):
             return op.Div(op.Mul(x, op.Clip(op.Add(x, 3), min=0.0, max=6.0)), 6)
-        case "hard-swish":
+        case CurveKind.HARD_SWISH:
             return activations.hard_swish(add_op, x)
-        case "mish" if x.dtype == ir.DataType.DOUBLE and any(part.op == "Log" for part in curve.parts):
+        case CurveKind.MISH if x.dtype == ir.DataType.DOUBLE and any(part.op == "Log" for part in curve.parts):
             return op.Mul(x, op.Tanh(op.Log(op.Add(op.Exp(x), 1))))  # ONNX Runtime has no Softplus in float64
-        case "mish":
+        case CurveKind.MISH:
             return activations.mish(add_op, x)
-        case "gelu-erf":
+        case CurveKind.GELU_ERF:
             return activations.gelu(add_op, x)
-        case "gelu-tanh":
+        case CurveKind.GELU_TANH:
             return activations.gelu_tanh(add_op, x, halve_first=True)
     return activations.swish(add_op, x, curve.slope)

@@ -1,7 +1,7 @@
 """Activations, alone or joined to the op before them."""
 
 from surgery.rewrite import Builder, Match, Tensor, op, rule
-from surgery.rules.recognise.curves import bounds_at, self_gated_at
+from surgery.rules.recognise.curves import CurveKind, bounds_at, self_gated_at
 from surgery.rules.recognise.dense import dense_at, operands
 from surgery.rules.recognise.queries import attributes_of, is_call, plain_op
 from surgery.targets.onnxruntime.contrib import contrib, expect_float32
@@ -36,24 +36,28 @@ def gelu(match: Match, build: Builder) -> Tensor:
     y = match.root
     expect_float32(match, y)
     if plain_op(y) == "Gelu":
-        x, kind, slope = y.inputs[0], "gelu-tanh" if y.param("approximate") == "tanh" else "gelu-erf", 1.0
+        x, kind, slope = (
+            y.inputs[0],
+            CurveKind.GELU_TANH if y.param("approximate") == "tanh" else CurveKind.GELU_ERF,
+            1.0,
+        )
     elif plain_op(y) == "Swish":
-        x, kind, slope = y.inputs[0], "silu", y.param("alpha")
+        x, kind, slope = y.inputs[0], CurveKind.SILU, y.param("alpha")
     else:
         curve = match.given(self_gated_at(y, frozenset({"Erf", "Tanh", "Sigmoid"})))
-        match.expect(curve.flaw is None and curve.kind != "mish")
+        match.expect(curve.flaw is None and curve.kind != CurveKind.MISH)
         match.take(*curve.parts)
         x, kind, slope = curve.x, curve.kind, curve.slope
-    if kind in ("silu", "gelu-sigmoid"):
+    if kind in (CurveKind.SILU, CurveKind.GELU_SIGMOID):
         match.detail = "QuickGelu"
         return contrib(build, "QuickGelu", x, like=[y], alpha=float(slope))[0]
     dense = dense_at(x) if x.op == "Add" and not x.is_output else None
     readers = {reader.node for reader in x.readers}
     if dense is None or dense.bias is None or not readers <= set(match.taken):
         match.expect(plain_op(y) != "Gelu")  # the standard op has a kernel of its own
-        match.detail = "Gelu" if kind == "gelu-erf" else "FastGelu"
+        match.detail = "Gelu" if kind == CurveKind.GELU_ERF else "FastGelu"
         return contrib(build, match.detail, x, like=[y])[0]
     match.take(*dense.parts)
     weight, bias = operands(build, dense)
-    match.detail = "BiasGelu" if kind == "gelu-erf" else "FastGelu"
+    match.detail = "BiasGelu" if kind == CurveKind.GELU_ERF else "FastGelu"
     return contrib(build, match.detail, build.op.MatMul(dense.x, weight), bias, like=[y])[0]
