@@ -76,6 +76,19 @@ def diff(notebook):
     save(bench, "diff")
 
 
+def history(notebook):
+    bench = show(notebook, "ppocr_v3_det")
+    bench.press("a", "a", "r")
+    bench.wait_for(steps=2, rejected=1)
+    bench.root.get_by_label("Opset", exact=True).select_option("17")
+    expect(bench.root.locator(".notice")).to_contain_text("opset 17")
+    bench.ask("editor.replace(next(n.name for n in editor.to_proto().graph.node if n.op_type == 'Relu'), 'Elu').id")
+    bench.wait_for(steps=3, rejected=1)
+    bench.tab("History").locator(".row").first.click()
+    expect(bench.root.locator(".notice")).to_have_count(0)
+    save(bench, "history")
+
+
 def recording(notebook):
     """A review as a GIF: a frame before each click, with a ring where it lands, and one after."""
     bench, frames = show(notebook, "ppocr_v3_det"), []
@@ -108,7 +121,7 @@ def recording(notebook):
 
 
 def main():
-    makers = {maker.__name__: maker for maker in (workbench, inspector, layers, diff, recording)}
+    makers = {maker.__name__: maker for maker in (workbench, inspector, layers, diff, history, recording)}
     with tempfile.TemporaryDirectory() as home, Server(home) as server, chromium() as browser:
         options = {"width": WIDTH, "height": HEIGHT, "device_scale_factor": 1.5, "reduced_motion": "reduce"}
         notebook = server.new_notebook(browser, **options)

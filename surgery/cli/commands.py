@@ -96,7 +96,10 @@ def fuse(
     """Approve every exact rewrite of MODEL, and export it with a parity report and a recipe."""
     with progress_bar("Reading the model") as progress:
         editor = library.open(model, **_given(options))
-        editor._check_destination(output)
+        from surgery.deploy.export import check_destination
+        from surgery.editor import store_of
+
+        check_destination(store_of(editor).original, output)
         rules = _chosen_rules(editor, names(only), names(skip))
         if recipe is not None:
             progress(0, None, "Replaying the recipe")

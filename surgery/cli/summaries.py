@@ -25,11 +25,13 @@ def findings(editor: Editor) -> dict[str, Any]:
 
 
 def print_findings(editor: Editor) -> None:
+    from surgery.editor import store_of
     from surgery.graph import count_ops
 
     proposals, misses = editor.proposals, editor.near_misses
     found = f"{counted(len(proposals), 'proposal')}, {counted(len(misses), 'near miss', 'near misses')}"
-    say(f"{editor.name}: {counted(count_ops(editor._model), 'op')} at opset {editor.opset}; {found}", bold=True)
+    ops = counted(count_ops(store_of(editor).model), "op")
+    say(f"{editor.name}: {ops} at opset {editor.opset}; {found}", bold=True)
     by_rule: dict[str, list[Proposal]] = {}
     for proposal in proposals:
         by_rule.setdefault(proposal.rule, []).append(proposal)

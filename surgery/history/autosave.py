@@ -1,114 +1,63 @@
-"""Keep an Editor's decisions in the user's state folder, so that they outlive the kernel."""
+"""Save a Store's decisions after every change, so that they outlive the kernel."""
 
 from __future__ import annotations
 
-import contextlib
-import datetime
-import hashlib
-import json
-import os
-import tempfile
 import warnings
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-import onnx_ir as ir
-
-from surgery import graph
 from surgery.errors import SurgeryError
-from surgery.graph.io.encode import stored_tensors
-
-if TYPE_CHECKING:
-    from surgery.editor import Editor
-    from surgery.history.recipe.replay import Replay
-
-_MOST_MODELS = 200
-_SMALL = 2**14  # bytes; the biases tell two training runs apart, without reading gigabytes
-
-
-def state_folder() -> Path:
-    import platformdirs
-
-    return Path(os.environ.get("SURGERY_STATE_DIR") or platformdirs.user_state_path("surgery", False)) / "reviews"
+from surgery.history.recipe.replay import record
+from surgery.history.saved_reviews import SavedReview, SavedReviews, contents_of, review_id
+from surgery.history.store import Store
 
 
 class Autosave:
-    """Saves after every change. What an earlier session left is on offer until it is restored or discarded."""
+    """Follows one Store until `close`, and lists the other saved reviews of its model."""
 
-    def __init__(self, editor: Editor) -> None:
-        self._editor = editor
-        self.path = state_folder() / f"{_identity(editor._original)}.recipe.json"
-        self._earlier: dict[str, Any] | None = None
-        self.offer: str | None = None
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._files = SavedReviews(store.original)
+        self._files.merge_equal()
+        self._current: str | None = None  # the id of the store's own review
         self.problem: str | None = None  # why the last save failed
-        if editor.can_undo:
-            self._save()
-        else:
-            self._read()
-        self._stop = editor._observe(self._save)
+        self.offers_restore = not store.can_undo and bool(self.earlier())
+        self._save()
+        self.close = store.observe(self._save)
 
     def prepare(self) -> None:
         """Index the model now, which the first save would otherwise have to wait for."""
         from surgery.history.recipe.places import Index
 
-        Index.of(self._editor._original)
+        Index.of(self._store.original)
 
-    def restore(self) -> Replay:
-        """Make the earlier decisions again, as far as they still apply."""
-        if self._earlier is None:
-            raise SurgeryError("No earlier decisions about this model are saved.")
-        result = self._editor.replay(self._earlier, partial=True)
-        self._earlier = self.offer = None
-        return result
+    def earlier(self) -> list[SavedReview]:
+        """The saved reviews that differ from the current one, newest first."""
+        return [review for review in self._files.others() if review.id != self._current]
 
-    def discard(self) -> None:
-        self._earlier = self.offer = None
-        self._save()
+    def find(self, name: str) -> SavedReview:
+        found = next((review for review in self._files.others() if review.id == name), None)
+        if found is None:
+            raise SurgeryError("Another workbench has changed or discarded that review. Open Saved reviews again.")
+        return found
 
-    def close(self) -> None:
-        self._stop()
-
-    def _read(self) -> None:
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # a damaged file is as good as none
-            saved = json.loads(self.path.read_bytes())
-            when = datetime.datetime.fromtimestamp(self.path.stat().st_mtime)
-            if count := len(saved["steps"]):
-                self._earlier = saved
-                self.offer = f"You made {count} decision{'s' * (count != 1)} about this model on {when:%d %B at %H:%M}."
+    def discard(self, name: str) -> None:
+        """Delete an earlier review for good."""
+        try:
+            self._files.discard(self.find(name).id)
+        except OSError as error:
+            raise SurgeryError(f"Cannot delete {error.filename}: {error.strerror}. Check its permissions.") from None
 
     def _save(self) -> None:
-        try:
-            if self._editor.can_undo:
-                self._write(self._editor.recipe())
-            elif self._earlier is not None:
-                self._write(self._earlier)
-            else:
-                self.path.unlink(missing_ok=True)
-            self.problem = None
-        except OSError as error:
-            first, folder = self.problem is None, self.path.parent
-            self.problem = f"Decisions cannot be saved in {folder}: {error.strerror}. Set SURGERY_STATE_DIR."
-            if first:
-                warnings.warn(self.problem, stacklevel=2)
-
-    def _write(self, recipe: dict[str, Any]) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        new = not self.path.exists()
-        with tempfile.TemporaryDirectory(dir=self.path.parent) as staging:
-            staged = Path(staging, "recipe")
-            staged.write_text(json.dumps(recipe), encoding="utf-8")
-            staged.replace(self.path)
-        if new:
-            by_age = sorted(self.path.parent.glob("*.recipe.json"), key=lambda file: file.stat().st_mtime)
-            for old in by_age[:-_MOST_MODELS]:
-                old.unlink(missing_ok=True)
-
-
-def _identity(model: ir.Model) -> str:
-    """The same for a copy of the file, wherever it lies."""
-    names = [(node.op_type, [value.name for value in node.outputs]) for node in graph.all_nodes(model.graph)]
-    digest = hashlib.sha256(ascii(names).encode())
-    for tensor in stored_tensors(model):
-        small = tensor.dtype != ir.DataType.STRING and tensor.nbytes <= _SMALL
-        digest.update(tensor.tobytes() if small else str(tensor.shape).encode())
-    return digest.hexdigest()[:24]
+        with self._store.lock:  # so that a slower thread cannot write an older state last
+            try:
+                if self._store.can_undo and contents_of(recipe := record(self._store.snapshot())):
+                    self._current = review_id(recipe)
+                    self._files.write(recipe)
+                elif self._current is not None:
+                    self._current = None
+                    self._files.own_file.unlink(missing_ok=True)
+                self.problem = None
+            except OSError as error:
+                is_first, folder = self.problem is None, self._files.folder.parent
+                self.problem = f"Decisions cannot be saved in {folder}: {error.strerror}. Set SURGERY_STATE_DIR."
+                if is_first:
+                    warnings.warn(self.problem, stacklevel=2)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
+import onnx_ir as ir
 
 from surgery.analysis import costs
-from surgery.editor import Editor
+from surgery.editor import Editor, store_of
 from surgery.errors import SurgeryError
 from surgery.graph import clone, count_ops, highest_opset
 from surgery.history.autosave import Autosave
@@ -21,7 +22,7 @@ from surgery.ui.drawing.scene import Placed
 from surgery.ui.viewer import Viewer
 
 if TYPE_CHECKING:
-    from surgery.parity import Report
+    from surgery.parity.report.report import Report
     from surgery.run.timing.node_times import NodeTimes
 
 T = TypeVar("T")
@@ -37,30 +38,36 @@ class Job:
 
 @dataclass(frozen=True)
 class Measured(Generic[T]):
-    """A result, and the editor's revision that it is about."""
+    """A result, and the store's revision that it is about."""
 
     result: T
     revision: int
 
 
+def _copy_of_model(editor: Editor) -> ir.Model:
+    store = store_of(editor)
+    with store.lock:
+        return clone(store.model)
+
+
 class Context:
-    """Its methods are called with the editor's lock held, unless they say otherwise."""
+    """Its methods are called with the store's lock held, unless they say otherwise."""
 
     def __init__(self, editor: Editor, against: Editor | None) -> None:
         self.editor = editor
+        self.store = store = store_of(editor)
         self.against = against
-        with (against or editor)._lock:
-            self.baseline = editor._original if against is None else clone(against._model)
+        self.baseline = store.original if against is None else _copy_of_model(against)
         self.baseline_ops = count_ops(self.baseline)
-        self.highest_opset = highest_opset(editor._original)
-        self.viewer = Viewer(editor._model, self.baseline)
+        self.highest_opset = highest_opset(store.original)
+        self.viewer = Viewer(store.model, self.baseline)
         self.viewer.shows_diff = against is not None
         self.export_path = f"{Path(editor.name).stem}.fused.onnx"
         self.check: Measured[Report] | None = None
         self.timing: Measured[NodeTimes] | None = None
-        self.autosave = Autosave(editor) if against is None else None
+        self.autosave = Autosave(store) if against is None else None
         self.first_proposal: Proposal | None = None  # a large model's first drawing has only this, and ends below it
-        self.evidence_turn = threading.Lock()
+        self.evidence_lock = threading.Lock()
         self.newest_evidence: Job | None = None
         self._drawn_revision = -1
         self._drawn_journal: tuple[object, int] = None, 0
@@ -69,13 +76,13 @@ class Context:
 
     @property
     def is_drawn(self) -> bool:
-        return self._drawn_revision == self.editor._revision
+        return self._drawn_revision == self.store.revision
 
     def draw(self) -> list[Placed]:
-        workspace, (journal, read) = self.editor._session.workspace, self._drawn_journal
+        workspace, (journal, read) = self.store.workspace, self._drawn_journal
         # A hand edit or an undo starts a new journal, and may have altered any node.
         self.viewer.update(workspace.model, workspace.touched_since(read) if journal is workspace.journal else None)
-        self._drawn_revision, self._drawn_journal = self.editor._revision, (workspace.journal, len(workspace.journal))
+        self._drawn_revision, self._drawn_journal = self.store.revision, (workspace.journal, len(workspace.journal))
         return self.viewer.draw(as_far_as=self.first_proposal.nodes if self.first_proposal else ())
 
     @property
@@ -99,15 +106,15 @@ class Context:
 
     def flops(self) -> costs.Flops:
         """Call this without the lock: it counts on a copy, so that a large model holds up no click."""
-        with self.editor._lock:
-            revision = self.editor._revision
+        with self.store.lock:
+            revision = self.store.revision
             if self._flops is not None and self._flops.revision == revision:
                 return self._flops.result
-            model = clone(self.editor._model)
+            model = clone(self.store.model)
             shapes = {name: points[1] for name, points in self.shape_points().items()}
-        counted = costs.count_flops(model, shapes)
-        self._flops = Measured(counted, revision)
-        return counted
+        flops = costs.count_flops(model, shapes)
+        self._flops = Measured(flops, revision)
+        return flops
 
     def background(self, name: str, job: Job, work: Callable[[], T]) -> Callable[[], T]:
         """Wrap work so that `cancel` finds it until it ends. Needs no lock."""

@@ -13,12 +13,12 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from surgery.analysis import costs
+from surgery.analysis import costs, kinds
+from surgery.analysis.constants import MOST_INLINE_ELEMENTS, is_constant_node, stored_tensor
 from surgery.graph import all_nodes, count_ops, dims
 from surgery.graph.schema import schema_at
 from surgery.graph.sizes import public_name
-from surgery.ui.drawing import ops, text
-from surgery.ui.drawing.items import is_constant_node, stored
+from surgery.ui.drawing import text
 
 BINS = 48
 MOST_VALUES = 64
@@ -90,7 +90,7 @@ def tensor_details(value: ir.Value, model: ir.Model) -> dict[str, Any]:
     return {
         "metadata": metadata(value.metadata_props, value.doc_string),
         "isInput": value in model.graph.inputs,
-        "isWeight": stored(value) is not None,
+        "isWeight": stored_tensor(value) is not None,
         "inMainGraph": value.graph is model.graph,
         "outputs": [output.name for output in model.graph.outputs],
         "dims": ", ".join(map(str, sizes)),
@@ -120,7 +120,7 @@ def weight_details(tensor: ir.TensorProtocol) -> dict[str, Any]:
             numbers = {"Minimum": low, "Maximum": high, "Mean": mean, "Deviation": deviation}
             details["statistics"] += [(name, f"{number:.5g}") for name, number in numbers.items()]
             details["statistics"].append(("Zeros", f"{(finite - parts[:, 4].sum()) / flat.size:.1%}"))
-            if 0 < high - low < np.inf and flat.size > text.INLINE_ELEMENTS:
+            if 0 < high - low < np.inf and flat.size > MOST_INLINE_ELEMENTS:
                 counts = sum(np.histogram((c - low) / (high - low), BINS, (0, 1))[0] for c in finite_chunks())
                 details["histogram"] = {
                     "counts": np.asarray(counts).tolist(),
@@ -137,7 +137,7 @@ def model_details(model: ir.Model) -> dict[str, Any]:
         return [("", value.name, text.type_texts(value)[0]) for value in values]
 
     def kind(node: ir.Node) -> str:
-        return "function" if node.op_identifier() in model.functions else ops.kind(node.op_type)
+        return "function" if node.op_identifier() in model.functions else kinds.kind(node.op_type)
 
     used = Counter((node.op_type, kind(node)) for node in all_nodes(model.graph) if not is_constant_node(node))
     facts = {

@@ -83,7 +83,7 @@ def flops(context: Context) -> Overlay:
 
 
 def parameter_bytes(context: Context) -> Overlay:
-    with context.editor._lock:
+    with context.store.lock:
         items = context.viewer.items
         sizes = {name: costs.weight_totals([item.node])[1] for name, item in items.items() if item.node is not None}
     values = with_layers(items, {name: size for name, size in sizes.items() if size})
@@ -121,7 +121,7 @@ def _duration(milliseconds: float) -> str:
 
 
 def _age(context: Context, revision: int) -> str:
-    return "" if revision == context.editor._revision else " The model has changed since."
+    return "" if revision == context.store.revision else " The model has changed since."
 
 
 BY_NAME: dict[str, Callable[[Context], Overlay]] = {

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from surgery import targets
 from surgery.editor import Editor
 from surgery.graph import count_ops, opset_of
+from surgery.history.autosave import Autosave
 from surgery.history.proposal import Proposal
 from surgery.rules import RULES
 from surgery.text import counted
+from surgery.ui import history
 from surgery.ui.context import Context
 from surgery.ui.drawing import text
 
@@ -21,41 +24,61 @@ MOST_OPS = 12
 def describe(context: Context) -> dict[str, Any]:
     editor, against = context.editor, context.against
     state = {
-        "revision": editor._revision,
+        "revision": context.store.revision,
         "name": title(context),
         "comparing": against is not None,
         "ops": [context.baseline_ops, context.viewer.count_ops()],
         "opset": editor.opset,
-        "opsets": sorted({editor.opset, *range(opset_of(editor._original), context.highest_opset + 1)}),
+        "opsets": sorted({editor.opset, *range(opset_of(context.store.original), context.highest_opset + 1)}),
         "target": editor.target,
         "targets": targets.NAMES,
         "strategy": editor.strategy,
         "exportPath": context.export_path,
-        "canUndo": editor.can_undo and against is None,
-        "canRedo": editor.can_redo and against is None,
-        "restorable": None,
+        "undo": None,
+        "redo": None,
         "scanning": False,
         "parity": parity_result(context) if context.check else None,
         "view": context.viewer.describe(),
     }
-    state |= dict.fromkeys(("proposals", "nearMisses", "problems", "steps", "marks"), ())
-    return state if against is not None else state | _review(context)
+    state |= dict.fromkeys(("proposals", "nearMisses", "problems", "steps", "history", "offer", "marks"), ())
+    return state if context.autosave is None else state | _review(context, context.autosave)
 
 
 def title(context: Context) -> str:
     return context.editor.name if context.against is None else f"{context.editor.name} against {context.against.name}"
 
 
-def _review(context: Context) -> dict[str, Any]:
-    editor, autosave = context.editor, context.autosave
-    problems = [*editor.rule_errors.values(), *filter(None, [autosave and autosave.problem])]
-    steps = [{"id": s.id, "title": s.title, "detail": s.detail, "exact": s.exact} for s in editor.steps]
-    review = {"problems": problems, "steps": steps, "restorable": autosave and autosave.offer}
+def saved_reviews(autosave: Autosave) -> list[dict[str, Any]]:
+    return [
+        {
+            "id": review.id,
+            "saved": f"{review.saved.day} {review.saved:%B %Y at %H:%M}",
+            "decisions": review.decisions,
+            "contents": review.contents,
+        }
+        for review in autosave.earlier()
+    ]
+
+
+def _review(context: Context, autosave: Autosave) -> dict[str, Any]:
+    editor, store, steps = context.editor, context.store, context.editor.steps
+    review = {
+        "problems": [*editor.rule_errors.values(), *filter(None, [autosave.problem])],
+        "steps": [
+            {"id": s.id, "title": s.title, "detail": s.detail, "place": history.place_of(s.id), "exact": s.exact}
+            for s in steps
+        ],
+        "history": history.listed(store.history(), steps),
+        "undo": history.in_words(store.next_undo()),
+        "redo": history.in_words(store.next_redo()),
+        "offer": saved_reviews(autosave) if autosave.offers_restore else [],
+    }
     if context.first_proposal is not None:
-        return review | {"proposals": [_proposal(context.first_proposal, False)], "scanning": True}
+        return review | {"proposals": [_proposal(context.first_proposal, {})], "scanning": True}
+    rejected = {proposal.id: proposal for proposal in editor.rejected}
     titles = {rule.name: rule.title for rule in RULES}
     return review | {
-        "proposals": [*(_proposal(p, False) for p in editor.proposals), *(_proposal(p, True) for p in editor.rejected)],
+        "proposals": [_proposal(proposal, rejected) for proposal in (*editor.proposals, *rejected.values())],
         "nearMisses": [
             {
                 "id": f"near miss {miss.rule}@{miss.culprit} {miss.nodes[-1:]} {miss.reason}",
@@ -85,7 +108,7 @@ def _marks(editor: Editor) -> list[dict[str, str]]:
     return marks
 
 
-def _proposal(proposal: Proposal, rejected: bool) -> dict[str, Any]:
+def _proposal(proposal: Proposal, rejected: Mapping[str, Proposal]) -> dict[str, Any]:
     return {
         "id": proposal.id,
         "rule": proposal.rule,
@@ -96,7 +119,12 @@ def _proposal(proposal: Proposal, rejected: bool) -> dict[str, Any]:
         "exact": proposal.exact,
         "betterOpset": proposal.better_opset,
         "parts": proposal.parts,
-        "rejected": rejected,
+        "place": history.place_of(proposal.id),
+        "rejected": proposal.id in rejected,
+        "heldBy": [
+            {"id": name, "title": rejected[name].title, "place": history.place_of(name)}
+            for name in proposal.held_back_by
+        ],
     }
 
 
@@ -119,7 +147,7 @@ def parity_result(context: Context) -> dict[str, Any]:
     return {
         "verdict": report.verdict,
         "reason": report.reason,
-        "stale": context.check.revision != context.editor._revision,
+        "stale": context.check.revision != context.store.revision,
         "files": [str(file) for file in report.files],
         "tables": [(name, {"head": ["", "Error", ""], "rows": rows}) for name, rows in tables.items() if rows],
         "sections": [(section.title, section.verdict, section.text, section.command) for section in report.sections],
@@ -127,7 +155,7 @@ def parity_result(context: Context) -> dict[str, Any]:
 
 
 def summary(context: Context, with_advice: bool = True) -> list[str]:
-    editor, ops = context.editor, count_ops(context.editor._model)
+    editor, ops = context.editor, count_ops(context.store.model)
     change = f"{context.baseline_ops:,} → " if ops != context.baseline_ops else ""
     lines = [text.clip(title(context), 100), f"{change}{counted(ops, 'op')}, opset {editor.opset}"]
     if context.against is not None:

@@ -10,10 +10,12 @@ from typing import Any
 
 import onnx_ir as ir
 
+from surgery.analysis import kinds
+from surgery.analysis.constants import is_constant_node
 from surgery.errors import SurgeryError
 from surgery.graph import all_nodes, count_ops, subgraphs
-from surgery.ui.drawing import diff, folding, ops, text
-from surgery.ui.drawing.items import Item, ItemMaker, bodies, captured, is_constant_node
+from surgery.ui.drawing import diff, folding, text
+from surgery.ui.drawing.items import Item, ItemMaker, bodies, captured
 from surgery.ui.drawing.scene import Placed, TiledDrawing
 
 Trail = tuple[tuple[str, str], ...]  # each node that was opened, and the attribute or "function" that was entered
@@ -149,7 +151,7 @@ class Viewer:
             names = (node.name, node.op_type, *(value.name for value in (*node.inputs, *node.outputs) if value))
             if any(needle in name.lower() for name in names if name):
                 where = collapsed.get(node.name) or (trail[-1][1] if trail else "the main graph")
-                hit = {"id": node.name or "", "op": node.op_type, "kind": ops.kind(node.op_type)}
+                hit = {"id": node.name or "", "op": node.op_type, "kind": kinds.kind(node.op_type)}
                 hits.append(hit | {"where": f"in {where}"})
                 if len(hits) == MOST_HITS:
                     break

@@ -53,9 +53,9 @@ class Workbench(anywidget.AnyWidget):
         self._placed: list[Placed] = []
         self._sent_tiles: set[str] = set()
         self._timer: threading.Timer | None = None
-        self._unsubscribe = editor._observe(lambda *_: self._publish_soon())
+        self._unsubscribe = self._context.store.observe(self._publish_soon)
         if against is None and self._context.baseline_ops > SCANNED_AT_ONCE and _is_interactive():
-            self._context.first_proposal = editor._first_proposal()
+            self._context.first_proposal = self._context.store.first_proposal()
         if focus := self._first_nodes():
             self._context.viewer.reveal(focus[0])  # It may be inside an If.
         self._send_drawing()
@@ -73,12 +73,12 @@ class Workbench(anywidget.AnyWidget):
         super().close()
 
     def __repr__(self) -> str:
-        with self.editor._lock:
+        with self._context.store.lock:
             self._catch_up()
             return "\n".join(summary(self._context))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        with self.editor._lock:
+        with self._context.store.lock:
             self._catch_up()
             shown = super()._repr_mimebundle_(**kwargs)
             if shown is not None:
@@ -87,7 +87,7 @@ class Workbench(anywidget.AnyWidget):
             return shown
 
     def _first_nodes(self) -> tuple[str, ...]:
-        with self.editor._lock:
+        with self._context.store.lock:
             if self._context.first_proposal is not None:
                 return self._context.first_proposal.nodes
             proposals = [] if self._context.against else self.editor.proposals
@@ -95,7 +95,7 @@ class Workbench(anywidget.AnyWidget):
 
     def _drawing(self) -> dict[str, bytes]:
         """The new values of the traits."""
-        with self.editor._lock:
+        with self._context.store.lock:
             self._placed = self._context.draw()
             state = describe(self._context) | {"layout": [[p.tile.key, p.x, p.y] for p in self._placed]}
         traits = {}
@@ -112,12 +112,12 @@ class Workbench(anywidget.AnyWidget):
                 setattr(self, name, value)
 
     def _publish(self) -> None:
-        with self.editor._lock:
+        with self._context.store.lock:
             self._context.first_proposal = None
             self._send_drawing()
 
     def _catch_up(self) -> None:
-        with self.editor._lock:
+        with self._context.store.lock:
             if self._timer is not None:
                 self._timer.cancel()
                 self._timer = None
@@ -125,7 +125,7 @@ class Workbench(anywidget.AnyWidget):
                 self._publish()
 
     def _publish_soon(self) -> None:
-        with self.editor._lock:
+        with self._context.store.lock:
             if self._timer is None:
                 self._timer = threading.Timer(SETTLE_SECONDS, self._catch_up)
                 self._timer.daemon = True
@@ -164,7 +164,7 @@ class Workbench(anywidget.AnyWidget):
             work = self._context.background(name, job, lambda: action.run(self._context, job, **arguments))
             threading.Thread(target=answer, args=(work,), daemon=True, name=f"surgery {name}").start()
         else:
-            with self.editor._lock, collector_paused():
+            with self._context.store.lock, collector_paused():
                 if action.redraws:
                     send(started=True)
                 answer(lambda: action.run(self._context, **arguments))

@@ -21,7 +21,8 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="package")
 def shared_notebook(server, browser):
     notebook = server.new_notebook(browser, reduced_motion="reduce")
-    notebook.ask("1", before="import os, time, onnx, surgery; from tests.ui import models")
+    imports = "import os, time, onnx, surgery; from surgery.editor import store_of; from tests.ui import models"
+    notebook.ask("1", before=imports)
     return notebook
 
 

@@ -87,3 +87,11 @@ def wrong_rule():
         return build.op.Sigmoid(x)
 
     return wrong
+
+
+def sibling_linears():
+    """Three Linears on one input, which a second rule would take as one."""
+    weights = ", ".join(f"float[4,4] w{name}, float[4] b{name}" for name in "qkv")
+    body = "  ".join(f"p{name} = MatMul(x, w{name})  {name} = Add(p{name}, b{name})" for name in "qkv")
+    text = f"g (float[1,2,4] x, {weights}) => (float[1,2,4] y) {{ {body}  s = Mul(q, k)  y = Max(s, v) }}"
+    return text_models.model(text, weights="wq bq wk bk wv bv")

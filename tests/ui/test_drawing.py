@@ -8,6 +8,7 @@ import pytest
 
 import surgery
 from surgery import targets
+from surgery.editor import store_of
 from surgery.graph import load
 from surgery.ui.context import Context
 from surgery.ui.drawing import engine, text
@@ -76,14 +77,14 @@ def test_an_approval_redraws_only_the_sections_that_it_touches():
     placed = context.draw()
     assert len(before) >= 5
     assert 1 <= len({p.tile.key for p in placed} - before) <= 2
-    check_drawing(editor._model, placed)
+    check_drawing(store_of(editor).model, placed)
 
 
 @pytest.mark.real
 def test_a_first_drawing_is_the_top_of_the_whole_one():
     editor = surgery.open(corpus.path("minilm"))
     context = Context(editor, None)
-    context.first_proposal = editor._first_proposal()
+    context.first_proposal = store_of(editor).first_proposal()
     top = context.draw()
     assert context.first_proposal.id == editor.proposals[0].id
     assert {node["id"] for node in nodes_of(top)} >= set(context.first_proposal.nodes)
@@ -101,10 +102,12 @@ def test_the_kept_drawing_and_obstacles_equal_fresh_ones_after_every_approval(na
     while len(editor.steps) < 30:
         context.draw()
         editor.approve([proposal for proposal in editor.proposals if proposal.exact][pick])
-        check_drawing(editor._model, context.draw())
-        fresh = ItemMaker(editor._model.opset_imports, editor._model.functions).items(editor._model.graph)
+        check_drawing(store_of(editor).model, context.draw())
+        fresh = ItemMaker(store_of(editor).model.opset_imports, store_of(editor).model.functions).items(
+            store_of(editor).model.graph
+        )
         assert list(map(vars, context.viewer.items.values())) == list(map(vars, fresh))
-        assert editor.obstacles == targets.load("ncnn").obstacles(editor._model)
+        assert editor.obstacles == targets.load("ncnn").obstacles(store_of(editor).model)
 
 
 def test_a_node_shows_weight_shapes_small_constants_and_telling_attributes():
@@ -163,7 +166,7 @@ def test_layers_collapse_by_their_names_or_by_their_repetition(scoped):
 def test_vit_reads_as_twelve_blocks_also_after_its_rewrites():
     editor = surgery.open(corpus.path("vit_dynamo"))
     editor.approve_all("linear")
-    viewer = Viewer(editor._model, editor._original)
+    viewer = Viewer(store_of(editor).model, store_of(editor).original)
     viewer.fold(True)
     nodes = nodes_of(viewer.draw())
     assert [node["title"] for node in nodes if "layers" in node["title"]] == [f"layers.{n}" for n in range(12)]

@@ -27,8 +27,8 @@ def test_a_cut_a_rename_and_an_attribute_change(show):
     bench.go_to("block1/HardSigmoid")
     bench.fill("Set an attribute", {"Attribute": "alpha", "Value": "0.25"})
     expect(bench.node("block1/HardSigmoid")).to_contain_text("alpha0.25")
-    assert bench.ask("[value.name for value in editor._model.graph.outputs]") == ["features"]
-    assert bench.ask("editor._model.graph.node('block1/HardSigmoid').attributes['alpha'].value") == 0.25
+    assert bench.ask("[value.name for value in store_of(editor).model.graph.outputs]") == ["features"]
+    assert bench.ask("store_of(editor).model.graph.node('block1/HardSigmoid').attributes['alpha'].value") == 0.25
     bench.click("Take it back")
     bench.wait_for(steps=2)
     expect(bench.node("block1/HardSigmoid")).not_to_contain_text("alpha0.25")
@@ -38,7 +38,7 @@ def test_nodes_are_fused_expanded_bypassed_inserted_and_replaced(show):
     bench = show("models.layers(1)")
 
     def ops():
-        return bench.ask("[node.op_type for node in editor._model.graph]")
+        return bench.ask("[node.op_type for node in store_of(editor).model.graph]")
 
     bench.node("0_Softmax").click()
     bench.node("0_Tanh").click(modifiers=["Shift"])
@@ -94,7 +94,7 @@ def test_a_review_is_copied_as_python_replayed_and_offered_again(show, notebook,
     bench.wait_for(steps=1, rejected=1)
 
     bench = show()
-    bench.click("Start afresh")
+    bench.click("Not now")
     expect(bench.button("Restore them")).to_have_count(0)
     bench.tab("History")
     bench.fill("Replay a recipe", {"Recipe file": "mine.recipe.json"}, submit="Replay")

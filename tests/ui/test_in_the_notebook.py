@@ -44,7 +44,8 @@ def test_a_reload_brings_the_view_back_and_the_saved_file_has_a_picture(show, no
 def test_while_the_kernel_is_busy_looking_works_and_a_click_says_that_it_waits(show, notebook, tmp_path):
     bench = show()
     notebook.start(
-        "with bench.editor._lock:\n  open('busy', 'w').close()\n  while os.path.exists('busy'): time.sleep(0.05)"
+        "with store_of(bench.editor).lock:\n"
+        "  open('busy', 'w').close()\n  while os.path.exists('busy'): time.sleep(0.05)"
     )
     while not (tmp_path / "busy").exists():
         bench.page.wait_for_timeout(50)

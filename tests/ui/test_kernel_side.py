@@ -10,6 +10,7 @@ import pytest
 
 import surgery
 from surgery.analysis import costs
+from surgery.editor import store_of
 from surgery.graph import load
 from surgery.ui import bundle, details, lab
 from tests import text_models
@@ -64,11 +65,11 @@ def test_flops_follow_the_shapes_and_survive_fusion():
     text = """g (float[N,3,8,8] x, float[6,3,3,3] w, float[6,5] m, float[5] b) => (float[N,6,6,5] y) {
       [conv] c = Conv(x, w)  [product] p = MatMul(c, m)  [bias] y = Add(p, b) }"""
     editor = surgery.open(text_models.model(text, weights="w m b"))
-    counted = costs.count_flops(editor._model, {"x": [2, 3, 8, 8]})
+    counted = costs.count_flops(store_of(editor).model, {"x": [2, 3, 8, 8]})
     assert counted.by_node == {"conv": 2 * (2 * 6 * 36) * 27, "product": 2 * (2 * 36 * 5) * 6, "bias": 2 * 36 * 5}
     assert editor.approve_all("linear")
-    assert costs.count_flops(editor._model, {"x": [2, 3, 8, 8]}).total == counted.total
-    assert costs.weight_totals(list(editor._model.graph)) == (162 + 30 + 5, 4 * 197)
+    assert costs.count_flops(store_of(editor).model, {"x": [2, 3, 8, 8]}).total == counted.total
+    assert costs.weight_totals(list(store_of(editor).model.graph)) == (162 + 30 + 5, 4 * 197)
 
 
 @pytest.mark.parametrize(("number", "text"), [(0, "0 B"), (999, "999 B"), (999_600, "1 MB"), (1_234_567, "1.23 MB")])

@@ -7,7 +7,7 @@ import random
 import pytest
 
 import surgery
-from surgery.ui.actions.editing import HAND_EDITS
+from surgery.edits.definition import EDITS
 from surgery.ui.actions.registry import _ACTIONS
 
 TEXTS = ["", " ", "stem/Conv", "image", "logits", "stem/weight", "function", "flops", "onnx", "groups", "linear"]
@@ -35,7 +35,7 @@ def message_for(rng, editor):
     parameters = inspect.signature(_ACTIONS[name].run).parameters
     arguments = {key: anything(rng, p.annotation) for key, p in parameters.items() if key not in ("context", "job")}
     if "call" in arguments:
-        arguments["call"] = rng.choice(sorted(HAND_EDITS))
+        arguments["call"] = rng.choice(sorted(EDITS))
     if "id" in arguments and (ids := [each.id for each in (*editor.proposals, *editor.steps)]) and rng.random() < 0.5:
         arguments["id"] = rng.choice(ids)
     return {"id": 1, "action": name, "args": arguments}

@@ -179,7 +179,7 @@ def test_any_step_can_be_taken_back_with_a_warning_of_what_depends_on_it(show):
     bench = show("models.layers(1)")
     bench.ask("[editor.rename('b0', 'first').id, editor.expose('first').id]")
     history = bench.tab("History")
-    expect(history.locator(".step")).to_have_count(2)
+    expect(history.locator(".decision")).to_have_count(2)
     history.locator(".row").first.click()
     expect(bench.card).to_contain_text("Step 2 of 2")
     bench.click("Take back step 1")
@@ -187,7 +187,7 @@ def test_any_step_can_be_taken_back_with_a_warning_of_what_depends_on_it(show):
     bench.click("Cancel")
     assert len(bench.ids("steps")) == 2
     bench.click("Take back step 1", "Take them all back")
-    expect(history.locator(".step")).to_have_count(0)
+    expect(history.locator(".decision")).to_have_count(0)
     assert bench.ids("steps") == []
 
 
@@ -199,4 +199,4 @@ def test_the_card_offers_the_opset_that_has_the_standard_op(show):
     expect(bench.card).to_contain_text("becomes the standard HardSwish")
     bench.click("Approve all exact")
     expect(bench.root).to_contain_text("Every proposal is decided")
-    assert "HardSwish" in bench.ask("[node.op_type for node in editor._model.graph]")
+    assert "HardSwish" in bench.ask("[node.op_type for node in store_of(editor).model.graph]")

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from surgery.editor import Editor
+from surgery.editor import Editor, store_of
 from surgery.errors import SurgeryError
 from surgery.graph import Source, source_files
 from surgery.ui.actions.registry import action
@@ -20,10 +20,10 @@ _BESIDE = (".parity.html", ".parity.json", ".recipe.json")
 def evidence(context: Context, job: Job, id: str, is_step: bool) -> dict[str, Any] | None:
     """None if the user has moved on to another card before this one's turn came."""
     context.newest_evidence = job
-    with context.evidence_turn:
+    with context.evidence_lock:
         if context.newest_evidence is not job:
             return None
-        with context.editor._lock:
+        with context.store.lock:
             subject = context.subject(id, is_step)
         found = context.editor.evidence(subject, cancel=job.cancel)
     return {"verdict": found.verdict, "reason": found.reason}
@@ -31,11 +31,11 @@ def evidence(context: Context, job: Job, id: str, is_step: bool) -> dict[str, An
 
 @action(in_background=True, redraws=True)
 def parity(context: Context, job: Job) -> None:
-    editor, revision = context.editor, context.editor._revision
+    editor, revision = context.editor, context.store.revision
     if context.against is None:
         found = editor.parity(progress=job.progress, cancel=job.cancel)
     else:
-        from surgery.parity import compare
+        from surgery.parity.comparison import compare
 
         models = _as_source(context.against), _as_source(editor)
         found = compare(*models, editor.shapes, editor.inputs, progress=job.progress, cancel=job.cancel)
@@ -43,8 +43,10 @@ def parity(context: Context, job: Job) -> None:
 
 
 def _as_source(editor: Editor) -> Source:
-    files = source_files(editor._original)
-    return files[0] if files and not editor.steps and editor._base is editor._original else editor.to_proto()
+    """The editor's file if its model is unchanged, and otherwise the model."""
+    store = store_of(editor)
+    files = source_files(store.original)
+    return files[0] if files and not editor.steps and store.base is store.original else editor.to_proto()
 
 
 @action()
@@ -79,9 +81,9 @@ def export(
         names = ", ".join(sorted({step.title for step in dropped}))
         raise SurgeryError(
             f"Nothing was written yet: with this opset and target, {len(dropped)} of your steps no longer apply "
-            f"({names}) and were taken back. Export again to go on without them."
+            f"({names}) and were taken back. Export again to go on without them, or undo."
         )
-    revision = editor._revision
+    revision = context.store.revision
     found = editor.export(
         path, inline, force, overwrite, ncnn_files=ncnn_files, progress=job.progress, cancel=job.cancel
     )
@@ -94,11 +96,11 @@ def _in_the_way(editor: Editor, path: str) -> list[Path]:
     stem = path[:-5] if path.lower().endswith(".onnx") else path
     names = [os.path.expanduser(name) for name in (path, *(stem + suffix for suffix in _BESIDE))]  # noqa: PTH111
     files = [Path(name).absolute() for name in names if os.path.isfile(name)]  # noqa: PTH113
-    sources = [source for source in source_files(editor._original) if source.exists()]
+    sources = [source for source in source_files(store_of(editor).original) if source.exists()]
     return [] if any(file.samefile(source) for file in files for source in sources) else files
 
 
 @action(in_background=True)
 def cancel(context: Context, job: Job, name: str) -> None:
-    """In the background, because the job to stop may hold the editor's lock."""
+    """In the background, because the job to stop may hold the store's lock."""
     context.cancel(name)

@@ -32,7 +32,7 @@ def deployment(context: Context) -> dict[str, Any]:
             "type": text.type_texts(value)[0],
             "points": ["x".join(map(str, shape)) for shape in points.get(value.name or "", ())],
         }
-        for value in editor._model.graph.inputs
+        for value in context.store.model.graph.inputs
         if value.const_value is None and (value.name in points or value.shape is None or not value.shape.is_static())
     ]
     ranges = None if editor.ranges is None else "stale" if editor.ranges.stale else "fresh"
@@ -86,7 +86,7 @@ def collect_ranges(context: Context, job: Job) -> int:
 
 @action(in_background=True)
 def time_nodes(context: Context, job: Job) -> None:
-    revision = context.editor._revision
+    revision = context.store.revision
     context.timing = Measured(context.editor.time_nodes(progress=job.progress, cancel=job.cancel), revision)
 
 

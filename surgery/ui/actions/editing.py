@@ -5,23 +5,21 @@ from __future__ import annotations
 import inspect
 from typing import TYPE_CHECKING, Any
 
+from surgery.edits.definition import EDITS
 from surgery.errors import SurgeryError
+from surgery.ui import state
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context, Job
 
 if TYPE_CHECKING:
+    from surgery.history.autosave import Autosave
     from surgery.history.recipe.replay import Replay
-
-HAND_EDITS = {
-    *("cut", "expose", "set_inputs", "set_outputs", "rename", "set_shape", "freeze", "set_metadata"),
-    *("set_attribute", "set_weight", "bypass", "delete", "insert", "replace", "fuse", "expand"),
-}
 
 
 @action(in_background=True, redraws=True)
 def edit(context: Context, job: Job, call: str, arguments: list[Any]) -> dict[str, Any]:
     """In the background, because some edits run the model to prove themselves."""
-    if call not in HAND_EDITS:
+    if call not in EDITS or not EDITS[call].offered:
         raise SurgeryError(f"{call} is not a hand edit.")
     method = getattr(context.editor, call)
     try:
@@ -54,15 +52,36 @@ def replay(context: Context, job: Job, path: str, partial: bool) -> dict[str, An
     return _outcome(context.editor.replay(path.strip(), partial=partial, progress=job.progress, cancel=job.cancel))
 
 
+@action()
+def saved_reviews(context: Context) -> list[dict[str, Any]]:
+    return state.saved_reviews(_autosave(context))
+
+
 @action(in_background=True, redraws=True)
-def resume(context: Context, job: Job, accept: bool) -> dict[str, Any] | None:
-    """Answer the offer to restore the decisions of an earlier kernel."""
+def restore_review(context: Context, job: Job, id: str) -> dict[str, Any]:
+    """Make a saved review's decisions again, as far as they still apply. The review stays saved."""
+    autosave = _autosave(context)
+    replayed = context.editor.replay(autosave.find(id).recipe, partial=True, progress=job.progress, cancel=job.cancel)
+    autosave.offers_restore = False
+    return _outcome(replayed)
+
+
+@action(redraws=True)
+def discard_review(context: Context, id: str) -> list[dict[str, Any]]:
+    """Returns the reviews that are left."""
+    _autosave(context).discard(id)
+    return saved_reviews(context)
+
+
+@action(redraws=True)
+def dismiss_offer(context: Context) -> None:
+    _autosave(context).offers_restore = False
+
+
+def _autosave(context: Context) -> Autosave:
     if context.autosave is None:
-        raise SurgeryError("A comparison has no decisions to restore.")
-    if accept:
-        return _outcome(context.autosave.restore())
-    context.autosave.discard()
-    return None
+        raise SurgeryError("A comparison has no saved reviews.")
+    return context.autosave
 
 
 def _outcome(replayed: Replay) -> dict[str, Any]:

@@ -6,12 +6,13 @@ from typing import Any
 
 import onnx_ir as ir
 
+from surgery.analysis.constants import stored_tensor
 from surgery.errors import SurgeryError
 from surgery.text import choose
 from surgery.ui import details, overlays
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context, Job
-from surgery.ui.drawing.items import Item, stored
+from surgery.ui.drawing.items import Item
 
 
 @action(redraws=True)
@@ -48,7 +49,7 @@ def search(context: Context, query: str) -> list[dict[str, str]]:
 
 @action()
 def model(context: Context) -> dict[str, Any]:
-    return details.model_details(context.editor._model)
+    return details.model_details(context.store.model)
 
 
 @action()
@@ -56,25 +57,25 @@ def node(context: Context, id: str) -> dict[str, Any]:
     item = context.viewer.item(id)
     if item.node is None:
         return {"contents": details.contents(_nodes(context, item))}
-    return details.node_details(item.node, context.editor._model) | {"editable": context.can_edit}
+    return details.node_details(item.node, context.store.model) | {"editable": context.can_edit}
 
 
 @action(in_background=True)
 def cost(context: Context, job: Job, id: str | None) -> list[tuple[str, str]]:
     """The parameters and FLOPs of a node, a collapsed layer or the whole model."""
     flops = None if context.viewer.is_in_function else context.flops()
-    with context.editor._lock:
-        nodes = list(context.editor._model.graph) if id is None else _nodes(context, context.viewer.item(id))
+    with context.store.lock:
+        nodes = list(context.store.model.graph) if id is None else _nodes(context, context.viewer.item(id))
         is_removed = id is not None and context.viewer.item(id).facts.get("status") == "removed"
         return details.cost_facts(nodes, None if is_removed else flops)
 
 
 @action(in_background=True)
 def tensor(context: Context, job: Job, name: str) -> dict[str, Any]:
-    with context.editor._lock:
+    with context.store.lock:
         value = context.viewer.value(name)
-        weight = stored(value)
-        answer = details.tensor_details(value, context.editor._model) | {"editable": context.can_edit}
+        weight = stored_tensor(value)
+        answer = details.tensor_details(value, context.store.model) | {"editable": context.can_edit}
         if (ranges := context.editor.ranges) is not None and name in ranges and not context.viewer.is_in_function:
             answer["range"] = [("Sizes", str(ranges[name]))]
             if ranges.stale:

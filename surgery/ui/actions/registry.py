@@ -35,7 +35,7 @@ _ACTIONS: dict[str, Handler] = {}
 
 
 def action(*, redraws: bool = False, in_background: bool = False) -> Callable[[Run], Run]:
-    """Register `run(context, **arguments)`, which is called with the editor's lock held.
+    """Register `run(context, **arguments)`, which is called with the store's lock held.
 
     A background action is `run(context, job, **arguments)`, on a thread of its own and without the lock.
     """

@@ -6,6 +6,7 @@ from typing import Any
 
 from surgery.graph import content, count_ops
 from surgery.rewrite.fragment import Fragment
+from surgery.ui import history
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context
 from surgery.ui.drawing.items import ItemMaker
@@ -37,18 +38,32 @@ def restore(context: Context, id: str) -> None:
 
 
 @action(redraws=True)
-def approve_all(context: Context, rule: str | None) -> None:
-    context.editor.approve_all(rule)
+def approve_all(context: Context, rule: str | None) -> dict[str, Any]:
+    """Returns how many proposals were approved, and the ids of those that a rejection held back."""
+    approved = context.editor.approve_all(rule)
+    left = (proposal for proposal in context.editor.proposals if proposal.exact and rule in (None, proposal.rule))
+    return {"approved": len(approved), "heldBack": [proposal.id for proposal in left if proposal.held_back_by]}
 
 
 @action(redraws=True)
-def undo(context: Context, id: str | None = None) -> None:
+def undo(context: Context) -> str | None:
+    """Returns what was taken back, in words."""
+    words = history.in_words(context.store.next_undo())
+    context.editor.undo()
+    return words
+
+
+@action(redraws=True)
+def undo_step(context: Context, id: str) -> None:
     context.editor.undo(id)
 
 
 @action(redraws=True)
-def redo(context: Context) -> None:
+def redo(context: Context) -> str | None:
+    """Returns what came back, in words."""
+    words = history.in_words(context.store.next_redo())
     context.editor.redo()
+    return words
 
 
 @action()

@@ -9,9 +9,10 @@ from itertools import zip_longest
 
 import onnx_ir as ir
 
+from surgery.analysis.constants import stored_tensor
 from surgery.graph import all_nodes
 from surgery.ui.drawing import text
-from surgery.ui.drawing.items import Item, bodies, stored
+from surgery.ui.drawing.items import Item, bodies
 from surgery.ui.drawing.order import depth_first, sources_of
 
 REMOVED = "⟨removed⟩"
@@ -100,7 +101,7 @@ def _node_differences(old: ir.Node, new: ir.Node) -> list[str]:
             before, after = ("unset" if side is None else text.attribute_text(side, 8) for side in (a, b))
             found.append(f"{name} differs" if before == after else f"{name}: {before} → {after}")
     for index, pair in enumerate(zip_longest(old.inputs, new.inputs)):
-        x, y = (None if value is None else stored(value) for value in pair)
+        x, y = (None if value is None else stored_tensor(value) for value in pair)
         if (x is None) != (y is None):
             found.append(f"input {index} is {'no longer' if y is None else 'now'} a constant")
         elif x is not None and y is not None and not _same_tensor(x, y):

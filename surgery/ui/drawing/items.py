@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
-from surgery.graph import FLOATS, constant, content
+from surgery.analysis import kinds
+from surgery.analysis.constants import is_constant_node, stored_tensor
+from surgery.graph import FLOATS, content
 from surgery.ui.drawing import ops, text
 
 HEADER_HEIGHT = 26
 ROW_HEIGHT = 15
 MOST_ROWS = 6
-_LITERALS = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
 
 
 @dataclass(eq=False)
@@ -36,26 +36,6 @@ class Item:
         rows = (text.width(key, 10.5) + text.width(value, 10.5) + 28 for key, value in self.rows)
         widest = max(64, text.width(self.title, 12.5) + (44 if "opens" in self.facts else 24), *rows)
         return math.ceil(widest / 8) * 8, HEADER_HEIGHT + (len(self.rows) * ROW_HEIGHT + 7 if self.rows else 0)
-
-
-def is_constant_node(node: ir.Node) -> bool:
-    return node.op_type == "Constant" and not node.domain
-
-
-def stored(value: ir.Value) -> ir.TensorProtocol | None:
-    """The tensor of an initializer or a Constant node, also in a function's body, where nothing is inferred."""
-    node = value.producer()
-    if node is None:
-        return value.const_value
-    if is_constant_node(node):
-        if (known := constant(value)) is not None:
-            return known
-        for name, attribute in node.attributes.items():
-            if name == "value" and not attribute.is_ref():
-                return attribute.as_tensor()
-            if name in _LITERALS and not attribute.is_ref():
-                return ir.Tensor(np.array(attribute.value, _LITERALS[name]))
-    return None
 
 
 def bodies(node: ir.Node) -> dict[str, ir.Graph]:
@@ -89,7 +69,7 @@ class ItemMaker:
         nodes: list[Item] = []
         for index, node in enumerate(graph):
             if node not in known:
-                hidden = is_constant_node(node) and stored(node.outputs[0]) is not None
+                hidden = is_constant_node(node) and stored_tensor(node.outputs[0]) is not None
                 known[node] = None if hidden else self._node(node, node.name or f"{node.op_type} #{index}")
             if (item := known[node]) is not None:
                 nodes.append(item)
@@ -114,7 +94,7 @@ class ItemMaker:
             name, (full, short) = value.name or "", text.type_texts(value)
             item = Item(f"⟨{role}⟩{name}", text.clip(name, 28), role, (), {}, facts={"tensor": name})
             if role == "output":
-                item.reads, item.facts["ins"] = (name,) if stored(value) is None else (), [[role, name, full]]
+                item.reads, item.facts["ins"] = (name,) if stored_tensor(value) is None else (), [[role, name, full]]
             else:
                 item.writes, item.facts["outs"] = {name: short}, [[role, name, full]]
             self._terminals[key] = item
@@ -130,7 +110,7 @@ class ItemMaker:
         for slot, value in zip(in_slots, node.inputs, strict=False):
             if value is None or not value.name:
                 continue
-            tensor = stored(value)
+            tensor = stored_tensor(value)
             if tensor is None:
                 reads.append(value.name)
                 ins.append([slot, value.name, text.type_texts(value)[0]])
@@ -151,12 +131,12 @@ class ItemMaker:
         facts: dict[str, Any] = {"op": op, "ins": ins, "outs": outs}
         if attributes:
             facts["attrs"] = [[key, text.clip_values(value, 200)] for key, value in attributes.items()]
-        kind = "function" if function is not None else ops.kind(op)
+        kind = "function" if function is not None else kinds.kind(op)
         if not any(value.dtype in FLOATS or content(value) is None for value in node.outputs):
             kind = "shape"  # Arithmetic on sizes recedes, so that the way of the data stands out.
         if opens := ["function"] if function is not None else list(bodies(node)):
             facts["opens"] = opens
-            reads += [value.name or "" for value in captured(node) if stored(value) is None]
+            reads += [value.name or "" for value in captured(node) if stored_tensor(value) is None]
             kind = "function" if function is not None else "control"
         if len(rows) > MOST_ROWS:
             rows[MOST_ROWS - 1 :] = [("", f"{len(rows) - MOST_ROWS + 1} more")]

@@ -1,4 +1,4 @@
-"""What the drawing knows about operators: their kind, their slots' names and the attributes worth showing."""
+"""What the drawing knows about operators: their slots' names and the attributes worth showing."""
 
 from __future__ import annotations
 
@@ -7,43 +7,11 @@ from functools import lru_cache
 import onnx
 import onnx_ir as ir
 
-from surgery.graph.ops import COPYING, PRODUCTS, RECURRENT, REDUCTIONS, SHAPE_READERS, names
 from surgery.graph.schema import schema_at, signature
 
-# A kind is a colour. Of two kinds that list an op, the later one has it.
-_KINDS = {
-    "layer": PRODUCTS
-    | RECURRENT
-    | names(
-        """ConvInteger DeformConv FusedConv FusedGemm FusedMatMul MatMulInteger MatMulNBits QLinearConv QLinearMatMul
-        Attention MultiHeadAttention GroupQueryAttention"""
-    ),
-    "activation": names(
-        """Relu LeakyRelu PRelu Elu Selu Celu Gelu BiasGelu FastGelu QuickGelu Sigmoid HardSigmoid HardSwish Swish Mish
-        Tanh Softmax LogSoftmax Hardmax Softplus Softsign ThresholdedRelu Clip Erf"""
-    ),
-    "norm": names("LRN RotaryEmbedding"),
-    "pool": REDUCTIONS | names("ArgMax ArgMin TopK CumSum Resize Upsample RoiAlign GridSample NonMaxSuppression"),
-    "layout": COPYING | names("Pad Compress Trilu OneHot"),
-    "shape": SHAPE_READERS | names("ConstantOfShape Constant Range Identity Dropout Cast CastLike NonZero EyeLike"),
-    "control": names("If Loop Scan SequenceMap"),
-}
-_KIND_OF_OP = {op: kind for kind, ops in _KINDS.items() for op in ops}
-_KIND_OF_WORD = {
-    "Normalization": "norm",
-    "Pool": "pool",
-    "Gather": "layout",
-    "Scatter": "layout",
-    "uantize": "quant",
-}
 # Values that the schema gives as defaults only in prose, and attributes that a weight's shape or training explains.
 _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
 _UNINFORMATIVE = {"momentum", "cubic_coeff_a", "stash_type"}
-
-
-@lru_cache(maxsize=1024)
-def kind(op: str) -> str:
-    return _KIND_OF_OP.get(op) or next((kind for word, kind in _KIND_OF_WORD.items() if word in op), "math")
 
 
 @lru_cache(maxsize=4096)

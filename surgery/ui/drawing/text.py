@@ -10,10 +10,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from surgery.analysis.constants import MOST_INLINE_ELEMENTS
 from surgery.text import counted
 
 TIMES = "\N{MULTIPLICATION SIGN}"
-INLINE_ELEMENTS = 8
 _TYPE_NAMES = {"FLOAT": "float32", "DOUBLE": "float64"}
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
 
@@ -85,7 +85,7 @@ def tensor_text(tensor: ir.TensorProtocol) -> str:
     """The values of a small constant, and only the shape of a weight."""
     dims = tuple(tensor.shape)
     is_index = tensor.dtype in (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
-    if tensor.size <= (INLINE_ELEMENTS if is_index else 4):
+    if tensor.size <= (MOST_INLINE_ELEMENTS if is_index else 4):
         values = ", ".join(scalar_text(v) for v in tensor.numpy().ravel().tolist())
         return f"[{values}]" if dims else values
     shape = f"⟨{TIMES.join(map(str, dims))}⟩"

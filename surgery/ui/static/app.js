@@ -73,24 +73,28 @@ export class App {
     return this.canvas.scene;
   }
 
-  /** In the order of the list: by kind, and within a kind as the kernel gave them. */
+  /** Those that are neither rejected nor held back, in the order of the list: by rule, then as the kernel gave them. */
   get openProposals() {
     /** @type {Map<string, Proposal[]>} */
     const byRule = new Map();
-    for (const proposal of this.state.proposals.filter(({ rejected }) => !rejected)) {
+    for (const proposal of this.state.proposals.filter(({ rejected, heldBy }) => !rejected && !heldBy.length)) {
       if (!byRule.has(proposal.rule)) byRule.set(proposal.rule, []);
       byRule.get(proposal.rule)?.push(proposal);
     }
     return [...byRule.values()].flat();
   }
 
+  get heldProposals() {
+    return this.state.proposals.filter(({ heldBy }) => heldBy.length);
+  }
+
+  get rejectedProposals() {
+    return this.state.proposals.filter(({ rejected }) => rejected);
+  }
+
   /** @returns {(Proposal | NearMiss)[]} */
   get findings() {
-    return [
-      ...this.openProposals,
-      ...this.state.nearMisses,
-      ...this.state.proposals.filter(({ rejected }) => rejected),
-    ];
+    return [...this.openProposals, ...this.heldProposals, ...this.state.nearMisses, ...this.rejectedProposals];
   }
 
   get current() {
@@ -137,7 +141,7 @@ export class App {
       this.currentId = following.find((id) => open.has(id)) ?? [...open][0] ?? null;
     }
     if (!this.#isStillThere(this.inspected)) this.inspected = null;
-    this.root.dataset.decisions = `${state.steps.length} steps, ${state.proposals.length - open.size} rejected`;
+    this.root.dataset.decisions = `${state.steps.length} steps, ${this.rejectedProposals.length} rejected`;
     this.emit("state");
     this.emit("selection");
     if (this.overlay.name) this.#showOverlay(this.overlay.name);
@@ -188,12 +192,12 @@ export class App {
   /**
    * Select a proposal or near miss.
    * @param {string} id
-   * @param {{reveal?: boolean}} options
+   * @param {{reveal?: boolean, tab?: string}} options
    */
-  async choose(id, { reveal = true } = {}) {
+  async choose(id, { reveal = true, tab = "Proposals" } = {}) {
     this.currentId = id;
     this.inspected = null;
-    this.showTab("Proposals");
+    this.showTab(tab);
     this.emit("selection");
     const { current } = this;
     if (!reveal || !current) return;

@@ -16,9 +16,13 @@ const ICONS = {
   image: "M2.5 3h11v10h-11zM2.5 11l3.5-3.5 3 3 1.5-1.5 3 3M10.5 6v.1",
   info: "M8 1.8a6.2 6.2 0 1 0 0 12.4A6.2 6.2 0 0 0 8 1.8M8 7.5V11M8 5v.1",
   minus: "M3.5 8h9",
+  pause: "M5.5 3.5v9M10.5 3.5v9",
+  pencil: "m10.6 2.7 2.7 2.7-7.6 7.6-3.2.5.5-3.2zM9.2 4.1l2.7 2.7",
+  play: "M4.5 3v10l8-5z",
   plus: "M3.5 8h9M8 3.5v9",
   redo: "m10.5 3 3 3-3 3M13.5 6H6a3.5 3.5 0 0 0 0 7h3",
   search: "M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9M10.4 10.4l3.3 3.3",
+  sliders: "M2.5 5h11M2.5 11h11M6 3v4M10 9v4",
   target: "M8 4a4 4 0 1 0 0 8 4 4 0 0 0 0-8M8 1.5V4M8 12v2.5M1.5 8H4M12 8h2.5",
   undo: "m5.5 3-3 3 3 3M2.5 6H10a3.5 3.5 0 0 1 0 7H7",
   up: "M8 13V3M4 7l4-4 4 4",
@@ -130,13 +134,13 @@ export function table(data) {
 
 /**
  * A boxed message, whose icon says what its colour says.
- * @param {string} tone "pass", "fail", "warning" or "note"; any other verdict is a warning
+ * @param {string} tone "pass", "fail", "warning", "held" or "note"; any other verdict is a warning
  * @param {import("./dom.js").Child} title
  * @param {...import("./dom.js").Child} body
  */
 export function callout(tone, title, ...body) {
   /** @type {Record<string, IconName>} */
-  const icons = { pass: "check", fail: "close", note: "info" };
+  const icons = { pass: "check", fail: "close", held: "pause", note: "info" };
   return h(
     "div",
     { class: `callout ${tone in icons ? tone : "warning"}` },

@@ -4,9 +4,10 @@ import { h } from "./dom.js";
 import { attachKeys } from "./keys.js";
 import { stepThroughDifferences } from "./navigation.js";
 import { detailPanel } from "./panels/detail.js";
+import { restoreOffer } from "./panels/saved.js";
 import { sidebar } from "./panels/sidebar.js";
 import { stage } from "./panels/stage.js";
-import { restoreOffer, toolbar } from "./panels/toolbar.js";
+import { toolbar } from "./panels/toolbar.js";
 
 /** @param {{model: WidgetModel, el: HTMLElement}} context */
 export function render({ model, el }) {

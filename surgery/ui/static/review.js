@@ -9,6 +9,15 @@ const describe = ({ title, detail }) => (detail ? `${title} (${detail})` : title
 
 /**
  * @param {App} app
+ * @param {Proposal} proposal
+ */
+export async function takeRejectionBack(app, proposal) {
+  if (await app.decide(proposal.id, "restore", { id: proposal.id }, "Restore"))
+    app.notices.say(`Took back the rejection of ${describe(proposal)}`);
+}
+
+/**
+ * @param {App} app
  * @param {"approve" | "reject" | "restore"} action
  */
 export async function decideCurrent(app, action) {
@@ -17,7 +26,7 @@ export async function decideCurrent(app, action) {
   const [label, done] = {
     approve: ["Approve", "Approved"],
     reject: ["Reject", "Rejected"],
-    restore: ["Restore", "Restored"],
+    restore: ["Restore", "Took back the rejection of"],
   }[action];
   if (!(await app.decide(proposal.id, action, { id: proposal.id }, label))) return;
   app.inspect(null);
@@ -31,9 +40,14 @@ export async function decideCurrent(app, action) {
  * @param {string | null} rule
  */
 export async function approveAll(app, rule) {
-  const before = app.state.steps.length;
-  if (await app.decide(`all ${rule}`, "approve_all", { rule }, "Approving"))
-    app.notices.say(`Approved ${count(app.state.steps.length - before, "proposal")}`);
+  const answer = await app.decide(`all ${rule}`, "approve_all", { rule }, "Approving");
+  if (!answer) return;
+  /** @type {{approved: number, heldBack: string[]}} */
+  const { approved, heldBack } = answer.result;
+  const done = `Approved ${count(approved, "proposal")}`;
+  if (!heldBack.length) return app.notices.say(done);
+  const text = `${done}, and held back ${heldBack.length} that would rewrite what you rejected`;
+  app.notices.say(text, ["Show", () => app.choose(heldBack[0])]);
 }
 
 /**
@@ -41,9 +55,11 @@ export async function approveAll(app, rule) {
  * @param {"undo" | "redo"} action
  */
 export async function travel(app, action) {
-  if (!(action === "undo" ? app.state.canUndo : app.state.canRedo)) return;
+  if (app.state[action] === null) return;
   const known = new Set(app.openProposals.map(({ id }) => id));
-  if (!(await app.decide(action, action, {}, action === "undo" ? "Undo" : "Redo"))) return;
+  const answer = await app.decide(action, action, {}, action === "undo" ? "Undo" : "Redo");
+  if (!answer?.result) return;
+  app.notices.say(`${action === "undo" ? "Undid" : "Redid"} ${answer.result}`);
   const reopened = app.openProposals.find(({ id }) => !known.has(id));
   if (reopened && action === "undo" && app.tab === "Proposals") app.choose(reopened.id);
 }
@@ -68,7 +84,7 @@ export async function undoStep(app, step) {
   ];
   if (dependents.length && !(await confirmation(app, "Other steps depend on this one", warning, "Take them all back")))
     return;
-  if (await app.decide(step.id, "undo", { id: step.id }, "Undo")) app.notices.say(`Took back ${describe(step)}`);
+  if (await app.decide(step.id, "undo_step", { id: step.id }, "Undo")) app.notices.say(`Took back ${describe(step)}`);
 }
 
 /**
@@ -103,5 +119,5 @@ export async function setOption(app, option, value) {
 
 /** @param {number} steps */
 function dropped(steps) {
-  return steps ? `. ${count(steps, "step")} no longer applied and went.` : "";
+  return steps ? `. ${count(steps, "step")} no longer applied. Undo brings back all as it was.` : "";
 }

@@ -65,7 +65,10 @@ interface Proposal {
   exact: boolean;
   betterOpset: number | null;
   parts: string[][];
+  place: string;
   rejected: boolean;
+  /** The rejected proposals that approving this one would rewrite. */
+  heldBy: { id: string; title: string; place: string }[];
 }
 
 interface NearMiss {
@@ -80,7 +83,26 @@ interface Step {
   id: string;
   title: string;
   detail: string;
+  place: string;
   exact: boolean;
+}
+interface Decision {
+  kind: "step" | "edit" | "rejection" | "restore" | "option" | "profile" | "replay" | "dropped";
+  title: string;
+  detail: string;
+  place: string;
+  /** False for a step that was dropped, and for a rejection that was taken back or has lost its place. */
+  inForce: boolean;
+  /** Its index in `steps`, if it changed the model. */
+  step: number | null;
+  /** The id of the proposal that was rejected, or whose rejection was taken back. */
+  proposal: string | null;
+}
+interface SavedReview {
+  id: string;
+  saved: string;
+  decisions: number;
+  contents: string;
 }
 interface Mark {
   node: string;
@@ -137,9 +159,12 @@ interface State {
   targets: string[];
   strategy: string;
   exportPath: string;
-  canUndo: boolean;
-  canRedo: boolean;
-  restorable: string | null;
+  /** What Undo would take back and Redo would bring back, in words. */
+  undo: string | null;
+  redo: string | null;
+  /** The saved reviews, newest first, for as long as restoring one is on offer. */
+  offer: SavedReview[];
+  history: Decision[];
   proposals: Proposal[];
   nearMisses: NearMiss[];
   problems: string[];

@@ -31,9 +31,11 @@ export function findRegions(state, scene) {
     if (nodes.length) regions.push({ id, style, label, nodes, margin, box: grow(union(nodes), margin) });
   };
   if (state.view.diff) return regions;
-  for (const { id, title, exact, parts, rejected } of state.proposals) {
-    const style = rejected ? "rejected" : `proposal ${parts.length > 1 ? "scattered" : ""}`;
-    for (const part of parts) add(id, style, rejected ? `Rejected: ${title}` : exact ? title : `≈ ${title}`, part);
+  for (const { id, title, exact, parts, rejected, heldBy } of state.proposals) {
+    let [style, label] = [`proposal ${parts.length > 1 ? "scattered" : ""}`, exact ? title : `≈ ${title}`];
+    if (rejected) [style, label] = ["rejected", `Rejected: ${title}`];
+    else if (heldBy.length) [style, label] = ["held", `Held back: ${label}`];
+    for (const part of parts) add(id, style, label, part);
   }
   for (const miss of state.nearMisses) add(miss.id, "miss", `Not fused: ${miss.title}`, miss.nodes);
   return regions.sort((a, b) => b.nodes.length - a.nodes.length);

@@ -5,7 +5,7 @@ import { paintThumbnail } from "../graph/paint.js";
 import { Scene } from "../graph/scene.js";
 import { setOpset, undoStep } from "../review.js";
 import { later } from "./later.js";
-import { place, tail } from "./proposals.js";
+import { tail } from "./proposals.js";
 
 /** @import { App } from "../app.js" */
 /** @typedef {{layout: Placement[], tiles: Record<string, TileData>, ops: number, leftOut: number}} Thumbnail */
@@ -109,8 +109,32 @@ function opsetOffer(app, opset) {
  */
 export function standing(app, proposal) {
   if (proposal.rejected) return "Rejected";
-  const kin = app.openProposals.filter(({ rule }) => rule === proposal.rule);
-  return `Proposal ${kin.indexOf(proposal) + 1}${app.state.scanning ? "" : ` of ${kin.length}`}`;
+  if (proposal.heldBy.length) return "Held back";
+  const ofSameRule = app.openProposals.filter(({ rule }) => rule === proposal.rule);
+  return `Proposal ${ofSameRule.indexOf(proposal) + 1}${app.state.scanning ? "" : ` of ${ofSameRule.length}`}`;
+}
+
+/**
+ * The rejections that keep a proposal out of Approve all.
+ * @param {App} app
+ * @param {Proposal} proposal
+ */
+function heldBack(app, { heldBy }) {
+  if (!heldBy.length) return null;
+  const rejections = heldBy.map(({ id, title, place }) =>
+    h(
+      "div",
+      { class: "holder" },
+      link(title, () => app.choose(id)),
+      tail(place),
+    ),
+  );
+  return callout(
+    "held",
+    "It rewrites what you rejected",
+    rejections,
+    h("small", {}, "Approve all leaves it alone. You can still approve it here."),
+  );
 }
 
 /**
@@ -125,6 +149,7 @@ export function proposalCard(app, proposal) {
       title,
       h("div", { class: "pills" }, detail && h("span", { class: "pill" }, detail), exactness(exact)),
     ),
+    heldBack(app, proposal),
     h("p", {}, summary),
     evidence(app, id),
     h("p", { class: "becomes" }, becomes, " ", opsetOffer(app, betterOpset)),
@@ -155,7 +180,7 @@ export function stepCard(app, id) {
       button("Take this step back", () => undoStep(app, step), { icon: "undo", once: true }),
     ),
     preview(app, id),
-    h("div", { class: "identity" }, tail(place(id))),
+    h("div", { class: "identity" }, tail(step.place)),
   ];
 }
 

@@ -74,13 +74,14 @@ export function openDialog(app, title, { wide = false, onClose } = {}) {
  * @param {string} title
  * @param {Child} content
  * @param {string} yes
+ * @param {"primary" | "danger"} style of the button that agrees
  * @returns {Promise<boolean>}
  */
-export function confirmation(app, title, content, yes) {
+export function confirmation(app, title, content, yes, style = "primary") {
   return new Promise((resolve) => {
     const dialog = openDialog(app, title, { onClose: () => resolve(false) });
     const agree = () => (resolve(true), dialog.close());
-    dialog.show(content, [button("Cancel", dialog.close), button(yes, agree, { style: "primary" })]);
+    dialog.show(content, [button("Cancel", dialog.close), button(yes, agree, { style })]);
   });
 }
 

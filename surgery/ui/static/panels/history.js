@@ -1,51 +1,72 @@
-// The steps taken so far, and the recipe that they make.
-import { button, callout, iconButton, link } from "../controls.js";
-import { count, download, fill, h } from "../dom.js";
-import { undoStep } from "../review.js";
-import { openDialog } from "./dialog.js";
-import { runInDialog } from "./job.js";
-import { place, tail } from "./proposals.js";
+// Every decision so far, the newest first.
+import { button, icon, iconButton, link } from "../controls.js";
+import { fill, h } from "../dom.js";
+import { takeRejectionBack, undoStep } from "../review.js";
+import { tail } from "./proposals.js";
+import { askForRecipe, showScript } from "./recipe.js";
+import { openSavedReviews } from "./saved.js";
 
 /** @import { App } from "../app.js" */
 
 const PAGE = 100;
+/** @type {Record<Decision["kind"], import("../controls.js").IconName>} */
+const KIND_ICONS = {
+  step: "check",
+  rejection: "close",
+  restore: "undo",
+  edit: "pencil",
+  option: "sliders",
+  profile: "sliders",
+  replay: "play",
+  dropped: "minus",
+};
 
-/** @param {App} app */
-async function showScript(app) {
-  const answer = await app.act("script", {}, "Writing the script");
-  if (!answer) return;
-  const dialog = openDialog(app, "This review as Python", { wide: true });
-  const code = h("textarea", { class: "code", rows: 14, readonly: true, "aria-label": "Python script" }, answer.result);
-  const copy = async () => {
-    code.select();
-    // A page served over plain HTTP has no clipboard API.
-    await (navigator.clipboard?.writeText(answer.result) ?? Promise.reject()).catch(() => document.execCommand("copy"));
-    dialog.close();
-    app.notices.say("Copied the script");
-  };
-  const save = () => download(new Blob([answer.result], { type: "text/x-python" }), "surgery_review.py");
-  dialog.show(code, [button("Download", save), button("Copy", copy, { style: "primary" })]);
-}
-
-/** @param {App} app */
-function askForRecipe(app) {
-  runInDialog(app, {
-    title: "Replay a recipe",
-    note: "Each step is found by structure, so a recipe also fits a retrained export of the same network.",
-    fields: [
-      { name: "path", label: "Recipe file", hint: "The .recipe.json of an export, relative to the notebook's folder" },
-      { name: "partial", label: "Go on without the steps that cannot be found", value: false },
-    ],
-    submit: "Replay",
-    action: "replay",
-    draw: replayed,
-  });
-}
-
-/** @param {{steps: number, problems: string[]}} outcome */
-export function replayed({ steps, problems }) {
-  const leftOut = problems.map((problem) => callout("warning", "Left out", h("small", {}, problem)));
-  return [callout("pass", `Replayed ${count(steps, "step")}`), ...leftOut];
+/**
+ * A step's row opens its card, and that of a rejection or of taking one back opens the proposal's.
+ * @param {App} app
+ * @param {Decision} decision
+ */
+function row(app, { kind, title, detail, place, inForce, step: at, proposal: id }) {
+  const step = at === null ? null : app.state.steps[at];
+  const proposal = app.state.proposals.find((each) => each.id === id);
+  const content = [
+    icon(KIND_ICONS[kind]),
+    h(
+      "span",
+      { class: "main", title: [title, detail].filter(Boolean).join(": ") },
+      step?.exact === false && "≈ ",
+      title,
+      detail && h("span", { class: "muted" }, ` ${detail}`),
+    ),
+    tail(place),
+  ];
+  const { inspected, currentId } = app;
+  const isShown = step
+    ? inspected?.type === "step" && inspected.id === step.id
+    : inForce && !inspected && currentId === id;
+  const open = () => (step ? app.inspect({ type: "step", id: step.id }) : app.choose(id ?? "", { tab: "History" }));
+  const once = (/** @type {() => unknown} */ run) => (/** @type {MouseEvent} */ event) => event.detail > 1 || run();
+  return h(
+    "div",
+    { class: `decision ${kind} ${inForce ? "" : "void"}` },
+    step || (proposal && inForce)
+      ? h("button", { type: "button", class: "row", "aria-current": isShown ? "true" : null, onclick: open }, content)
+      : h("div", { class: "row" }, content),
+    step &&
+      iconButton(
+        "undo",
+        `Take back step ${(at ?? 0) + 1}`,
+        once(() => undoStep(app, step)),
+      ),
+    kind === "rejection" &&
+      inForce &&
+      proposal?.rejected &&
+      iconButton(
+        "undo",
+        `Take back the rejection of ${proposal.title}`,
+        once(() => takeRejectionBack(app, proposal)),
+      ),
+  );
 }
 
 /** @param {App} app */
@@ -53,36 +74,16 @@ export function historyTab(app) {
   const list = h("div", { class: "scroll" });
   let limit = PAGE;
 
-  /** @type {(step: Step, at: number) => HTMLElement} */
-  const row = (step, at) =>
-    h(
-      "div",
-      { class: "step" },
-      h(
-        "button",
-        {
-          type: "button",
-          class: "row",
-          "aria-current": app.inspected?.type === "step" && app.inspected.id === step.id ? "true" : null,
-          onclick: () => app.inspect({ type: "step", id: step.id }),
-        },
-        h("span", { class: "main" }, h("span", { class: "muted" }, `${at + 1}. `), !step.exact && "≈ ", step.title),
-        tail(step.detail || place(step.id)),
-      ),
-      iconButton("undo", `Take back step ${at + 1}`, (event) => event.detail > 1 || undoStep(app, step)),
-    );
-
   const draw = () => {
     if (app.tab !== "History") return;
-    const { steps } = app.state;
-    const first = Math.max(0, steps.length - limit);
-    const rows = steps.slice(first).map((step, at) => row(step, first + at));
+    const { history } = app.state;
+    const newestFirst = history.slice(-limit).reverse();
     fill(
       list,
-      !steps.length &&
-        h("p", { class: "empty" }, "Approvals and edits appear here. Any one of them can be taken back."),
-      rows.reverse(),
-      first > 0 && link(`Show more of the ${steps.length}`, () => ((limit += PAGE), draw())),
+      !history.length &&
+        h("p", { class: "empty" }, "Every decision appears here: approvals, rejections, edits and options."),
+      newestFirst.map((decision) => row(app, decision)),
+      history.length > limit && link(`Show more of the ${history.length}`, () => ((limit += PAGE), draw())),
     );
   };
   app.on(["selection", "tab"], draw);
@@ -90,6 +91,7 @@ export function historyTab(app) {
   const buttons = [
     button("Copy as Python", () => showScript(app)),
     button("Replay…", () => askForRecipe(app), { name: "Replay a recipe" }),
+    button("Saved reviews…", () => openSavedReviews(app), { name: "List the saved reviews" }),
   ];
   return h("div", { class: "pane" }, list, h("div", { class: "pane-footer" }, buttons));
 }

@@ -1,4 +1,4 @@
-// The list of proposals by rule, then the near misses and the rejections.
+// The list of proposals by rule, then those held back, the near misses and the rejections.
 import { button, callout, icon, link, waiting } from "../controls.js";
 import { count, fill, h, scrollWithin, setChildren } from "../dom.js";
 import { approveAll } from "../review.js";
@@ -21,18 +21,11 @@ function groupsOf(app) {
     byRule.get(rule)?.members.push(proposal);
   }
   const rest = [
+    { key: "held", title: "Held back", members: app.heldProposals },
     { key: "misses", title: "Near misses", members: app.state.nearMisses },
-    { key: "rejected", title: "Rejected", members: app.state.proposals.filter(({ rejected }) => rejected) },
+    { key: "rejected", title: "Rejected", members: app.rejectedProposals },
   ];
   return [...byRule.values(), ...rest.filter(({ members }) => members.length)];
-}
-
-/**
- * The part of an id that says where in the model it is.
- * @param {string} id
- */
-export function place(id) {
-  return id.slice(id.indexOf("@") + 1).replace(/_output_0$/, "");
 }
 
 /**
@@ -42,6 +35,9 @@ export function place(id) {
 export function tail(text) {
   return h("span", { class: "tail", title: text }, h("bdi", {}, text));
 }
+
+/** @param {Proposal} proposal */
+const holders = ({ heldBy }) => [...new Set(heldBy.map(({ title }) => title))].join(", ");
 
 /**
  * @param {App} app
@@ -56,8 +52,17 @@ function row(app, finding, group) {
     "button",
     { type: "button", class: "row", "data-finding": finding.id, onclick: () => app.choose(finding.id) },
     h("span", { class: "main" }, isProposal && !finding.exact && h("b", { title: "Changes results" }, "≈ "), main),
-    isProposal ? finding.parts.length === 1 && tail(place(finding.id)) : h("span", { class: "sub" }, finding.reason),
+    isProposal ? finding.parts.length === 1 && tail(finding.place) : h("span", { class: "sub" }, finding.reason),
+    isProposal && finding.heldBy.length > 0 && h("span", { class: "sub" }, `You rejected ${holders(finding)}`),
   );
+}
+
+/** @param {App} app */
+function whyNoneIsOpen({ heldProposals, rejectedProposals, state }) {
+  if (heldProposals.length) return "What is left would rewrite something that you rejected.";
+  if (state.steps.length || rejectedProposals.length)
+    return "Every proposal is decided. Export writes the model with its parity report.";
+  return "No rule finds anything to rewrite in this model.";
 }
 
 /** @param {App} app */
@@ -127,7 +132,7 @@ export function proposalsTab(app) {
   const drawRows = (group, limit) => {
     const { key, members } = group;
     const rows = members.slice(0, limit).map((member) => {
-      const shows = "parts" in member && [member.title, member.detail, member.parts.length];
+      const shows = "parts" in member && [member.title, member.detail, member.parts.length, holders(member)];
       return keep(["row", key, member.id, shows], () => row(app, member, group));
     });
     const more = () => link(`Show more of the ${members.length}`, () => setLimit(key, limit + PAGE));
@@ -155,15 +160,12 @@ export function proposalsTab(app) {
   };
 
   const draw = () => {
-    const { problems, steps } = app.state;
+    const { problems } = app.state;
     const open = app.openProposals;
-    const done = steps.length
-      ? "Every proposal is decided. Export writes the model with its parity report."
-      : "No rule finds anything to rewrite in this model.";
     [old, kept] = [kept, new Map()];
     setChildren(list, [
       ...problems.map((problem) => callout("warning", null, problem)),
-      ...(open.length ? [] : [h("p", { class: "empty" }, done)]),
+      ...(open.length ? [] : [h("p", { class: "empty" }, whyNoneIsOpen(app))]),
       ...groupsOf(app).map(drawGroup),
       ...(app.state.scanning ? [waiting("Looking for more…")] : []),
     ]);

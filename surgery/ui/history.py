@@ -1,0 +1,73 @@
+"""The history as the History tab lists it, and in the words that Undo and Redo use."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from surgery.history.rows import Row, place_in
+from surgery.rewrite.step import Step
+from surgery.text import counted
+
+_VERBS = {"rejection": "Rejected", "restore": "Reopened", "dropped": "Dropped"}
+_NOUNS = {"step": "step", "rejection": "rejection", "dropped": "dropped decision"}
+_WHOLE_MODEL = "the whole model"
+
+
+def place_of(name: str) -> str:
+    """Where a proposal or a step is, from its id."""
+    return _short(place_in(name))
+
+
+def _short(place: str) -> str:
+    return place.removesuffix("_output_0")  # PyTorch's exporter ends nearly every name so
+
+
+def listed(rows: Sequence[Row], steps: Sequence[Step]) -> list[dict[str, Any]]:
+    """Each row as the `Decision` of static/types.d.ts."""
+    index = {step.id: at for at, step in enumerate(steps)}
+    decisions = []
+    for row in rows:
+        at = index.get(row.id) if row.kind == "step" and row.in_force else None
+        decisions.append(
+            {
+                "kind": "edit" if at is not None and steps[at].by_hand else row.kind,
+                "title": f"{_VERBS[row.kind]} {row.title}" if row.kind in _VERBS else row.title,
+                "detail": row.detail,
+                "place": _short(row.place) or _WHOLE_MODEL,
+                "inForce": row.in_force,
+                "step": at,
+                "proposal": row.id if row.kind in ("rejection", "restore") else None,
+            }
+        )
+    return decisions
+
+
+def in_words(rows: Sequence[Row]) -> str | None:
+    """What one call decided, to follow "Undo" or "Redo". None if there are no rows."""
+    if len(rows) <= 1:
+        return _phrase(rows[0]) if rows else None
+    if rows[0].kind == "replay":
+        return _phrase(rows[0])
+    kinds = Counter(row.kind for row in rows)
+    parts = [_phrase(row) for row in rows if row.kind in ("option", "profile")]
+    parts += [counted(kinds[kind], noun) for kind, noun in _NOUNS.items() if kinds[kind]]
+    return " and ".join(parts or [counted(len(rows), "decision")])
+
+
+def _phrase(row: Row) -> str:
+    where = f"at {_short(row.place)}" if row.place != "everywhere" else row.place
+    subject = f"{row.title} {where}" if row.place else row.title
+    match row.kind:
+        case "rejection":
+            return f"the rejection of {subject}"
+        case "restore":
+            return f"the reopening of {subject}"
+        case "option":
+            return f"the change of {row.id} to {row.detail}"
+        case "profile":
+            return "the change of the shape profile"
+        case "replay":
+            return f"the replay of {row.detail}"
+    return subject
