@@ -118,6 +118,8 @@ def fuse(
             ncnn_files=ncnn_files,
         )
     summaries.print_steps(editor, report)
+    if recipe is not None and (only or skip):
+        summaries.print_held_back(editor, rules)
     if tuning is not None:
         say(f"{tuning}\n")
     summaries.print_rule_errors(editor)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from surgery.cli.terminal import say
@@ -62,6 +63,12 @@ def print_steps(editor: Editor, report: Report) -> None:
     for rule, count in places.items():
         say(f"{count:>7,}  {rule}")
     say()
+
+
+def print_held_back(editor: Editor, rules: Collection[str]) -> None:
+    for proposal in editor.proposals:
+        if proposal.held_back_by and proposal.exact and proposal.rule in rules:
+            say(f"Held back {proposal.id}, since the recipe rejects {', '.join(proposal.held_back_by)}.")
 
 
 def print_report(report: Report) -> None:

@@ -12,6 +12,7 @@ import surgery
 from surgery.cli import main
 from surgery.cli.flags import parse_shapes, shapes_from
 from tests.text_models import model, ops
+from tests.ui.models import sibling_linears
 
 
 @pytest.fixture
@@ -53,6 +54,16 @@ def test_skip_inline_and_recipe(run, tmp_path):
     assert (list(flat.functions), ops(flat).count("HardSwish")) == ([], 1)
     assert run("fuse m.onnx -o b.onnx --recipe a.recipe.json --inline --no-parity")[0] == 0
     assert (tmp_path / "b.onnx").read_bytes() == (tmp_path / "a.onnx").read_bytes()
+
+
+def test_fuse_names_what_a_recipes_rejection_holds_back(run, tmp_path):
+    onnx.save(sibling_linears(), "qkv.onnx")
+    editor = surgery.open("qkv.onnx")
+    editor.reject("linear@q")
+    (held,) = [proposal.id for proposal in editor.proposals if proposal.held_back_by]
+    (tmp_path / "r.json").write_text(json.dumps(editor.recipe()))
+    status, out, _ = run("fuse qkv.onnx -o out.onnx --recipe r.json --skip linear --no-parity")
+    assert (status, f"Held back {held}, since the recipe rejects linear@q." in out) == (0, True)
 
 
 def test_statuses_of_a_failed_and_a_blind_check(run):
