@@ -50,7 +50,7 @@ def in_words(rows: Sequence[Row]) -> str | None:
         return _phrase(rows[0]) if rows else None
     if rows[0].kind == "replay":
         return _phrase(rows[0])
-    kinds = Counter(row.kind for row in rows)
+    kinds: Counter[str] = Counter(row.kind for row in rows)
     parts = [_phrase(row) for row in rows if row.kind in ("option", "profile")]
     parts += [counted(kinds[kind], noun) for kind, noun in _NOUNS.items() if kinds[kind]]
     return " and ".join(parts or [counted(len(rows), "decision")])
@@ -69,5 +69,5 @@ def _phrase(row: Row) -> str:
         case "profile":
             return "the change of the shape profile"
         case "replay":
-            return f"the replay of {row.detail}"
+            return f"the replay of the recipe for {row.detail}"
     return subject

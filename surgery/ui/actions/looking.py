@@ -75,7 +75,7 @@ def tensor(context: Context, job: Job, name: str) -> dict[str, Any]:
     with context.store.lock:
         value = context.viewer.value(name)
         weight = stored_tensor(value)
-        answer = details.tensor_details(value, context.store.model) | {"editable": context.can_edit}
+        answer: dict[str, Any] = details.tensor_details(value, context.store.model) | {"editable": context.can_edit}
         if (ranges := context.editor.ranges) is not None and name in ranges and not context.viewer.is_in_function:
             answer["range"] = [("Sizes", str(ranges[name]))]
             if ranges.stale:
