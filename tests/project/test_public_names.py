@@ -58,7 +58,7 @@ PROMISED = {
         tune(budget=60, *, rules=None, threads=1, progress=None, cancel=None)
     """,
     "Workbench": "editor close()",
-    "Proposal": "id rule title detail summary nodes exact becomes better_opset",
+    "Proposal": "id rule title detail summary nodes exact becomes better_opset held_back_by",
     "NearMiss": "rule nodes reason culprit opset",
     "Step": "id rule title detail exact notes",
     "Obstacle": "node op reason remedy blocking",

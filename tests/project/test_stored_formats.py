@@ -7,8 +7,12 @@ import pytest
 
 import surgery
 from tests.parity.models import norm
+from tests.text_models import model, ops
 
 STORED = Path(__file__).with_name("stored")
+UNREAD_LINEAR = """g (float[2,4] x, float[4,4] w, float[4] b) => (float[2,4] y) {
+    product = MatMul(x, w)  kept = Add(product, b)  unread = Neg(x)  y = Relu(x)
+}"""
 
 
 @pytest.mark.parametrize("verdict", ["pass", "fail"])
@@ -65,6 +69,33 @@ def test_damaged_shape_ranges_name_the_tensor(found, message, tmp_path):
     (tmp_path / "r.json").write_text(json.dumps(data))
     with pytest.raises(surgery.SurgeryError, match=message):
         surgery.open(norm()).load_ranges(tmp_path / "r.json")
+
+
+def test_a_recipe_whose_clean_up_spares_a_place():
+    file, editor = STORED / "version_2.recipe.json", surgery.open(model(UNREAD_LINEAR, weights="w b"))
+    editor.replay(file)
+    assert ops(editor.to_proto()) == ["MatMul", "Add", "Relu"]
+    assert [proposal.id for proposal in editor.rejected] == ["linear@kept"]
+    assert editor.recipe() == json.loads(file.read_bytes())
+
+
+def test_a_recipe_that_spares_nothing_is_still_version_1():
+    editor = surgery.open(model(UNREAD_LINEAR, weights="w b"))
+    editor.approve("dead-code@*")
+    assert editor.recipe()["version"] == 1
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        ({"approve": "dead-code@*", "except": "kept"}, "must be a list"),
+        ({"approve": "linear@kept", "except": ["kept"]}, "belongs only beside an id that ends in"),
+        ({"reject": "dead-code@*", "except": ["kept"]}, "does not belong beside 'reject'"),
+    ],
+)
+def test_a_misplaced_except_is_refused(step, message):
+    with pytest.raises(surgery.SurgeryError, match=f"step 1: .*{message}"):
+        surgery.open(norm()).replay({"format": "surgery-recipe", "version": 2, "steps": [step]})
 
 
 def test_an_exported_model_and_its_shape_ranges():
