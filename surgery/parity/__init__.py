@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from surgery.parity.comparison import compare
     from surgery.parity.evidence import Evidence
-    from surgery.parity.report.report import Report, Section
+    from surgery.parity.report.contents import Section
+    from surgery.parity.report.report import Report
     from surgery.run.settings import Cancelled
 
 __all__ = ["Cancelled", "Evidence", "Report", "Section", "compare"]

@@ -197,8 +197,6 @@ class HistoryChecker:
                 return baseline
         return Baseline(program, [], {}, self.seed)
 
-    examine, subject, hampered = check, baseline, lacked_resources  # OLD NAME
-
     def _rewrite_checker(
         self, runner: Runner, history: ModelHistory, index: int
     ) -> tuple[RewriteChecker, list[Change]]:
@@ -328,7 +326,3 @@ def _effect(ends: EndToEnd, budget: float | None) -> Evidence:
         return Evidence("fail", reason, worst.error, budget, worst.name)
     reason = f"Meant to change results: output '{worst.name}' {worst.reason}."
     return Evidence("measured", reason, worst.error, budget, worst.name)
-
-
-Examiner = HistoryChecker  # OLD NAME
-History = ModelHistory  # OLD NAME

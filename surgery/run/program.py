@@ -19,7 +19,6 @@ from surgery.graph.ops import COPYING, QUANTISING, RANDOM, SHAPE_READERS
 HALVES = frozenset({DataType.FLOAT16, DataType.BFLOAT16})
 FLOATS = HALVES | {DataType.FLOAT, DataType.DOUBLE}
 KEEPS_VALUES = COPYING | {"Dropout"}  # they compute no new value, and so round nothing
-LAYOUT, SIZES = KEEPS_VALUES, SHAPE_READERS  # OLD NAME
 _EMBEDDINGS = {"Gather", "GatherBlockQuantized", "EmbedLayerNormalization"}
 
 

@@ -16,8 +16,7 @@ from surgery.errors import SurgeryError
 from surgery.run import process
 from surgery.run.debug import log
 from surgery.run.emit import Mode, emit
-from surgery.run.failure import Cause, classify
-from surgery.run.failure import Failure as Failure
+from surgery.run.failure import Cause, Failure, classify
 from surgery.run.program import HALVES, Program
 from surgery.run.settings import TIMEOUT_SECONDS, Settings
 

@@ -9,6 +9,7 @@ import pytest
 
 import surgery
 from surgery import op, var
+from surgery.editor import store_of
 from surgery.graph.runtime import session
 from surgery.run.settings import Cancelled
 from tests.parity.models import BLIND, BRANCHES, LOOP, edited, first_failure, gate_rule, norm
@@ -129,7 +130,7 @@ def test_steps_are_followed_across_a_cut_and_a_rename_on_the_users_inputs():
 
 def test_a_fault_that_no_step_describes_is_found_behind_constant_outputs():
     editor = edited(model(BLIND, weights="w"), 1)
-    (product,) = [node for node in editor._model.graph if node.name == "product"]
+    (product,) = [node for node in store_of(editor).model.graph if node.name == "product"]
     product.op_type, product.attributes["alpha"] = "Gemm", ir.AttrFloat32("alpha", 2)  # as a bug in the engine might
     failure = first_failure(editor.parity())
     assert (failure["rule"], failure["nodes"][0]) == ("alignment", "product")

@@ -13,8 +13,7 @@ import numpy as np
 import onnx
 
 from surgery.errors import SurgeryError
-from surgery.parity.report.contents import ReportContents
-from surgery.parity.report.contents import Section as Section
+from surgery.parity.report.contents import ReportContents, Section
 from surgery.parity.report.provenance import ModelInfo, versions
 from surgery.run.measure import describe
 
@@ -40,13 +39,6 @@ class Report(ReportContents):
 
         contents, made_with = stored.read(path)
         return Report(**vars(contents), _versions=made_with)
-
-    @staticmethod
-    def _of(*arguments: Any) -> Report:
-        return report_of(*arguments)
-
-    def _with_section(self, section: Section) -> Report:
-        return with_section(self, section)
 
     def __repr__(self) -> str:
         return f"<Report {self.verdict}: {self.reason}>"

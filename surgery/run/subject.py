@@ -1,5 +1,0 @@
-"""OLD NAME."""
-
-from surgery.run.baseline import Baseline
-
-Subject = Baseline
