@@ -3,9 +3,8 @@
 import onnx_ir as ir
 
 from surgery.graph import reads, rename_value, subgraphs
-from surgery.graph.facts import DECLARED, STORED_NAME
-from surgery.graph.names import unused
 from surgery.graph.walk import own_values, set_input, use_count
+from surgery.graph.write import give_up_name, hand_over
 from surgery.rewrite.edit import Edit, sharper
 from surgery.rewrite.fragment import Change, FragmentOp, weight_value
 from surgery.rewrite.workspace import Workspace, with_bodies
@@ -18,10 +17,10 @@ def apply(edit: Edit) -> Change:
     change = edit.change
     workspace.revision += 1
     was_read = [value for node in edit.removed for value in reads(node)]
-    nodes, weights, heirs = _instantiate(edit)
+    nodes, weights, successors = _instantiate(edit)
     rewired = [reader for old in edit.replaced for reader in old.consumers()]
-    for old, new in heirs.items():
-        _hand_over(workspace, old, new, aliased=edit.replaced[old] in edit.built.sources)
+    for old, new in successors.items():
+        _replace(workspace, old, new, aliased=edit.replaced[old] in edit.built.sources)
 
     if edit.anchor is not None:
         edit.graph.remove(edit.hoisted)
@@ -32,15 +31,14 @@ def apply(edit: Edit) -> Change:
     for old in edit.replaced:
         if old.producer() in workspace.position:  # its node stays, for the sake of another output
             workspace.values.pop(old.name or "", None)
-            rename_value(old, unused(f"{old.name}/unused", workspace.names_ever))
-            old.meta.pop(DECLARED, None)
+            give_up_name(old, "unused", workspace.names_ever)
             workspace.register([old])
     for weight in weights:
         edit.graph.initializers.add(weight)
     if edit.anchor is not None:
         workspace.place([*edit.hoisted, *nodes], prefix)
         workspace.journal += [value for node in with_bodies(edit.hoisted) for value in node.outputs]
-    workspace.register([*weights, *heirs.values(), *(value for node in nodes for value in node.outputs)])
+    workspace.register([*weights, *successors.values(), *(value for node in nodes for value in node.outputs)])
 
     added = list(with_bodies(nodes))
     for node in added:
@@ -48,8 +46,8 @@ def apply(edit: Edit) -> Change:
     workspace.library.add(edit.built.functions, added)
     workspace.library.release(gone)
     workspace.op_types.update(node.op_type for node in edit.built.nodes)  # those that went into functions too
-    recounted = [*was_read, *heirs.values(), *(value for node in nodes for value in reads(node))]
-    renamed = [new for new in heirs.values() if new in workspace.former_names]
+    recounted = [*was_read, *successors.values(), *(value for node in nodes for value in reads(node))]
+    renamed = [new for new in successors.values() if new in workspace.former_names]
     workspace.announce([*gone, *added, *rewired], [*edit.replaced, *weights, *renamed], recounted)
     return change
 
@@ -85,20 +83,17 @@ def _keep_identity(edit: Edit, nodes: list[ir.Node]) -> None:
             node.meta.update(old.meta)
 
 
-def _hand_over(workspace: Workspace, old: ir.Value, new: ir.Value, *, aliased: bool) -> None:
+def _replace(workspace: Workspace, old: ir.Value, new: ir.Value, *, aliased: bool) -> None:
+    """Put `new` in the place of `old`, and keep the indexes true. `aliased` says that `new` was in the model before."""
     if sharper(new, old) or (aliased and new.shape != old.shape and not sharper(old, new)):
         workspace.outdated |= workspace.affected_by(old)
     if aliased and old.is_graph_output():
         workspace.former_names.setdefault(new, new.name or "")
         del workspace.values[new.name or ""]
         rename_value(new, old.name or "")
-    if new.name == old.name:
-        if old in workspace.former_names:
-            workspace.former_names.setdefault(new, workspace.former_names[old])
-        new.meta.update({key: old.meta[key] for key in (DECLARED, STORED_NAME) if key in old.meta})
-    for reader, index in old.uses():
-        set_input(reader, index, new)
-    old.replace_all_uses_with(new, replace_graph_outputs=True)
+    if new.name == old.name and old in workspace.former_names:
+        workspace.former_names.setdefault(new, workspace.former_names[old])
+    hand_over(old, new)
 
 
 def _remove(workspace: Workspace, nodes: list[ir.Node], maybe_unread: list[ir.Value]) -> list[ir.Node]:
