@@ -27,7 +27,7 @@ from surgery.run.inputs.feeds import Trials
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
 from surgery.run.timing import workload
-from surgery.run.timing.latency import LEAST_ROUNDS
+from surgery.run.timing.latency import LEAST_ROUNDS, headline
 from surgery.targets.runtimes import Ncnn, OnnxRuntime, Runtime
 from surgery.targets.target import Target
 from surgery.text import counted, sentences
@@ -189,7 +189,7 @@ class _Run:
             return Section("Latency", f"Not measured: {error}.")
         heading, *rows = found.table()
         alone = "" if "before" in self.slots else "The original does not run there on these inputs."
-        text = sentences(found._headline(), found.method, alone)
+        text = sentences(headline(found), found.method, alone)
         return Section("Latency", text, None, heading, rows, data=found.to_dict())
 
     def _load_original(self) -> None:

@@ -16,7 +16,7 @@ import pytest
 import surgery
 from surgery import SurgeryError, graph
 from surgery.graph.runtime import session
-from surgery.parity import Cancelled
+from surgery.run.settings import Cancelled
 from tests.parity.models import edited, norm
 from tests.text_models import model, ops
 
