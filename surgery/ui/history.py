@@ -30,12 +30,18 @@ def listed(rows: Sequence[Row], steps: Sequence[Step]) -> list[dict[str, Any]]:
     decisions = []
     for row in rows:
         at = index.get(row.id) if row.kind == "step" and row.in_force else None
+        title, detail, place = row.title, row.detail, _short(row.place) or _WHOLE_MODEL
+        if row.kind in _VERBS:
+            title, detail = f"{_VERBS[row.kind]} {title}", ""
+        elif row.kind == "profile":
+            detail, place = "", detail  # which names the inputs
         decisions.append(
             {
                 "kind": "edit" if at is not None and steps[at].by_hand else row.kind,
-                "title": f"{_VERBS[row.kind]} {row.title}" if row.kind in _VERBS else row.title,
-                "detail": row.detail,
-                "place": _short(row.place) or _WHOLE_MODEL,
+                "call": row.call,
+                "title": title,
+                "detail": detail,
+                "place": place,
                 "inForce": row.in_force,
                 "step": at,
                 "proposal": row.id if row.kind in ("rejection", "restore") else None,

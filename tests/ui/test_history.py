@@ -62,9 +62,8 @@ def test_a_hand_edit_has_a_card_with_both_sides_and_evidence(show):
     bench = show()
     bench.ask("editor.replace('block1/HardSigmoid', 'Sigmoid').id")
     bench.tab("History").locator(".row").click()
-    expect(bench.card.get_by_role("img", name="Before")).to_contain_text("HardSigmoid")
-    expect(bench.card.get_by_role("img", name="After")).to_contain_text("Sigmoid")
-    expect(bench.card.get_by_role("img", name="After")).not_to_contain_text("HardSigmoid")
+    for side, op in (("Before", "HardSigmoid"), ("After", "Sigmoid")):
+        expect(bench.card.get_by_role("img", name=side).locator(".kind-activation .title")).to_have_text(op)
     expect(bench.card.locator(".evidence")).to_contain_text(bench.ask("editor.evidence(editor.steps[0]).reason"))
 
 
@@ -73,13 +72,14 @@ def test_earlier_reviews_are_kept_until_a_discard_is_confirmed_and_each_can_be_r
     bench.press("a", "r")
     bench.wait_for(steps=1, rejected=1)
     bench = show()
-    bench.click("Approve all Hard-swish")  # before the offer is answered
+    bench.click("Approve all Linear")  # before the offer is answered
+    bench.wait_for(steps=2)
     expect(bench.root.locator(".offer")).to_contain_text("You made 2 decisions")
 
     bench = show()
     bench.click("All 2 saved reviews")
     reviews = bench.dialog.get_by_role("listitem")
-    expect(reviews).to_contain_text(["approvals", "1 approval, 1 rejection"])
+    expect(reviews).to_contain_text(["2 approvals", "1 approval, 1 rejection"])
     reviews.first.get_by_role("button", name="Discard").click()
     bench.click("Cancel")
     assert len(list(tmp_path.rglob("*.recipe.json"))) == 2
@@ -91,8 +91,8 @@ def test_earlier_reviews_are_kept_until_a_discard_is_confirmed_and_each_can_be_r
     bench.wait_for(steps=1, rejected=1)
     expect(bench.button("Restore them")).to_have_count(0)
 
+    expect(bench.tab("History").locator(".decision").last).to_contain_text("Replay of a recipe")
     bench.click("Undo")
-    bench.wait_for(steps=0)
-    bench.tab("History")
+    expect(bench.root.locator(".notice")).to_contain_text("Undid the replay")
     bench.click("List the saved reviews")
     expect(reviews).to_contain_text(["1 approval, 1 rejection"])

@@ -91,6 +91,8 @@ interface Decision {
   title: string;
   detail: string;
   place: string;
+  /** Shared by the decisions that one Undo takes back. */
+  call: number;
   /** False for a step that was dropped, and for a rejection that was taken back or has lost its place. */
   inForce: boolean;
   /** Its index in `steps`, if it changed the model. */

@@ -25,8 +25,9 @@ const KIND_ICONS = {
  * A step's row opens its card, and that of a rejection or of taking one back opens the proposal's.
  * @param {App} app
  * @param {Decision} decision
+ * @param {boolean} joinsNext whether one Undo takes it back with the row below
  */
-function row(app, { kind, title, detail, place, inForce, step: at, proposal: id }) {
+function row(app, { kind, title, detail, place, inForce, step: at, proposal: id }, joinsNext) {
   const step = at === null ? null : app.state.steps[at];
   const proposal = app.state.proposals.find((each) => each.id === id);
   const content = [
@@ -48,7 +49,7 @@ function row(app, { kind, title, detail, place, inForce, step: at, proposal: id 
   const once = (/** @type {() => unknown} */ run) => (/** @type {MouseEvent} */ event) => event.detail > 1 || run();
   return h(
     "div",
-    { class: `decision ${kind} ${inForce ? "" : "void"}` },
+    { class: `decision ${kind} ${inForce ? "" : "void"} ${joinsNext ? "joined" : ""}` },
     step || (proposal && inForce)
       ? h("button", { type: "button", class: "row", "aria-current": isShown ? "true" : null, onclick: open }, content)
       : h("div", { class: "row" }, content),
@@ -82,7 +83,7 @@ export function historyTab(app) {
       list,
       !history.length &&
         h("p", { class: "empty" }, "Every decision appears here: approvals, rejections, edits and options."),
-      newestFirst.map((decision) => row(app, decision)),
+      newestFirst.map((decision, at) => row(app, decision, newestFirst[at + 1]?.call === decision.call)),
       history.length > limit && link(`Show more of the ${history.length}`, () => ((limit += PAGE), draw())),
     );
   };

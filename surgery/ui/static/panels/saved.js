@@ -25,7 +25,7 @@ async function discard(app, { id, saved, contents }) {
   const warning = h(
     "p",
     {},
-    `The review of ${saved} (${contents}) is deleted from the disk. Undo cannot bring it back.`,
+    `The review of ${saved} (${contents}) will be deleted from the disk. Undo cannot bring it back.`,
   );
   if (!(await confirmation(app, "Discard this review?", warning, "Discard it", "danger"))) return undefined;
   return (await app.decide("saved", "discard_review", { id }, "Discarding"))?.result;
@@ -73,9 +73,11 @@ export function restoreOffer(app) {
       newest && [
         icon("info"),
         h("span", {}, `You made ${count(newest.decisions, "decision")} about this model on ${newest.saved}.`),
-        button("Restore them", () => restore(app, newest), { style: "small primary" }),
+        button(newest.decisions > 1 ? "Restore them" : "Restore it", () => restore(app, newest), {
+          style: "small primary",
+        }),
         button(`${all}…`, () => openSavedReviews(app), { style: "small", name: all }),
-        h("span", { class: "muted aside" }, "Kept until you discard them"),
+        h("span", { class: "muted aside" }, "Saved reviews stay until you discard them"),
         iconButton("close", "Not now", dismiss),
       ],
     );
