@@ -498,41 +498,17 @@ class Editor:
         self._store.commit(transaction, snapshot, "the tuning")
         return tuning
 
-    # OLD
     @property
     def _model(self) -> Any:
         return self._store.model
-
-    @property
-    def _base(self) -> Any:
-        return self._store.base
 
     @property
     def _original(self) -> Any:
         return self._store.original
 
     @property
-    def _lock(self) -> Any:
-        return self._store.lock
-
-    @property
-    def _revision(self) -> int:
+    def _revision(self) -> Any:
         return self._store.revision
-
-    @property
-    def _session(self) -> Any:
-        return self._store
-
-    def _observe(self, callback: Callable[[], None]) -> Callable[[], None]:
-        return self._store.observe(callback)
-
-    def _first_proposal(self) -> Proposal | None:
-        return self._store.first_proposal()
-
-    def _check_destination(self, path: str | os.PathLike[str]) -> None:
-        from surgery.deploy.export import check_destination
-
-        check_destination(self._store.original, path)
 
 
 def store_of(editor: Editor) -> Store:

@@ -82,7 +82,7 @@ class _Tuner:
     def choice(self, off: Mapping[str, str]) -> _Choice | None:
         """Everything but these rules, or None if the user's own steps or rejections cannot do without them."""
         trial = self.snapshot.transaction()
-        for name, rejection in trial.session.rejections.items():
+        for name, rejection in list(trial.session.rejections.items()):
             if rejection.by_tuning:
                 trial.restore(name)
         unwanted = [made for made, step in self.snapshot.made.items() if step.rule in off and not step.by_hand]

@@ -55,13 +55,20 @@ def find(scanner: Scanner, proposal: str) -> Proposal | None:
     return None
 
 
-def offered_edit(scanner: Scanner, proposal: str) -> Edit | None:
-    """An edit of the proposal that has exactly this id, or None if the model offers no such proposal."""
+def offered_edit(scanner: Scanner, proposal: str, *, afresh: bool = False) -> Edit | None:
+    """An edit of the proposal that has exactly this id, or None if the model offers no such proposal.
+
+    With `afresh` the rule is tried last at that edit's place, so the workspace has what the match looked at.
+    """
     if (rule := grouped_rule(scanner, proposal)) is not None:
-        return scanner.any_edit(rule)
-    if (site := _site(scanner, proposal)) is not None and isinstance(edit := scanner.at(*site), Edit):
-        return edit if proposal_id(site[0], edit) == proposal else None
-    return None
+        edit = scanner.any_edit(rule)
+        site = None if edit is None else (rule, edit.root)
+    else:
+        site = _site(scanner, proposal)
+    if site is None:
+        return None
+    outcome = scanner.fresh(*site) if afresh else scanner.at(*site)
+    return outcome if isinstance(outcome, Edit) and proposal_id(site[0], outcome) == proposal else None
 
 
 def approve_edit(rule: Rule, edit: Edit) -> Step:

@@ -67,9 +67,8 @@ class _Watch:
     def _follow(self, name: str) -> bool:
         """Whether a proposal is offered. If so, note the tensors that its match depends on."""
         scanner = self._scanner
-        if (edit := offered_edit(scanner, name)) is None:
+        if (edit := offered_edit(scanner, name, afresh=True)) is None:
             return False
-        scanner.fresh(scanner.rules[name.partition("@")[0]], edit.root)
         for value in (edit.root, *scanner.workspace.seen):
             self._saw.setdefault(value, set()).add(name)
         for value in scanner.workspace.counted:

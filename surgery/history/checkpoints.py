@@ -53,15 +53,15 @@ class Checkpoints:
 
         `current` is changed and returned, unless one of its steps has to go. `base` saves converting the opset.
         """
-        had: tuple[Placed, ...] = ()
-        if current is not None and current.options == options:
-            had = tuple(current.decisions[: current.last_step_count])
-        if current is not None and current.options == options and _leads_to(had, decisions):
+        if current is not None and current.options.opset == options.opset:
+            base = current.base
+        if current is not None and current.options != options:
+            current = None
+        had = () if current is None else tuple(current.decisions[: current.last_step_count])
+        if current is not None and _leads_to(had, decisions):
             session = current
-            del session.decisions[len(had) :]
+            session.set_decisions(had)
         else:
-            if current is not None and current.options.opset == options.opset:
-                base = current.base
             session = self._nearest(options, decisions, base)
         last_step = max((index for index, each in enumerate(decisions) if isinstance(each, Made)), default=-1)
         going_back = session is not current and _leads_to(decisions[: last_step + 1], had)

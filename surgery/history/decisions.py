@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from surgery.history.approval import Approval
 from surgery.history.options import Options
 from surgery.rewrite.step import Step
 
@@ -79,16 +78,3 @@ def standing(log: Sequence[Decision]) -> tuple[Placed, ...]:
 
 def options_after(opened_with: Options, log: Iterable[Decision]) -> Options:
     return replace(opened_with, **{each.name: each.value for each in log if isinstance(each, OptionSet)})
-
-
-def rejections(decisions: Iterable[Decision]) -> dict[str, Rejected]:
-    """By proposal id, the rejections that were neither restored nor overruled by approving that very proposal."""
-    found: dict[str, Rejected] = {}
-    for each in decisions:
-        if isinstance(each, Rejected):
-            found[each.proposal] = each
-        elif isinstance(each, Restored):
-            found.pop(each.rejection.proposal, None)
-        elif found and isinstance(each, Made) and isinstance(each.step.action, Approval):
-            found.pop(each.step.action.proposal, None)
-    return found

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from surgery.errors import SurgeryError
 from surgery.graph import clone
 from surgery.history.approval import Approval, offered_edit
-from surgery.history.decisions import Made, Placed, Rejected, rejections
+from surgery.history.decisions import Made, Placed, Rejected, Restored
 from surgery.history.options import Options
 from surgery.history.proposal import EVERYWHERE, Proposal
 from surgery.rewrite import Edit, NearMiss, Scanner, Workspace
@@ -45,6 +45,7 @@ class Session:
         self.scanner = Scanner(self.workspace, options.rules())
         self.decisions: list[Placed] = []
         self.made: dict[Made, Step] = {}
+        self.rejections: dict[str, Rejected] = {}  # by proposal id, also where the model does not offer it at present
         self.unsaved_work = 0  # what making the steps since the last checkpoint again would cost, in nodes copied
         self._step_ids: set[str] = set()
         self._proposals: dict[tuple[Edit, ...], Proposal] = {}
@@ -53,7 +54,8 @@ class Session:
     def resume(checkpoint: Checkpoint) -> Session:
         """Go on from a checkpoint, which is used up."""
         session = Session(checkpoint.base, checkpoint.options, checkpoint.workspace)
-        session.decisions, session.made = list(checkpoint.decisions), dict(checkpoint.made)
+        session.made = dict(checkpoint.made)
+        session.set_decisions(checkpoint.decisions)
         session._step_ids = {step.id for step in session.made.values()}
         return session
 
@@ -77,11 +79,6 @@ class Session:
     @property
     def steps(self) -> list[Step]:
         return list(self.made.values())
-
-    @property
-    def rejections(self) -> dict[str, Rejected]:
-        """By proposal id. They include those whose proposal the model does not offer at present."""
-        return rejections(self.decisions)
 
     def rejections_in_force(self) -> dict[str, Rejected]:
         """Those of `rejections` whose proposal is still there."""
@@ -107,8 +104,24 @@ class Session:
         elif isinstance(decision, Rejected) and not self.has_had_place(decision.proposal):
             return False
         else:
-            self.decisions.append(decision)
+            self.note(decision)
         return True
+
+    def note(self, decision: Placed) -> None:
+        """Add a decision to the list. Approving a rejected proposal overrules its rejection."""
+        self.decisions.append(decision)
+        if isinstance(decision, Rejected):
+            self.rejections[decision.proposal] = decision
+        elif isinstance(decision, Restored):
+            self.rejections.pop(decision.rejection.proposal, None)
+        elif isinstance(decision.step.action, Approval):
+            self.rejections.pop(decision.step.action.proposal, None)
+
+    def set_decisions(self, decisions: Iterable[Placed]) -> None:
+        """Replace the list by one with the same steps."""
+        self.decisions, self.rejections = [], {}
+        for decision in decisions:
+            self.note(decision)
 
     def has_had_place(self, proposal: str) -> bool:
         """Whether the tensor in a proposal's id is in the model, or was after an earlier step."""
@@ -116,7 +129,7 @@ class Session:
         return place == EVERYWHERE or place in self.workspace.names_ever
 
     def _add(self, decision: Made, step: Step) -> None:
-        self.decisions.append(decision)
+        self.note(decision)
         self.made[decision] = step
         self._step_ids.add(step.id)
         one_block = isinstance(step.action, Approval) and not self.scanner.rules[step.rule].grouped

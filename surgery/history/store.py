@@ -85,8 +85,8 @@ class Store:
 
     @property
     def _current(self) -> Session:
-        with self.lock:
-            return self._session if self._open is None else self._open.session
+        transaction = self._open
+        return self._session if transaction is None else transaction.session
 
     @property
     def workspace(self) -> Workspace:

@@ -33,18 +33,20 @@ class Transaction:
 
     def approve(self, approval: Approval) -> Step:
         """Raises `DoesNotApplyError` if the model does not offer it."""
-        with self._making_a_step():
-            return self._record(approval.run(self.session.scanner))
+        self._save_before_first_step()
+        return self._record(approval.run(self.session.scanner))
 
     def start(self, edit: HandEdit) -> Step | Measurement:
         """Make a hand edit, or return the measurement that has to come first."""
-        with self._making_a_step():
+        self._save_before_first_step()
+        with self._following_rejections():
             result = edit.start(self.session.scanner)
             return self._record(result) if isinstance(result, Step) else result
 
     def approve_offered(self, name: str) -> Step:
         try:
-            return self.approve(Approval(name))
+            with self._following_rejections():
+                return self.approve(Approval(name))
         except DoesNotApplyError:
             raise self._not_offered(name) from None
 
@@ -54,9 +56,8 @@ class Transaction:
         self.reject([proposal])
 
     def reject(self, proposals: Iterable[Proposal], *, by_tuning: bool = False) -> None:
-        rejected = self.session.rejections
         for each in proposals:
-            if each.id not in rejected:
+            if each.id not in self.session.rejections:
                 self.add(Rejected(self.call, each.id, each.title, each.detail, each.nodes, by_tuning))
 
     def restore(self, name: str) -> None:
@@ -65,7 +66,7 @@ class Transaction:
         self.add(Restored(self.call, rejection))
 
     def add(self, decision: Rejected | Restored) -> None:
-        self.session.decisions.append(decision)
+        self.session.note(decision)
         self.log.append(decision)
 
     def approve_all(
@@ -149,10 +150,9 @@ class Transaction:
             self.checkpoints.save_if_due(self.session)
 
     @contextmanager
-    def _making_a_step(self) -> Iterator[None]:
+    def _following_rejections(self) -> Iterator[None]:
         """Where the step gives a rejected block another id, as by handing its result's name on, reject that too."""
-        self._save_before_first_step()
-        scanner, rejected = self.session.scanner, self.session.rejections
+        scanner, rejected = self.session.scanner, dict(self.session.rejections)
         blocks = [name for name in rejected if (rule := scanner.rules.get(name.partition("@")[0])) and not rule.grouped]
         nodes = {name: edit.nodes for name in blocks if (edit := offered_edit(scanner, name)) is not None}
         yield

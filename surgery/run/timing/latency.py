@@ -96,9 +96,6 @@ class Latency:
         measured = f"{self.clock} time, {len(self.timings[0].milliseconds)} {runs} after a warm-up"
         return f"{self.runtime}, {counted(self.threads, 'thread')}, {measured}, on {inputs}."
 
-    def _headline(self) -> str:
-        return headline(self)
-
     def table(self) -> list[list[str]]:
         """The heading, then a row for each model."""
         rows = [list(COLUMNS)]
