@@ -50,6 +50,7 @@ COUNTS = {
     "vit_opset13": 1,
 }
 LARGEST_REGION = 10
+MODES = {"step": "Step", "compare": "`compare`"}
 
 
 Check = Callable[[onnx.ModelProto], bool]  # whether an edited model agrees with the original
@@ -182,14 +183,15 @@ def run(name: str, count: int, with_peers: bool, seed: int) -> Iterator[dict]:
         yield row
 
 
-def table(rows: list[dict], key: str, peers: list[str]) -> str:
-    columns = ["Edits", "Step: fails", "located", "`compare`: fails", "located", *peers]
+def table(rows: list[dict], key: str, modes: list[str], peers: list[str]) -> str:
+    columns = ["Edits", *(text for mode in modes for text in (f"{MODES[mode]}: fails", "located", "passes")), *peers]
     lines = [f"| {key.capitalize()} | {' | '.join(columns)} |", "|---" * (len(columns) + 1) + "|"]
     for label in [*Counter(row[key] for row in rows), None]:
         group = [row for row in rows if label in (None, row[key])]
         cells = [str(len(group))]
-        for mode in ("step", "compare"):
-            cells += [str(sum(row[mode] == "fail" for row in group)), str(sum(row[f"{mode} located"] for row in group))]
+        for mode in modes:
+            verdicts = Counter(row[mode] for row in group)
+            cells += map(str, (verdicts["fail"], sum(row[f"{mode} located"] for row in group), verdicts["pass"]))
         for peer in peers:
             ran = [row[peer] for row in group if peer in row]
             cells.append(f"{sum(ran)} of {len(ran)}" if ran else "does not run")
@@ -197,9 +199,9 @@ def table(rows: list[dict], key: str, peers: list[str]) -> str:
     return "\n".join(lines)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=list(COUNTS))
+def main(description: str, counts: dict[str, int], run: Callable[..., Iterator[dict]], modes: list[str]) -> None:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", default=list(counts))
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of edits")
     parser.add_argument("--seed", type=int, default=0, help="chooses the edits")
     parser.add_argument("--no-peers", action="store_true")
@@ -210,16 +212,16 @@ def main() -> None:
     rows = json.loads(arguments.json.read_text()) if arguments.json and arguments.json.exists() else []
     for name in [name for name in arguments.models if all(row["model"] != name for row in rows)]:
         start = time.monotonic()
-        for row in run(name, max(1, round(COUNTS[name] * arguments.scale)), not arguments.no_peers, arguments.seed):
+        for row in run(name, max(1, round(counts[name] * arguments.scale)), not arguments.no_peers, arguments.seed):
             rows.append(row)
-            if not (row["step located"] and row["compare located"]):
+            if not all(row[f"{mode} located"] for mode in modes):
                 print(f"missed: {row}", flush=True)
         print(f"{name}: {len(rows)} edits so far, {time.monotonic() - start:.0f} s", flush=True)
         if arguments.json:
             arguments.json.write_text(json.dumps(rows, indent=1))
     peers = [] if arguments.no_peers else list(PEERS)
-    print(table(rows, "kind", peers), table(rows, "model", peers), sep="\n\n")
+    print(table(rows, "kind", modes, peers), table(rows, "model", modes, peers), sep="\n\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, COUNTS, run, list(MODES))
