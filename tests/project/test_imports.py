@@ -68,7 +68,7 @@ def private_definitions(tree):
 
 def reaches_into_privates(tree):
     """Private names that are imported, or read from another object when this file defines no such name."""
-    own = {*private_definitions(tree), "_replace", "_asdict", "_fields"}  # the last are public in a NamedTuple
+    own = {*private_definitions(tree), "_replace", "_asdict", "_fields", "_exit"}  # public in the standard library
     found = [name for name in imported_names(tree) if name.startswith("surgery.") and is_private(name.split(".")[-1])]
     for node in ast.walk(tree):
         foreign = isinstance(node, ast.Attribute) and is_private(node.attr) and node.attr not in own
@@ -119,23 +119,24 @@ def test_a_reach_into_privates_is_found(code):
     assert reaches_into_privates(ast.parse(code))
 
 
+def test_one_file_imports_onnxruntime():
+    found = [name for name, tree in TREES.items() if "onnxruntime" in {n.split(".")[0] for n in imported_names(tree)}]
+    assert found == ["surgery.graph.runtime"]
+
+
 @pytest.mark.parametrize(
-    ("wanted", "home"),
+    ("call", "home"),
     [
-        ("onnxruntime", "surgery.graph.runtime"),
-        ("difflib", "surgery.text"),
+        ("get_schema", "surgery.graph.schema"),
+        ("get_all_schemas", "surgery.graph.schema"),
+        ("get_close_matches", "surgery.text"),
     ],
 )
-def test_one_file_imports(wanted, home):
-    found = [module for module, tree in TREES.items() if wanted in {n.split(".")[0] for n in imported_names(tree)}]
-    assert found == [home]
+def test_one_file_makes_a_call(call, home):
+    def makes_it(node):
+        return isinstance(node, ast.Attribute) and node.attr.startswith(call)
 
-
-def test_one_file_looks_up_schemas():
-    def looks_up(node):
-        return isinstance(node, ast.Attribute) and node.attr.startswith(("get_schema", "get_all_schemas"))
-
-    assert [module for module, tree in TREES.items() if any(map(looks_up, ast.walk(tree)))] == ["surgery.graph.schema"]
+    assert [module for module, tree in TREES.items() if any(map(makes_it, ast.walk(tree)))] == [home]
 
 
 def test_sympy_is_loaded_only_for_those_who_use_it():
