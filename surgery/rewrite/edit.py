@@ -42,6 +42,7 @@ class Edit:
     removed: list[ir.Node]
     anchor: ir.Node | None  # the new nodes go right after it
     hoisted: list[ir.Node]  # later nodes that the new ones read, which move up with them
+    assumptions: tuple[str, ...]
 
     @cached_property
     def nodes(self) -> tuple[str, ...]:
@@ -82,6 +83,7 @@ class Edit:
             workspace.path_to(self.graph),
             Fragment.of(workspace.model, workspace.in_order(before), kept),
             Fragment.of(workspace.model, after, results, self.built.functions),
+            self.assumptions,
         )
 
 
@@ -107,7 +109,19 @@ def plan(match: Match, build: Builder, replacement: Replacement) -> Edit:
     taken = [node for node in match.taken if node.graph is graph]
     root, detail = match.root.value, match.detail
     return Edit(
-        workspace, workspace.revision, root, graph, detail, replaced, build, new_nodes, taken, removed, anchor, hoisted
+        workspace,
+        workspace.revision,
+        root,
+        graph,
+        detail,
+        replaced,
+        build,
+        new_nodes,
+        taken,
+        removed,
+        anchor,
+        hoisted,
+        tuple(match.assumptions),
     )
 
 

@@ -194,6 +194,7 @@ class Change:
     scope: tuple[tuple[str, str], ...]  # (control-flow node, attribute) from the main graph down to the region
     before: Fragment
     after: Fragment
+    assumptions: tuple[str, ...] = ()  # what must be true for the sides to agree, as in "'mask' holds only 0 and 1"
 
     @property
     def comparable(self) -> bool:

@@ -24,6 +24,7 @@ class Match:
         self.root = root
         self.detail = ""
         self.taken: dict[ir.Node, bool] = {}  # each node of the block, and whether other readers may keep it alive
+        self.assumptions: list[str] = []
 
     @property
     def opset(self) -> int:
@@ -38,6 +39,11 @@ class Match:
             if (node := tensor.node) is not None:
                 node = self.workspace.outermost(node)
                 self.taken[node] = shared or self.taken.get(node, False)
+
+    def assume(self, statement: str) -> None:
+        """State what the rewrite needs and the model does not prove. The parity report lists it."""
+        if statement not in self.assumptions:
+            self.assumptions.append(statement)
 
     def expect(self, condition: object) -> None:
         """Go on only if this holds. Otherwise this is some other computation, and nothing is reported."""
