@@ -37,6 +37,14 @@ class Evidence:
     runs: int = 0
     unreached: bool = False  # no input led there, so the outputs say nothing about it either
     case: Case | None = field(default=None, repr=False, compare=False)
+    reached: tuple[str, ...] = ()  # what the trials were aimed at and did reach, such as "row 101 of 'table'"
+    missed: tuple[str, ...] = ()  # what no trial reached, though an input of the model may
+    assumptions: tuple[str, ...] = ()  # what the verdict rests on, such as "'mask' holds only 0 and 1"
+
+    @property
+    def open(self) -> bool:
+        """Whether a difference was neither proved harmless nor exercised. Equal outputs cannot make up for that."""
+        return self.verdict == "inconclusive" and (self.unreached or bool(self.missed))
 
 
 def figure(error: float | None) -> str:
@@ -51,14 +59,22 @@ def combined(parts: Sequence[Evidence]) -> Evidence:
     if not parts:
         return Evidence("pass", "It changes nothing that is computed.", 0.0, 0.0, regions=0)
     failed = [part for part in parts if part.verdict == "fail"]
-    unsure = sorted((part for part in parts if part.verdict == "inconclusive"), key=lambda part: not part.unreached)
+    unsure = sorted((part for part in parts if part.verdict == "inconclusive"), key=lambda part: not part.open)
     if troubled := failed or unsure:
         worst, lead = troubled[0], f"{len(troubled)} of {len(parts)} regions; the first"
     else:
         worst = max(parts, key=lambda part: (part.error or 0) / (part.limit or 1))
         lead = f"The worst of {len(parts)} regions"
     reason = f"{lead}: {uncapitalised(worst.reason)}" if len(parts) > 1 else worst.reason
-    return replace(worst, reason=reason, regions=sum(p.regions for p in parts), runs=sum(p.runs for p in parts))
+    return replace(
+        worst,
+        reason=reason,
+        regions=sum(part.regions for part in parts),
+        runs=sum(part.runs for part in parts),
+        reached=tuple(dict.fromkeys(aim for part in parts for aim in part.reached)),
+        missed=tuple(dict.fromkeys(aim for part in parts for aim in part.missed)),
+        assumptions=tuple(dict.fromkeys(text for part in parts for text in part.assumptions)),
+    )
 
 
 def capitalised(text: str) -> str:

@@ -79,7 +79,7 @@ class Findings:
             return "inconclusive", _sentence(self.ends.problem + held), []
         doubt = self.ends.doubt or self._stretch_doubt()
         for step in unsure:
-            if doubt or step.evidence.unreached or not step.exact:
+            if doubt or step.evidence.open or not step.exact:
                 place = f"{self.unit} {step.id} is not shown to hold: {_clause(step.evidence.reason)}"
                 return "inconclusive", _sentence(f"{doubt}, and {place}" if doubt else place), []
         held = self._held(len(passed), len(unsure))
