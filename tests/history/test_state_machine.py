@@ -1,11 +1,12 @@
 """Any sequence of decisions keeps the model valid and right, loses no rejection, and can be undone and replayed."""
 
+import contextlib
+import itertools
 import json
 import random
 from collections import Counter
 
 import numpy as np
-import pytest
 
 import surgery
 from surgery import graph
@@ -117,7 +118,13 @@ EXACT = {"approve", "reject", "approve_all", "restore", "replay", "set_profile",
 OPTIONS = {"set_opset", "set_target", "set_strategy"}  # so do these, unless they drop a hand edit
 KEEP_REJECTIONS = {"reject", "approve_all", "rename", "set_metadata", "set_profile"}
 BACKWARDS = {"undo", "undo a step"}
-OFTEN = ["approve", "reject", "reject", "approve_all", "approve_all", "restore", "undo", "redo"]
+# Moves that chance seldom puts in this order.
+SEQUENCES = [
+    ["reject", "restore"],
+    ["reject", "approve_all"],
+    ["undo", "redo"],
+    ["approve", "undo", "set_target", "redo"],
+]
 
 
 def results(editor):
@@ -157,19 +164,27 @@ def check_replay(editor, original):
     assert [each.id for each in again.rejected] == [each.id for each in editor.rejected]
 
 
-def walk(seed, length=20):
-    """Returns how often each move changed something."""
+def accepted(move):
+    """Try a move a few times, since most random arguments are refused."""
+    for _ in range(6):
+        with contextlib.suppress(surgery.SurgeryError):
+            move()
+            return True
+    return False
+
+
+def walk(seed):
+    """Try every move, in a random order. Returns how often each move changed something."""
     rng, original = random.Random(seed), model(NET, weights=WEIGHTS)
     editor, made = surgery.open(original), Counter()
     start, available = state_of(editor), moves(editor, rng)
     after, computed = start, results(editor)
-    for _ in range(length):
-        before, edits, name = after, hand_edits(editor), rng.choice([*available, *OFTEN])
-        try:
-            available[name]()
-        except surgery.SurgeryError:
+    sequences = [*([name] for name in available), *SEQUENCES]
+    rng.shuffle(sequences)
+    for name in itertools.chain(*sequences):
+        before, edits = after, hand_edits(editor)
+        if not accepted(available[name]):
             assert state_of(editor) == before, name
-            continue
         if (after := state_of(editor)) == before:
             continue
         made[name] += 1
@@ -195,6 +210,6 @@ def walk(seed, length=20):
     return made
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_random_walk(seed):
-    assert len(walk(seed)) >= 5
+def test_random_walks_through_every_kind_of_decision():
+    made = sum(map(walk, range(4)), Counter())
+    assert made.keys() == moves(surgery.open(model(NET, weights=WEIGHTS)), None).keys()
