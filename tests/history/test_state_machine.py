@@ -61,8 +61,10 @@ def moves(editor, rng):
     def set_attribute():
         chosen = {"Conv": ("strides", [2, 2]), "LeakyRelu": ("alpha", 0.3), "Softmax": ("axis", 0)}
         found = [each for each in graph.all_nodes(current().graph) if each.op_type in chosen]
-        target = rng.choice(found) if found else None
-        editor.set_attribute(*((target.name, *chosen[target.op_type]) if found else (node(), "axis", 0)))
+        standard = [each for each in graph.all_nodes(current().graph) if not each.domain]  # ONNX has their schemas
+        if found or standard:
+            target = rng.choice(found or standard)
+            editor.set_attribute(target.name, *chosen.get(target.op_type, ("axis", 0)))
 
     def proposal():
         return rng.choice([*editor.proposals, *editor.rejected] or ["none@none"])
@@ -120,7 +122,6 @@ KEEP_REJECTIONS = {"reject", "approve_all", "rename", "set_metadata", "set_profi
 BACKWARDS = {"undo", "undo a step"}
 # Moves that chance seldom puts in this order.
 SEQUENCES = [
-    ["reject", "restore"],
     ["reject", "approve_all"],
     ["undo", "redo"],
     ["approve", "undo", "set_target", "redo"],
@@ -181,7 +182,7 @@ def walk(seed):
     after, computed = start, results(editor)
     sequences = [*([name] for name in available), *SEQUENCES]
     rng.shuffle(sequences)
-    for name in itertools.chain(*sequences):
+    for name in itertools.chain(["reject", "restore"], *sequences):  # the first two while there are proposals
         before, edits = after, hand_edits(editor)
         if not accepted(available[name]):
             assert state_of(editor) == before, name
