@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -97,6 +97,42 @@ def least(dim: Dim) -> float:
 def estimate(dim: Dim, assumed: int) -> int:
     """A rough value, for comparing costs: each part that is not known counts as `assumed`."""
     return max(sum(factor * int(assumed ** len(atoms)) for atoms, factor in _terms(dim).items()), 0)
+
+
+def symbols(dim: Dim) -> set[Size]:
+    """The sizes that `dim` is computed from: those of the inputs, and any that depend on data."""
+    found: set[Size] = set()
+    for atom in {atom for atoms in _terms(dim) for atom in atoms}:
+        found.update(*map(symbols, atom.operands), () if atom.operands else [_of(atom)])
+    return found
+
+
+def evaluate(dim: Dim, given: Mapping[Size, int]) -> int | None:
+    """The number that `dim` is when its symbols have these values. None if one is missing, or a divisor is 0."""
+    total = 0
+    for atoms, factor in _terms(dim).items():
+        for atom in atoms:
+            if (number := _evaluate_atom(atom, given)) is None:
+                return None
+            factor *= number
+        total += factor
+    return total
+
+
+def _evaluate_atom(atom: _Atom, given: Mapping[Size, int]) -> int | None:
+    if not atom.operands:
+        return given.get(_of(atom))
+    numbers = [number for operand in atom.operands if (number := evaluate(operand, given)) is not None]
+    if len(numbers) < len(atom.operands):
+        return None
+    match atom.kind:
+        case "floor":
+            return numbers[0] // numbers[1] if numbers[1] else None
+        case "min":
+            return min(numbers)
+        case "max":
+            return max(numbers)
+    return 0 if 0 in numbers else max(numbers)  # a broadcast
 
 
 def at_most(a: Dim, b: Dim) -> bool:
