@@ -17,8 +17,10 @@ from typing import Any
 import onnx_ir as ir
 
 from surgery import graph
+from surgery.errors import SurgeryError
 from surgery.graph.io.encode import stored_tensors
 from surgery.history.options import Options
+from surgery.history.recipe import document
 from surgery.text import counted
 
 _SUFFIX = ".recipe.json"
@@ -56,12 +58,12 @@ class SavedReview:
 
     @classmethod
     def read(cls, file: Path) -> SavedReview | None:
-        """The review in a file. None if the file is damaged or holds no decision."""
+        """The review in a file. None if the file is damaged, of a newer version, or holds no decision."""
         try:
-            recipe = json.loads(file.read_bytes())
+            recipe = document.FORMAT.read(file)
             saved = datetime.datetime.fromtimestamp(file.stat().st_mtime)
             contents = contents_of(recipe)
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except (SurgeryError, OSError, LookupError, TypeError, AttributeError):
             return None
         if not contents:
             return None

@@ -66,7 +66,7 @@ class Context:
         self.check: Measured[Report] | None = None
         self.timing: Measured[NodeTimes] | None = None
         self.autosave = Autosave(store) if against is None else None
-        self.first_proposal: Proposal | None = None  # a large model's first drawing has only this, and ends below it
+        self.first_proposal: Proposal | None = None  # set until a large model has been scanned in full
         self.evidence_lock = threading.Lock()
         self.newest_evidence: Job | None = None
         self._drawn_revision = -1

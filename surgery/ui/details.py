@@ -28,12 +28,15 @@ _COMPOSITE_FLAGS = ("has_function", "has_context_dependent_function")
 _CHUNK = 1 << 22
 
 
-def _cut(words: str) -> str:
+def _shortened(words: str) -> str:
     return words if len(words) <= LONGEST_TEXT else f"{words[:LONGEST_TEXT]}… ({len(words):,} characters)"
 
 
 def metadata(properties: Mapping[str, str], doc: str | None = None) -> list[tuple[str, str]]:
-    return [*([("doc", _cut(doc))] if doc else []), *((key, _cut(value)) for key, value in properties.items())]
+    return [
+        *([("doc", _shortened(doc))] if doc else []),
+        *((key, _shortened(value)) for key, value in properties.items()),
+    ]
 
 
 def node_details(node: ir.Node, model: ir.Model) -> dict[str, Any]:
@@ -42,7 +45,7 @@ def node_details(node: ir.Node, model: ir.Model) -> dict[str, Any]:
     documentation = function.doc_string if function is not None else schema.doc if schema else None
     name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
     return {
-        "attributes": [(a.name, _cut(text.attribute_text(a, 8, MOST_VALUES))) for a in node.attributes.values()],
+        "attributes": [(a.name, _shortened(text.attribute_text(a, 8, MOST_VALUES))) for a in node.attributes.values()],
         "metadata": metadata(node.metadata_props, node.doc_string),
         "documented": f"{name}, since opset {schema.since_version}" if schema else name,
         "documentation": _reflow(documentation or ""),
@@ -101,7 +104,7 @@ def weight_details(tensor: ir.TensorProtocol) -> dict[str, Any]:
     array = tensor.numpy()
     details: dict[str, Any] = {"statistics": [("Elements", f"{array.size:,}")]}
     if array.size <= MOST_VALUES:
-        details["values"] = _cut(", ".join(text.scalar_text(value, 7) for value in array.ravel().tolist()))
+        details["values"] = _shortened(", ".join(text.scalar_text(value, 7) for value in array.ravel().tolist()))
     if array.size < 2 or array.dtype.kind in "OSUc":
         return details
     flat = array.reshape(-1)
@@ -153,5 +156,5 @@ def model_details(model: ir.Model) -> dict[str, Any]:
         "outputs": ports(list(model.graph.outputs)),
         "ops": [(op, op_kind, number) for (op, op_kind), number in used.most_common()],
         "metadata": metadata(model.metadata_props),
-        "doc": _cut(model.doc_string or model.graph.doc_string or ""),
+        "doc": _shortened(model.doc_string or model.graph.doc_string or ""),
     }

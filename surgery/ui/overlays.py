@@ -104,7 +104,11 @@ def parity_error(context: Context) -> Overlay:
             values |= dict.fromkeys(found.edited_nodes, found.error)
     note = "Relative to the original. Grey nodes were not measured." if values else "No step has changed this graph."
     return scale(
-        "Parity error", items, with_layers(items, values, max), figure, note + _age(context, context.check.revision)
+        "Parity error",
+        items,
+        with_layers(items, values, max),
+        figure,
+        note + _staleness_note(context, context.check.revision),
     )
 
 
@@ -112,7 +116,7 @@ def latency(context: Context) -> Overlay:
     if context.timing is None:
         raise SurgeryError("Time the nodes first, to have latencies to show.")
     times, items = context.timing.result, context.viewer.items
-    note = f"{_duration(times.total)} in all. {times.note}{_age(context, context.timing.revision)}"
+    note = f"{_duration(times.total)} in all. {times.note}{_staleness_note(context, context.timing.revision)}"
     return scale("Latency", items, with_layers(items, times.milliseconds), _duration, note)
 
 
@@ -120,7 +124,7 @@ def _duration(milliseconds: float) -> str:
     return f"{milliseconds * 1000:.3g} µs" if milliseconds < 0.9995 else f"{float(f'{milliseconds:.3g}'):g} ms"
 
 
-def _age(context: Context, revision: int) -> str:
+def _staleness_note(context: Context, revision: int) -> str:
     return "" if revision == context.store.revision else " The model has changed since."
 
 

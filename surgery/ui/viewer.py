@@ -45,7 +45,7 @@ class Viewer:
         self._labels: list[str] = []
 
     def update(self, model: ir.Model, touched: Collection[ir.Node] | None) -> None:
-        """Follow an edit that changed only the `touched` nodes, or given None, any of them."""
+        """Show `model` from now on. `touched` are the nodes that changed, or None if any may have."""
         for (of_baseline, trail), maker in list(self._makers.items()):
             if touched is not None:
                 maker.forget(touched)

@@ -125,7 +125,12 @@ def test_a_review_that_version_0_1_saved_opens_and_is_kept():
     assert saved() == [WHOLE]
 
 
-@pytest.mark.parametrize("damage", ["", "{", "[]", '{"steps": 3}', '{"steps": [1]}', '{"steps": [], "options": 1}'])
+HEAD = '{"format": "surgery-recipe", "version": 1'
+
+
+@pytest.mark.parametrize(
+    "damage", ["", HEAD, "[]", HEAD + "}", HEAD + ', "steps": [1]}', HEAD + ', "steps": [], "options": 1}']
+)
 def test_a_damaged_file_is_passed_over_and_kept(damage):
     review(kernel()[0])
     (file,) = files()

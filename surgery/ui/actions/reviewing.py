@@ -17,7 +17,7 @@ MOST_IN_FULL = 18
 
 @action(redraws=True)
 def scan(context: Context) -> None:
-    """The redraw after this does all that the first drawing did not wait for."""
+    """Asked once after a large model's first drawing. The redraw that follows finds the other proposals."""
     if context.autosave is not None:
         context.autosave.prepare()
 
@@ -96,7 +96,7 @@ def _thumbnail(fragment: Fragment) -> dict[str, Any]:
     model = fragment.to_model()
     items = ItemMaker(model.opset_imports, model.functions).items(model.graph)
     sizes = [item for item in items if item.node and all(content(value) is not None for value in item.node.outputs)]
-    # The way of the data is what makes a large block recognisable in a small picture.
+    # A large block is easier to recognise without the nodes that only compute sizes.
     left_out = set(sizes) if len(items) > MOST_IN_FULL and len(sizes) < count_ops(model) - 2 else set()
     items = [item for item in items if item not in left_out]
     for item in items:

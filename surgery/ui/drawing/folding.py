@@ -42,7 +42,7 @@ def scope_of(node: ir.Node) -> Scope | None:
 
 
 def scopes_by_tensor(nodes: Iterable[ir.Node]) -> dict[str, Scope]:
-    """A replacement inherits its tensor's name, and through this the scope of what it replaced."""
+    """Each node's scope by its first output's name, which a fused node keeps, and so stays in its layer."""
     return {node.outputs[0].name or "": scope for node in nodes if node.outputs and (scope := scope_of(node))}
 
 

@@ -133,7 +133,7 @@ class ItemMaker:
             facts["attrs"] = [[key, text.clip_values(value, 200)] for key, value in attributes.items()]
         kind = "function" if function is not None else kinds.kind(op)
         if not any(value.dtype in FLOATS or content(value) is None for value in node.outputs):
-            kind = "shape"  # Arithmetic on sizes recedes, so that the way of the data stands out.
+            kind = "shape"  # Nodes that only compute sizes are grey, so that the others stand out.
         if opens := ["function"] if function is not None else list(bodies(node)):
             facts["opens"] = opens
             reads += [value.name or "" for value in captured(node) if stored_tensor(value) is None]

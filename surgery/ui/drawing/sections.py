@@ -120,7 +120,7 @@ class Partition:
             return self._at[item], order[item]
 
         def seams(maker: Item, tensor: str, reader: Item) -> int:
-            """How many an edge crosses, with 2 for any that is drawn as stubs."""
+            """How many section borders an edge crosses, with 2 for any that is drawn as stubs."""
             count = ranks[self._at[reader][0]] - ranks[self._at[maker][0]]
             return count if count in (0, 1) and (tensor, reader) not in self._long else 2
 
