@@ -498,18 +498,6 @@ class Editor:
         self._store.commit(transaction, snapshot, "the tuning")
         return tuning
 
-    @property
-    def _model(self) -> Any:
-        return self._store.model
-
-    @property
-    def _original(self) -> Any:
-        return self._store.original
-
-    @property
-    def _revision(self) -> Any:
-        return self._store.revision
-
 
 def store_of(editor: Editor) -> Store:
     """The way in for the workbench and the command line. It is not part of the public API."""

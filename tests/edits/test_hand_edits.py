@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import surgery
+from surgery.editor import store_of
 from tests.judge import same
 from tests.running import as_bytes, names, noise, run, shape_of
 from tests.text_models import model, ops
@@ -198,7 +199,7 @@ def test_metadata(editor):
     editor.set_metadata("model_version", 3)
     proto = editor.to_proto()
     assert [(entry.key, entry.value) for entry in proto.metadata_props] == [("labels", "cat\ndog")]
-    assert (proto.doc_string, proto.model_version, dict(editor._original.metadata_props)) == ("Pets.", 3, {})
+    assert (proto.doc_string, proto.model_version, dict(store_of(editor).original.metadata_props)) == ("Pets.", 3, {})
 
 
 def test_bypass_keeps_the_outputs_name(editor, inner):
@@ -326,7 +327,7 @@ def test_a_refused_edit_says_why_and_changes_nothing(editor, call, message):
     before = as_bytes(editor)
     with pytest.raises(surgery.SurgeryError, match=message):
         call(editor)
-    assert (as_bytes(editor), editor.steps, editor._revision) == (before, [], 0)
+    assert (as_bytes(editor), editor.steps, store_of(editor).revision) == (before, [], 0)
 
 
 def test_undoing_an_edit_takes_its_dependents(editor):

@@ -9,6 +9,7 @@ import pytest
 
 import surgery
 from surgery import graph
+from surgery.editor import store_of
 from tests import corpus
 from tests.corpus.feeds import FEEDS
 from tests.corpus.score import error, score
@@ -52,8 +53,10 @@ def digest(editor):
 
 def census(editor):
     """Variants of a function count as one kind."""
-    nodes = [node for node in editor._model.graph if node.op_type != "Constant"]
-    return Counter(node.op_type.partition("_")[0] for node in nodes), graph.count_ops(graph.inline(editor._model))
+    nodes = [node for node in store_of(editor).model.graph if node.op_type != "Constant"]
+    return Counter(node.op_type.partition("_")[0] for node in nodes), graph.count_ops(
+        graph.inline(store_of(editor).model)
+    )
 
 
 @pytest.mark.parametrize(("name", "opset"), [(name, opset) for name, counts in REACHED.items() for opset in counts])
@@ -71,7 +74,7 @@ def test_approving_everything(name, opset, tmp_path):
         return
 
     out = tmp_path / "out.onnx"
-    graph.save(editor._model, out)
+    graph.save(store_of(editor).model, out)
     result = score(name, out, FEEDS[name])
     assert result["ok"], result
     assert result["flat_ops"] == flat_ops
@@ -104,6 +107,6 @@ def test_left_padding_keeps_its_results_under_the_standard_op(tmp_path):
     feed["attention_mask"][0, :4] = 0
     editor = surgery.open(corpus.path("llama_small"), opset=23)
     editor.approve_all()
-    graph.save(editor._model, tmp_path / "out.onnx")
-    assert sum(node.op_type == "Attention" and not node.domain for node in editor._model.graph) == 8
+    graph.save(store_of(editor).model, tmp_path / "out.onnx")
+    assert sum(node.op_type == "Attention" and not node.domain for node in store_of(editor).model.graph) == 8
     assert error(corpus.path("llama_small"), tmp_path / "out.onnx", [feed]) < 1e-5

@@ -8,6 +8,7 @@ import onnxruntime as ort
 import pytest
 
 import surgery
+from surgery.editor import store_of
 from surgery.graph import runtime
 from tests.judge import same
 from tests.rules.test_cases import CASES, load
@@ -128,7 +129,7 @@ def test_the_rules_cases_keep_their_results(name):
 
 def rows_multiplied(original):
     editor = surgery.open(fused(original))
-    return [node.inputs[0].shape[1] for node in editor._model.graph if node.op_type == "MatMul"]
+    return [node.inputs[0].shape[1] for node in store_of(editor).model.graph if node.op_type == "MatMul"]
 
 
 def test_the_layers_after_the_last_attention_run_on_the_chosen_token():

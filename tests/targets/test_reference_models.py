@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import surgery
+from surgery.editor import store_of
 from tests import corpus
 from tests.corpus.feeds import FEEDS
 from tests.corpus.score import score
@@ -28,7 +29,7 @@ def test_onnxruntime_gets_every_attention(name, fused, count, tmp_path):
     editor.export(tmp_path / "m.onnx", parity=False)
     result = score(name, tmp_path / "m.onnx", FEEDS[name])
     assert result["ok"] and (result["census"][fused], result["census"].get("Softmax")) == (count, None)
-    assert all(node.domain == "com.microsoft" for node in editor._model.graph if node.op_type == fused)
+    assert all(node.domain == "com.microsoft" for node in store_of(editor).model.graph if node.op_type == fused)
     assert name != "minilm" or result["flat_ops"] <= 50
 
 
@@ -41,8 +42,8 @@ def test_the_detector_runs_and_agrees(target):
 @pytest.mark.parametrize("name", ["ppocr_v3_det", "llama_small"])
 def test_groups_leave_fewer_nodes_and_pass_parity(name):
     editor = approved(name)
-    patterns = surgery.graph.count_ops(editor._model)
+    patterns = surgery.graph.count_ops(store_of(editor).model)
     editor.set_strategy("groups")
     editor.approve_all()
-    assert surgery.graph.count_ops(editor._model) < 0.8 * patterns
+    assert surgery.graph.count_ops(store_of(editor).model) < 0.8 * patterns
     assert editor.parity().verdict == "pass"

@@ -14,6 +14,7 @@ import pytest
 
 import surgery
 from surgery import SurgeryError, targets
+from surgery.editor import store_of
 from surgery.targets import tensorrt
 from tests.judge import same
 from tests.targets.models import classifier, detector, encoder, section
@@ -103,7 +104,7 @@ def test_an_ordinary_model_has_no_obstacle_before_or_after(target):
 def test_an_obstacle_inside_a_function_is_marked_on_the_call():
     editor = surgery.open(model("g (float[4,4] x) => (float y) { [a] n = Neg (x) [b] y = Det (n) }"), target="tensorrt")
     editor.fuse(["a", "b"], "Block")
-    assert [(each.node, each.op) for each in editor.obstacles] == [(editor._model.graph[0].name, "Det")]
+    assert [(each.node, each.op) for each in editor.obstacles] == [(store_of(editor).model.graph[0].name, "Det")]
 
 
 def test_tensorrt_gets_no_op_or_opset_that_it_lacks():
@@ -111,7 +112,7 @@ def test_tensorrt_gets_no_op_or_opset_that_it_lacks():
     for target, wanted in (("onnx", "Swish"), ("tensorrt", "SiLU")):
         editor = surgery.open(silu, opset=24, target=target)
         editor.approve_all()
-        assert editor._model.graph[0].op_type == wanted
+        assert store_of(editor).model.graph[0].op_type == wanted
     editor.set_opset(25)
     assert [each.remedy for each in editor.obstacles] == ["Choose opset 24"]
 

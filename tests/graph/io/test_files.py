@@ -12,6 +12,7 @@ import pytest
 
 import surgery
 from surgery import SurgeryError, graph
+from surgery.editor import store_of
 from tests.judge import same
 from tests.text_models import model
 
@@ -55,7 +56,7 @@ def test_external_data_in_many_files_after_a_chdir(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     editor = surgery.open("model.onnx")
     monkeypatch.chdir(tmp_path.parent)
-    assert len(graph.source_files(editor._original)) > 5
+    assert len(graph.source_files(store_of(editor).original)) > 5
     assert_is_sample(editor)
 
 

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import surgery
+from surgery.editor import store_of
 from surgery.graph.weights import FileWeight
 from surgery.rewrite import Tensor
 from tests.judge import same
@@ -107,5 +108,5 @@ def test_weights_that_differ_in_one_number_stay_apart(tmp_path):
     onnx.save(original, tmp_path / "model.onnx", save_as_external_data=True)
     editor = surgery.open(tmp_path / "model.onnx")
     editor.approve_all()
-    assert list(editor._model.graph.initializers) == ["a", "b"]
+    assert list(store_of(editor).model.graph.initializers) == ["a", "b"]
     assert same(onnx.load(tmp_path / "model.onnx"), editor.to_proto()) is None

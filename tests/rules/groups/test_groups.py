@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import surgery
+from surgery.editor import store_of
 from surgery.graph import reads
 from surgery.rules.recognise.partition import partition
 from tests.judge import same
@@ -142,7 +143,7 @@ def test_the_cycle_check_can_fail(monkeypatch):
 def test_every_group_of_a_random_graph_applies_and_keeps_the_results(seed):
     original = random_graph(seed)
     editor = surgery.open(original, strategy="groups")
-    planned = partition(editor._model.graph, {})
+    planned = partition(store_of(editor).model.graph, {})
     assert len(editor.approve_all("fusion-group")) >= len(planned)
     assert [miss for miss in editor.near_misses if miss.rule == "fusion-group"] == []
     assert (editor.rule_errors, same(original, editor.to_proto())) == ({}, None)
