@@ -54,7 +54,7 @@ class SavedReview:
     saved: datetime.datetime
     decisions: int
     contents: str
-    recipe: dict[str, Any] = field(repr=False)
+    recipe: Mapping[str, Any] = field(repr=False)
 
     @classmethod
     def read(cls, file: Path) -> SavedReview | None:
