@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surgery.run import measure
+from surgery.run.baseline import Baseline
 from surgery.run.batching import Job
 from surgery.run.inputs import synthetic
 from surgery.run.inputs.synthetic import Range
@@ -36,6 +37,9 @@ class Region:
     edited_nodes: tuple[str, ...]
     only: Collection[int] | None = None  # the feeds that lead here
     gated: bool = True  # False if it is meant to change results, and so is measured without a limit
+    baseline: Baseline | None = None  # the whole original, which tells what values and sizes can arrive here
+    origins: Mapping[Any, str] = field(default_factory=dict)  # each key's tensor in the baseline, where it has one
+    assumptions: tuple[str, ...] = ()
 
     def feed(self, side: int, tensors: Tensors) -> Feed:
         program = (self.before, self.after)[side]
@@ -66,6 +70,7 @@ class Source(NamedTuple):
 class RegionInputs:
     region: Region
     trials: dict[Source, Tensors] = field(default_factory=dict)
+    like: Tensors = field(default_factory=dict)  # the smallest captured tensors, or stand-ins for them
     reached: bool = True  # some feed of the model leads to the region
     certain: bool = True  # the trials' shapes are ones that the model can have
 
@@ -85,7 +90,7 @@ def inputs_for(region: Region, seed: int) -> RegionInputs:
         if (guess := _stand_ins(plan, values)) is None:
             return plan
         like = guess
-    data = region.data_keys(0)
+    plan.like, data = like, region.data_keys(0)
     # Inputs that only one side reads may be tied to the others, so they keep their captured values.
     if data and data == region.data_keys(1):
         ranges = {k: _narrowed(region.free[k], values[k]) for k in keys if k in data and synthetic.is_maskless(like[k])}

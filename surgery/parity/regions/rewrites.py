@@ -54,7 +54,17 @@ class RewriteChecker:
         free = {name: bounds for name in _inputs(change) if (bounds := tensors.value_range(name))}
         edited = tuple(op.name for op in after.ops)
         return Region(
-            before, after, (before.inputs, after.inputs), tensors.get, free, change.nodes, edited, gated=gated
+            before,
+            after,
+            (before.inputs, after.inputs),
+            tensors.get,
+            free,
+            change.nodes,
+            edited,
+            gated=gated,
+            baseline=self.baseline,
+            origins={name: name for name in _inputs(change) if name not in tensors.makers},
+            assumptions=change.assumptions,
         )
 
 

@@ -1,0 +1,106 @@
+"""Compare a region's two sides on some runs, and tell a difference from the original's own rounding noise."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from surgery.parity.regions.aiming.aim import Run, Trial
+from surgery.parity.regions.aiming.sides import Sides
+from surgery.parity.regions.one_number import changed_number
+from surgery.parity.regions.region import Tensors
+from surgery.run import measure
+from surgery.run.batching import run_jobs
+from surgery.run.emit import Mode
+from surgery.run.failure import Failure
+from surgery.run.inputs import synthetic
+
+_NOISE_RUNS = 3
+_FLIPPED_SHARE = 0.1  # of a quantised result's elements may sit one step away
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How one output of the two sides compares on one run."""
+
+    run: Run
+    output: int
+    difference: measure.Difference
+    limit: float
+    noisy: bool = False  # rounding alone moves the output too much for the comparison to tell anything
+
+    @property
+    def exceeds_limit(self) -> bool:
+        return bool(self.difference.fault) or self.difference.error > self.limit
+
+
+class Judge:
+    def __init__(self, sides: Sides, tolerance: float | None) -> None:
+        self.sides, self.region, self.tolerance = sides, sides.region, tolerance
+
+    def compare(self, runs: Sequence[Run]) -> list[Comparison]:
+        """Each output on each run, with the limit that holds for it."""
+        seen = [self._compare(run, index) for run in runs for index in range(len(self.region.before.outputs))]
+        if not self.region.gated:
+            return seen
+        if any(one.difference.error for one in seen) and self.changed_number:
+            return [replace(one, limit=0.0) for one in seen]
+        return self._against_noise(seen)
+
+    @cached_property
+    def changed_number(self) -> str | None:
+        """The one number in which the sides differ, in words. Rounding then explains no difference at all."""
+        if self.tolerance is not None:
+            return None
+        (before, after), (ours, theirs) = self.sides.programs, self.sides.keys
+        names = {key: name for name, key in ours.items()}
+        return changed_number(before, after, {name: names[key] for name, key in theirs.items() if key in names})
+
+    def pair(self, run: Run, index: int) -> tuple[Any, Any]:
+        return run.values[0][self.region.before.outputs[index]], run.values[1][self.region.after.outputs[index]]
+
+    def _compare(self, run: Run, index: int) -> Comparison:
+        want, have = self.pair(run, index)
+        before = self.region.before
+        difference = measure.difference(want, have, where_finite=not run.trial.captured)
+        limit = max(measure.precision(before, want).limit, self.tolerance or 0)
+        if before.quantises and not difference.fault and difference.error > limit:
+            errors = measure.element_errors(want, have)
+            if measure.is_float(want) and (errors > limit).mean() <= _FLIPPED_SHARE:
+                limit = max(limit, measure.QUANTISED_LIMIT)
+            elif not measure.is_float(want) and np.abs(want.astype(np.int64) - have).max() <= 1:
+                limit = max(limit, 2 / want.size, 1e-3)
+        return Comparison(run, index, difference, limit)
+
+    def _against_noise(self, seen: list[Comparison]) -> list[Comparison]:
+        """The comparisons, with each exceeded limit raised to a multiple of the original's own rounding noise."""
+        doubtful = [one for one in seen if one.exceeds_limit and not one.difference.fault and not one.run.trial.tie]
+        runs = list(dict.fromkeys(one.run for one in doubtful))
+        noise = dict.fromkeys(((one.run, one.output) for one in doubtful), 0.0)
+        for seed in range(1, 1 + _NOISE_RUNS) if runs else ():
+            rng = np.random.default_rng(seed)
+            job = self.region.job(0, [self._nudged(run.trial, rng) for run in runs])
+            (results,) = run_jobs(self.sides.runner, [job], Mode(jitter=seed))
+            for run, index in noise:
+                if not isinstance(result := results[runs.index(run)], Failure):
+                    want, name = self.pair(run, index)[0], self.region.before.outputs[index]
+                    error = measure.difference(want, result[name], where_finite=True).error
+                    noise[run, index] = max(noise[run, index], error)
+
+        def allowed(one: Comparison) -> Comparison:
+            level = noise.get((one.run, one.output), 0.0)
+            ceiling = measure.precision(self.region.before, self.pair(one.run, one.output)[0]).ceiling
+            return replace(one, limit=max(one.limit, measure.MARGIN * level), noisy=level > ceiling)
+
+        return [allowed(one) if one.exceeds_limit else one for one in seen]
+
+    def _nudged(self, trial: Trial, rng: np.random.Generator) -> Tensors:
+        data = self.region.data_keys(0)
+        return {
+            key: synthetic.nudged(value, rng) if key in data and synthetic.is_maskless(value) else value
+            for key, value in trial.tensors.items()
+        }
