@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from surgery.parity.evidence import Evidence
 from surgery.parity.regions.aiming.sides import Sides
+from surgery.parity.regions.aiming.sizes import aim_at_sizes
 from surgery.parity.regions.examination import Examination
 from surgery.parity.regions.region import Region, RegionInputs, inputs_for
 from surgery.parity.regions.running import run_orders
@@ -19,10 +20,11 @@ _BATCH_JOBS, _BATCH_BYTES = 400, 2**26
 def check_regions(runner: Runner, regions: Sequence[Region], seed: int, tolerance: float | None) -> list[Evidence]:
     """The evidence for each region, in order."""
     found: dict[Region, Evidence] = {}
-    for batch in _batches(inputs_for(region, seed) for region in regions):
+    at_sizes = dict(zip(regions, aim_at_sizes(runner, regions, seed), strict=True))
+    for batch in _batches(inputs_for(region, seed, at_sizes[region].trials) for region in regions):
         if len(regions) > 1:
             runner.tell(f"Checking regions: {len(found)} of {len(regions)}")
-        examinations = [Examination(Sides(runner, plan, seed), tolerance) for plan in batch]
+        examinations = [Examination(Sides(runner, plan, seed), at_sizes[plan.region], tolerance) for plan in batch]
         while orders := {each: order for each in examinations if (order := each.next_order())}:
             for each, runs in zip(orders, run_orders(runner, list(orders.values())), strict=True):
                 each.take(runs)

@@ -10,6 +10,7 @@ from surgery.parity.evidence import Case, Evidence, Finding, capitalised, figure
 from surgery.parity.regions.aiming.aim import Aim, Run, Trial
 from surgery.parity.regions.aiming.finders import find_aims
 from surgery.parity.regions.aiming.sides import Sides
+from surgery.parity.regions.aiming.sizes import SizeFindings
 from surgery.parity.regions.judging import Comparison, Judge
 from surgery.parity.regions.running import Order
 from surgery.run import measure
@@ -21,7 +22,8 @@ ATTEMPTS = 4  # rounds in which an aim may propose trials
 
 
 class Examination:
-    def __init__(self, sides: Sides, tolerance: float | None) -> None:
+    def __init__(self, sides: Sides, at_sizes: SizeFindings, tolerance: float | None) -> None:
+        self.at_sizes = at_sizes
         self.sides, self.plan, self.region, self.judge = sides, sides.plan, sides.region, Judge(sides, tolerance)
         self.aims = find_aims(sides) if self.plan.trials and not sides.identical else []
         self.pending: list[Aim] = self.aims
@@ -81,18 +83,18 @@ class Examination:
     def evidence(self) -> Evidence:
         if self.decided:
             return self.decided
-        missed = [aim for aim in self.pending if aim.required]
-        reached = tuple(dict.fromkeys(aim.goal for aim in self.aims if aim.goal and aim not in self.pending))
+        missed = {aim.goal: aim.advice for aim in self.pending if aim.required}
+        missed |= dict.fromkeys(self.at_sizes.missed, Aim.advice)
+        reached = dict.fromkeys(aim.goal for aim in self.aims if aim.goal and aim not in self.pending)
         found = self._success() if self.region.gated else self._measured()
-        found = replace(found, reached=reached, missed=tuple(dict.fromkeys(aim.goal for aim in missed)))
+        found = replace(found, reached=(*reached, *self.at_sizes.reached), missed=tuple(missed))
+        found = replace(found, assumptions=self.region.assumptions)
         if not self.region.gated:
             return found
         if self.unconfirmed:
             return replace(self.unconfirmed[0], case=None)
-        if missed:
-            return replace(
-                found, verdict="inconclusive", reason=f"No input reached {missed[0].goal}. {missed[0].advice}"
-            )
+        for goal, advice in missed.items():
+            return replace(found, verdict="inconclusive", reason=f"No input reached {goal}. {advice}")
         return found
 
     def _stopped(self, run: Run) -> Evidence:

@@ -25,6 +25,15 @@ _GUESSED_SIZE = 8
 
 
 @dataclass(frozen=True, eq=False)
+class Origin:
+    """The model around some regions, which tells what values and sizes can arrive at them. They share one."""
+
+    baseline: Baseline
+    program: Program  # computes every input of the regions from the model's inputs
+    name: Callable[[Any], str | None]  # of a key's tensor in `program`
+
+
+@dataclass(frozen=True, eq=False)
 class Region:
     """Two programs whose outputs should agree in order. Inputs with the same key get the same tensor."""
 
@@ -37,8 +46,7 @@ class Region:
     edited_nodes: tuple[str, ...]
     only: Collection[int] | None = None  # the feeds that lead here
     gated: bool = True  # False if it is meant to change results, and so is measured without a limit
-    baseline: Baseline | None = None  # the whole original, which tells what values and sizes can arrive here
-    origins: Mapping[Any, str] = field(default_factory=dict)  # each key's tensor in the baseline, where it has one
+    origin: Origin | None = None
     assumptions: tuple[str, ...] = ()
 
     def feed(self, side: int, tensors: Tensors) -> Feed:
@@ -75,14 +83,18 @@ class RegionInputs:
     certain: bool = True  # the trials' shapes are ones that the model can have
 
 
-def inputs_for(region: Region, seed: int) -> RegionInputs:
-    """The region's inputs as captured on each feed, and synthetic ones of the same shapes at several scales."""
+def inputs_for(region: Region, seed: int, further: Mapping[str, Tensors]) -> RegionInputs:
+    """The region's inputs as captured on each feed, and synthetic ones of the same shapes at several scales.
+
+    `further` holds tensors captured on other feeds, by label.
+    """
     plan, keys = RegionInputs(region), list(dict.fromkeys((*region.keys[0], *region.keys[1])))
     values = {key: region.captured(key) for key in keys}
     indices = sorted(set.intersection(*map(set, values.values()))) if keys else [0]
     for index in indices:
         if region.only is None or index in region.only or not keys:
             plan.trials[Source("captured", index)] = {key: values[key][index] for key in keys}
+    plan.trials |= {Source(label, -1): tensors for label, tensors in further.items()}
     if plan.trials:
         like = min(plan.trials.values(), key=lambda tensors: sum(map(size_of, tensors.values())))
     else:

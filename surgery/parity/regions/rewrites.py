@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from surgery.parity.evidence import Evidence
 from surgery.parity.regions.check import check_regions
-from surgery.parity.regions.region import Region
+from surgery.parity.regions.region import Origin, Region
 from surgery.rewrite import Change
 from surgery.run.baseline import Baseline
 from surgery.run.batching import run_jobs
@@ -44,12 +44,13 @@ class RewriteChecker:
         if new := [change for change in changes if tolerance not in self._found.get(change, {})]:
             tensors = _Tensors(self.baseline, runner, earlier)
             tensors.fetch((name for change in new for name in _inputs(change)), soon)
-            regions = [self._region(change, tensors, gated) for change in new]
+            origin = Origin(self.baseline, tensors.program(), str)
+            regions = [self._region(change, tensors, origin, gated) for change in new]
             for change, found in zip(new, check_regions(runner, regions, self.baseline.seed, tolerance), strict=True):
                 self._found.setdefault(change, {})[tolerance] = found
         return [self._found[change][tolerance] for change in changes]
 
-    def _region(self, change: Change, tensors: _Tensors, gated: bool) -> Region:
+    def _region(self, change: Change, tensors: _Tensors, origin: Origin, gated: bool) -> Region:
         before, after = pin_random(read(change.before.to_model()), read(change.after.to_model()), self.baseline.seed)
         free = {name: bounds for name in _inputs(change) if (bounds := tensors.value_range(name))}
         edited = tuple(op.name for op in after.ops)
@@ -62,8 +63,7 @@ class RewriteChecker:
             change.nodes,
             edited,
             gated=gated,
-            baseline=self.baseline,
-            origins={name: name for name in _inputs(change) if name not in tensors.makers},
+            origin=origin,
             assumptions=change.assumptions,
         )
 
@@ -78,6 +78,7 @@ class _Tensors:
     def __init__(self, baseline: Baseline, runner: Runner, earlier: Iterable[Change]) -> None:
         self.baseline, self.runner, self.capture = baseline, runner, baseline.capture(runner)
         self.added = TensorStore()
+        self.parts: list[Program] = []  # that compute the added tensors, in running order
         self.free: dict[str, synthetic.Range | None] = {}
         self.changes = list(earlier)
         known = baseline.program.producers
@@ -115,6 +116,23 @@ class _Tensors:
         for depth in sorted(set(depths.values())):
             parts = [self._part(index, outputs[index]) for index in depths if depths[index] == depth]
             self._compute(parts)
+            self.parts += parts
+
+    def program(self) -> Program:
+        """The starting model, with the ops that compute the added tensors that were fetched."""
+        whole = self.baseline.program
+        if not self.parts:
+            return whole
+        ops, made = list(whole.ops), set(whole.producers)
+        for op in (op for part in self.parts for op in part.ops):
+            if made.isdisjoint(op.outputs):
+                ops.append(op)
+                made.update(filter(None, op.outputs))
+        tables = {
+            key: {name: fact for part in (*self.parts, whole) for name, fact in getattr(part, key).items()}
+            for key in ("weights", "dtypes", "types", "shapes", "functions", "opsets")
+        }
+        return whole.replace(ops=tuple(ops), **tables)
 
     def _part(self, index: int, outputs: list[str]) -> Program:
         whole = read(self.changes[index].after.to_model())

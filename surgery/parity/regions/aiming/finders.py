@@ -9,10 +9,9 @@ from surgery.parity.regions.aiming.sides import Sides
 
 Finder = Callable[[Sides], Iterable[Aim]]
 
-SIZE_FINDERS: tuple[Finder, ...] = ()
-VALUE_FINDERS: tuple[Finder, ...] = ()
+FINDERS: tuple[Finder, ...] = ()
 
 
 def find_aims(sides: Sides) -> list[Aim]:
     """All that trials have to reach in a region."""
-    return [aim for finder in (*VALUE_FINDERS, *SIZE_FINDERS) for aim in finder(sides)]
+    return [aim for finder in FINDERS for aim in finder(sides)]
