@@ -11,10 +11,11 @@ import onnx
 import onnx_ir as ir
 
 from surgery.errors import SurgeryError
-from surgery.graph.facts import DECLARED
+from surgery.graph.facts import DECLARED, STORED_NAME
+from surgery.graph.io.repeated_names import note_hidden_reads, separate_weights
 from surgery.graph.io.validate import check_nodes, check_tensor, check_texts
 from surgery.graph.names import make_unique
-from surgery.graph.walk import all_graphs, subgraphs
+from surgery.graph.walk import all_graphs, own_values, subgraphs
 from surgery.graph.weights import FileWeight, SparseWeight
 
 MOST_NODES = 2_000_000
@@ -68,6 +69,11 @@ def decode(proto: onnx.ModelProto, path: Path | None = None, stash: Stash | None
         raise SurgeryError(f"The model has {count:,} nodes, and the limit is {MOST_NODES:,}. Split it into parts.")
     folders = list(dict.fromkeys([path.parent.resolve(), path.resolve().parent])) if path else []
     stubbed, stash = stash is not None, stash or []
+    graph_protos = [body for body in bodies if isinstance(body, onnx.GraphProto)]
+    taken = {name for body in bodies for node in body.node for name in node.output}
+    taken.update(info.name for body in graph_protos for info in body.input)
+    taken.update(tensor.name for body in graph_protos for tensor in body.initializer)
+    spares = {new: old for body in graph_protos for new, old in separate_weights(body, taken).items()}
     in_function = False
     for body in bodies:
         in_function |= isinstance(body, onnx.FunctionProto)  # the functions come last
@@ -78,14 +84,16 @@ def decode(proto: onnx.ModelProto, path: Path | None = None, stash: Stash | None
                 if tensor.data_location == onnx.TensorProto.EXTERNAL:
                     stub(tensor, FileWeight(tensor, folders), stash)
         _stub_sparse(body, stash)
-    annotations = [_take_annotations(body) for body in bodies if isinstance(body, onnx.GraphProto)]
+    annotations = [_take_annotations(body) for body in graph_protos]
     with _quiet_library():
         model = ir.serde.deserialize_model(proto)
 
-    graph_protos = [body for body in bodies if isinstance(body, onnx.GraphProto)]
     graphs = list(all_graphs(model.graph))
     for graph, graph_proto, stated in zip(graphs, graph_protos, annotations, strict=False):
         _restore(graph, graph_proto, stated)
+        for value in own_values(graph) if spares else ():
+            if value.name in spares:
+                value.meta[STORED_NAME] = spares[value.name]
     for graph in [*graphs, *(g for function in model.functions.values() for g in all_graphs(function.graph))]:
         _unstub(graph, stash)
     listed = tuple(value.name or "" for value in model.graph.inputs) if proto.ir_version < 4 else ()
@@ -93,6 +101,7 @@ def decode(proto: onnx.ModelProto, path: Path | None = None, stash: Stash | None
         model.graph.inputs[:] = [value for value in model.graph.inputs if not value.is_initializer()]
     _sort(model.graph)
     make_unique(model.graph)
+    note_hidden_reads(model.graph)
     data_files = dict.fromkeys(tensor.path for tensor in stash if isinstance(tensor, FileWeight))
     files = (path, *data_files) if path else ()
     set_origin(model, Origin(files, bool(data_files), _header(proto), listed))

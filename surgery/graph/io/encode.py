@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from surgery.graph.facts import STORED_NAME, annotation, declared
 from surgery.graph.io.decode import ANNOTATION_ORDER, BLANK_FIELDS, origin
-from surgery.graph.walk import all_graphs, all_nodes, all_values, own_values
+from surgery.graph.io.repeated_names import restorable_names
+from surgery.graph.walk import all_graphs, all_nodes, own_values
 from surgery.graph.weights import SparseWeight
 
 LARGE = 1024  # bytes; the caller decides where a larger tensor is stored
@@ -112,7 +113,10 @@ class _Encoder:
     def __init__(self, model: ir.Model, place: PlaceTensor, working_copy: bool) -> None:
         self._place = place
         self._working_copy = working_copy
-        self._stored_names = {} if working_copy else _restorable_names(model.graph)
+        self._stored_names = {} if working_copy else restorable_names(model.graph)
+        if model.ir_version < 4:  # each weight is also an input there, and those cannot repeat
+            for value in model.graph.initializers.values():
+                self._stored_names.pop(value, None)
         self._ir_version = model.ir_version
 
     def graph(self, proto: onnx.GraphProto, graph: ir.Graph) -> None:
@@ -193,26 +197,6 @@ class _Encoder:
             proto.sparse_tensor.CopyFrom(attribute.value.sparse)
         else:
             self._tensor(proto.t, attribute.value)
-
-
-def _restorable_names(top: ir.Graph) -> dict[ir.Value, str]:
-    """The file's own names to restore. Sibling bodies may share one, unless an edit has put both in one scope."""
-    renamed = [value for value in all_values(top) if STORED_NAME in value.meta.data]
-    if not renamed:
-        return {}
-    nested = {graph: set(all_graphs(graph)) for graph in all_graphs(top)}
-    homes: dict[str, list[ir.Graph]] = {}
-    for graph in nested:
-        for value in own_values(graph):
-            homes.setdefault(value.name or "", []).append(graph)
-    names = {}
-    for value in renamed:
-        name, home = value.meta[STORED_NAME], value.graph
-        assert home is not None
-        if not any(home in nested[other] or other in nested[home] for other in homes.get(name, ())):
-            names[value] = name
-            homes.setdefault(name, []).append(home)
-    return names
 
 
 def stored_tensors(model: ir.Model) -> Iterable[ir.TensorProtocol]:
