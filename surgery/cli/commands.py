@@ -174,7 +174,14 @@ def _chosen_rules(editor: Editor, only: Sequence[str], skip: Sequence[str]) -> l
         choose("rule", name, editor.rules)
     if both := sorted({*only} & {*skip}):
         raise SurgeryError(f"{both[0]} is in both --only and --skip. Take it out of one.")
-    return [name for name in only or editor.rules if name not in skip]
+    from surgery.editor import store_of
+    from surgery.history.approve_all import why_not_approved
+
+    exact = [rule.name for rule in store_of(editor).snapshot().options.exact_rules(None)]
+    for name in dict.fromkeys(only):
+        if name not in exact:
+            say(f"Warning: {why_not_approved(name)}", colour="yellow", error=True)
+    return [name for name in only or exact if name in exact and name not in skip]
 
 
 def _replay(editor: Editor, recipe: str, options: dict[str, Any]) -> None:

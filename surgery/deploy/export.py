@@ -106,6 +106,10 @@ def _destination(where: object, sources: Sequence[Path], overwrite: bool) -> Pat
         raise SurgeryError(f"Cannot write {where}: the folder {path.parent} does not exist. Create it first.")
     if onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) not in (None, "protobuf"):
         raise SurgeryError(f"Export writes binary ONNX, and {path.name} would be read as text. End it in .onnx.")
+    if path.suffix.lower() == ".ort":
+        raise SurgeryError(
+            f"Export writes ONNX, and ONNX Runtime would read {path.name} in its own format. End it in .onnx."
+        )
     for file in (path, *(_beside(path, suffix) for suffix in (*_REPORTS, _RECIPE))):
         _refuse_to_replace(file, sources)
         if not overwrite and file.exists():

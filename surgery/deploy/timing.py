@@ -22,6 +22,7 @@ from surgery.run.baseline import Baseline
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
+from surgery.run.scratch import temporary_folder, temporary_space
 from surgery.run.settings import Progress, Settings
 from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, Latency
@@ -42,16 +43,13 @@ class Rig:
         self._folder = folder
 
     def folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self._folder))
+        with temporary_space():
+            return Path(tempfile.mkdtemp(dir=self._folder))
 
     def save(self, model: ir.Model) -> list[Path]:
-        try:
-            return graph.save(model, self.folder() / "model.onnx")
-        except OSError as error:
-            raise SurgeryError(
-                f"Cannot write a model to {self._folder}: {error.strerror}. "
-                "Free some space there, or set TMPDIR to a larger disk."
-            ) from error
+        file = self.folder() / "model.onnx"
+        with temporary_space():
+            return graph.save(model, file)
 
     def deploy(self, model: ir.Model, file: Path, feeds: Sequence[Feed]) -> Runtime:
         """The target's runtime for a finished model and its file."""
@@ -74,10 +72,10 @@ def rig(target: Target, runner: Runner, threads: int = 1) -> Iterator[Rig]:
         raise SurgeryError(f"{target.title} is not installed. Install it with: {target.missing}")
     _check_threads(threads)
     with (
-        tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder,
+        temporary_folder() as folder,
         LoadedModels(runner) as stage,
     ):
-        yield Rig(target, stage, Path(folder), threads)
+        yield Rig(target, stage, folder, threads)
 
 
 def _check_threads(threads: object) -> None:

@@ -19,6 +19,14 @@ from surgery.rewrite.step import Step
 _MOST_ROUNDS = 50
 
 
+def why_not_approved(rule: str) -> str:
+    """The warning for a rule that was asked for by name and is not exact."""
+    return (
+        f"Nothing of the rule {rule!r} was approved: it changes results, and only exact rules are approved in bulk. "
+        "Approve its proposals one by one, in the workbench or with `editor.approve`; a recipe can then replay them."
+    )
+
+
 @dataclass
 class Holds:
     """What earlier runs have found."""

@@ -48,10 +48,22 @@ class Options:
 
     def exact_rules(self, names: str | Iterable[str] | None) -> list[Rule]:
         """Of one rule, several or all, those that leave results as they are, in the order of `rules`."""
+        return [rule for rule in self.named_rules(names) if rule.exact]
+
+    def named_rules(self, names: str | Iterable[str] | None) -> list[Rule]:
+        """One rule, several or all, in the order of `rules`."""
         rules = {rule.name: rule for rule in self.rules()}
-        given = [names] if isinstance(names, str) else names
-        wanted = rules if given is None else {choose("rule", name, list(rules)) for name in given}
-        return [rule for name, rule in rules.items() if name in wanted and rule.exact]
+        if names is None:
+            return list(rules.values())
+        given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        for name in given:
+            if not isinstance(name, str):
+                raise SurgeryError(
+                    f"Give a rule's name or a list of names, not a {type(name).__name__}. "
+                    "For proposals, call `editor.approve`."
+                )
+            choose("rule", name, list(rules))
+        return [rule for name, rule in rules.items() if name in given]
 
     def _grouping(self) -> list[Rule]:
         if self.strategy != "groups":

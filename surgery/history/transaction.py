@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from surgery.errors import SurgeryError
 from surgery.history.approval import Approval, find, offered_edit
-from surgery.history.approve_all import Holds, Run
+from surgery.history.approve_all import Holds, Run, why_not_approved
 from surgery.history.checkpoints import Checkpoints
 from surgery.history.decisions import Decision, Dropped, Made, OptionSet, Placed, Rejected, Restored, standing
 from surgery.history.options import Options
@@ -17,6 +18,7 @@ from surgery.history.proposal import Proposal
 from surgery.history.session import Session
 from surgery.rewrite import Edit, Rule
 from surgery.rewrite.step import DoesNotApplyError, Step
+from surgery.run.settings import check_callback
 
 if TYPE_CHECKING:
     from surgery.edits import HandEdit, Measurement
@@ -79,7 +81,13 @@ class Transaction:
 
         `progress` hears of each step that stays. `check` is called after every attempt, and may raise to stop.
         """
-        wanted, holds = {rule.name for rule in self.session.options.exact_rules(names)}, Holds()
+        check_callback(progress, "step")
+        named = self.session.options.named_rules(names)
+        if names is not None and len(named) < len(self.session.options.rules()):
+            for rule in named:
+                if not rule.exact:
+                    warnings.warn(why_not_approved(rule.name), stacklevel=3)
+        wanted, holds = {rule.name for rule in named if rule.exact}, Holds()
         self._save_before_first_step()
         start, done = len(self.log), len(self.session.made)
         final = not self.session.rejections  # no run can harm anything

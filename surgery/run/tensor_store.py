@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from surgery.run.measure import leaves
-from surgery.run.runner import temporary_space
+from surgery.run.scratch import temporary_space
 
 MEMORY = 2**28  # bytes of tensors kept in memory; the rest go to a temporary file
 

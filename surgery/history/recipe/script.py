@@ -83,6 +83,8 @@ def _calls(snapshot: Snapshot) -> Iterator[str]:
 def _as_approve_all(copy: Transaction, made: Sequence[Made]) -> str | None:
     """Make the call of `approve_all` that makes the very same steps, and return it. None if there is none."""
     actions = [each.step.action for each in made]
+    if not all(each.step.exact for each in made):
+        return None
     if len(made) == 1 and not any(isinstance(action, Approval) and action.spared for action in actions):
         return None
     used, start = list(dict.fromkeys(each.step.rule for each in made)), len(copy.log)

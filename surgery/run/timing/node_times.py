@@ -5,11 +5,9 @@ from __future__ import annotations
 import json
 import re
 import statistics
-import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
@@ -21,6 +19,7 @@ from surgery.graph.facts import STORED_NAME
 from surgery.run.failure import Failure
 from surgery.run.measure import describe
 from surgery.run.runner import Feed, Runner
+from surgery.run.scratch import temporary_folder, temporary_space
 from surgery.run.timing import in_worker
 from surgery.run.timing.latency import html_table, text_table
 from surgery.text import plural
@@ -87,8 +86,9 @@ def time_nodes(runner: Runner, model: ir.Model, feed: Feed, optimize: bool, thre
         wiring.append(_Wiring(node.name, node.op_type, *names))
     owners = _owners(wiring, makers)
     makers = {output: owners[name] for name, _, _, outputs in wiring if name in owners for output in outputs}
-    with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder:
-        file = graph.save(flat, Path(folder) / "model.onnx")[0]
+    with temporary_folder() as folder:
+        with temporary_space():
+            file = graph.save(flat, folder / "model.onnx")[0]
         runner.tell("Timing each node")
         if isinstance(answer := runner.call(in_worker.trace, file, feed, optimize, threads, _SECONDS), Failure):
             raise SurgeryError(f"ONNX Runtime cannot profile the model: {answer}.")
