@@ -49,6 +49,7 @@ class Checked:
     report: Report
     runner: Runner
     ncnn_files: bool
+    lacks_op: bool = False  # ONNX Runtime, as it is installed here, lacks one of its ops
 
 
 @dataclasses.dataclass(frozen=True)
@@ -203,6 +204,8 @@ class _Run:
             self.slots["before"] = slot
 
     def _does_not_run(self, why: str) -> Section:
+        if self.checked.lacks_op and self.on.target.name == "onnxruntime":
+            return Section(self.title, f"It was not run there, for lack of an op: {why}.", "inconclusive")
         if "before" in self.slots:
             return Section(self.title, f"It does not run there, though the original does: {why}.", "fail")
         return Section(self.title, f"It does not run there, and nor does the original: {why}.", "inconclusive")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -18,15 +17,16 @@ from surgery.parity.report.contents import Section
 from surgery.parity.report.provenance import ModelInfo, repeating, runnable_file
 from surgery.parity.report.report import Report, report_of, with_section
 from surgery.run.reading import read
-from surgery.run.runner import Runner, temporary_space
+from surgery.run.runner import Runner
+from surgery.run.scratch import temporary_folder, temporary_space
 from surgery.run.settings import Settings
 
 
 def parity(snapshot: Snapshot, settings: Settings) -> Report:
     model = targets.load(snapshot.options.target).finish(snapshot.with_model(graph.clone))
-    with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder:
+    with temporary_folder() as folder:
         with temporary_space():
-            files = graph.save(model, Path(folder) / "edited.onnx")
+            files = graph.save(model, folder / "edited.onnx")
         return check(snapshot, model, files, settings)
 
 
@@ -46,7 +46,9 @@ def check(
             found = checker.check(runner, history, read(model), settings.tolerance, stepwise=stepwise, files=own)
         models = ModelInfo.of(snapshot.original), ModelInfo.of(model, files if destination else (), destination)
         report = report_of(found, *models, settings, repeating(*models, snapshot.shapes, snapshot.inputs, settings))
-        checked = Checked(model, files[0], destination, found.trials, report, runner, settings.ncnn_files)
+        checked = Checked(
+            model, files[0], destination, found.trials, report, runner, settings.ncnn_files, found.ends.lacks_op
+        )
         for section in (*(target_checks or TargetChecks.of(snapshot))(checked), *decision_sections(snapshot)):
             report = with_section(report, section)
         runner.finish()

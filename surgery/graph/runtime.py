@@ -10,6 +10,9 @@ from surgery.errors import debugging
 NEWEST_OPSET = 28  # that the oldest ONNX Runtime which we support can run
 LAST_OPSET = {"Swish": 24}  # operators that it fails to load at later opsets
 
+# For each domain and op, the CPU kernels: their first and last version, and the types that they take.
+Kernels = dict[tuple[str, str], list[tuple[int, int, dict[str, list[str]]]]]
+
 
 def session(
     model: bytes | Path,
@@ -32,6 +35,7 @@ def session(
     options.intra_op_num_threads = threads
     options.log_severity_level = 2 if debugging() else 4
     ort.set_default_logger_severity(options.log_severity_level)
+    options.add_session_config_entry("session.load_model_format", "ONNX")  # whatever the file's name ends in
     if thrifty:
         # In its default order the runtime may derive every weight before it uses any, and a memory pattern would
         # reserve that much again. This order follows the file.
@@ -44,11 +48,11 @@ def session(
 
 
 @functools.cache
-def kernels() -> dict[tuple[str, str], list[tuple[int, int, dict[str, list[str]]]]]:
-    """For each domain and op, the CPU kernels: their first and last version, and the types that they take."""
+def kernels() -> Kernels:
+    """The installed runtime's CPU kernels."""
     from onnxruntime.capi import _pybind_state
 
-    found: dict[tuple[str, str], list[tuple[int, int, dict[str, list[str]]]]] = {}
+    found: Kernels = {}
     for kernel in _pybind_state.get_all_opkernel_def():
         if kernel.provider == "CPUExecutionProvider":
             first, last = kernel.version_range

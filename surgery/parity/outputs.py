@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from surgery.parity.edited_run import Files, run_edited
 from surgery.parity.evidence import Case, Evidence, Finding, capitalised, figure
+from surgery.parity.non_finite import NonFiniteTrace
 from surgery.parity.statistics import count_non_finite, error_histogram, top_k_agreement
 from surgery.run import measure
 from surgery.run.baseline import Baseline, memory_problem
-from surgery.run.failure import Cause, Failure
+from surgery.run.failure import Failure
 from surgery.run.measure import Fault
 from surgery.run.program import Program
 from surgery.run.runner import Feed, Result, Runner
+
+_Side = tuple[Program, list[Feed]]  # a model, and its outputs on each feed
+_MOST_TRACES = 4  # each takes a run
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class EndToEnd:
     problem: str = ""  # why nothing could be compared
     notes: list[str] = field(default_factory=list)
     case: Case | None = None
+    lacks_op: bool = False  # the `problem` is an op of the edited model that the runtime lacks
 
     @property
     def failure(self) -> str:
@@ -76,7 +81,7 @@ def check_outputs(
     tolerance: float | None,
     *,
     gated: bool = True,
-    files: tuple[Path | None, Path | None] = (None, None),
+    files: Files = (None, None),
 ) -> EndToEnd:
     """Run `after`, from its own file if there is one, on the baseline's feeds.
 
@@ -87,11 +92,14 @@ def check_outputs(
         return EndToEnd(problem=f"the {'original' if trials.problem else 'edited'} model was not run: {problem}")
     runner.tell("Running the edited model")
     result = EndToEnd()
-    results = _run_edited(runner, baseline, after, files, result.notes)
+    results = run_edited(runner, baseline.program, after, trials.feeds, files, result.notes)
     for trial, got in zip(trials.runs, results, strict=True):
         if isinstance(got, Failure):
             if got.lost:
                 return EndToEnd(problem=f"the edited model did not finish: {got}")
+            if got.lacks_op:
+                lacking = f"ONNX Runtime lacks an op of the edited model ({got})"
+                return EndToEnd(problem=f"{lacking}, so check it in the runtime that it is meant for", lacks_op=True)
             shapes = ", ".join(f"'{name}' {measure.describe(value)}" for name, value in list(trial.feed.items())[:4])
             action = f"run on {shapes}" if got.loaded else "load"
             result.fault = f"the edited model does not {action}: {got}"
@@ -106,6 +114,7 @@ def check_outputs(
         result.outputs.append(output)
         if output.verdict == "fail" and not result.case:
             result.case = Case(baseline.program, after, (trials.feeds[index], trials.feeds[index]))
+    _trace_non_finite(runner, [(baseline.program, wanted), (after, good)], trials.feeds, result)
     return result
 
 
@@ -113,37 +122,32 @@ def _ran(results: Sequence[Result]) -> list[Feed]:
     return [result for result in results if not isinstance(result, Failure)]
 
 
-def _run_edited(
-    runner: Runner, baseline: Baseline, after: Program, files: tuple[Path | None, Path | None], notes: list[str]
-) -> list[Result]:
-    feeds, (original, file) = baseline.trials(runner).feeds, files
-    adapted = after.has_halves or bool(after.random_ops)  # then the file is only loaded, and a rewritten copy is run
-    if file is not None:
-        with runner.session(after, file=file) as run:
-            results = [run(feed) for feed in (feeds if not adapted else [{}])]
-        refusal = results[0] if isinstance(results[0], Failure) and not results[0].loaded else None
-        if not refusal and not adapted:
-            return results
-        if refusal:
-            if not _excused(runner, baseline.program, original, refusal):
-                return [refusal] * len(feeds)
-            notes.append(
-                f"ONNX Runtime on the CPU does not load the edited file as it is ({refusal}); its graph was run."
-            )
-    if after.has_halves:
-        notes.append("Half-precision ops were computed in float32 and rounded after each op, as hardware rounds them.")
-    return runner.run(after, feeds)
-
-
-def _excused(runner: Runner, before: Program, original: Path | None, refusal: Failure) -> bool:
-    """A file that does not load is at fault, unless the runtime lacks a half kernel or refuses the original too."""
-    if refusal.cause is Cause.NO_KERNEL:
-        return True  # if the missing kernel is not a half type's, the run of the graph fails as well
-    if original is None:
-        return False
-    with runner.session(before, file=original) as run:
-        result = run({})
-    return isinstance(result, Failure) and not result.loaded
+def _trace_non_finite(runner: Runner, sides: Sequence[_Side], feeds: Sequence[Feed], result: EndToEnd) -> None:
+    """Note where each side's NaN and Inf come from, and add the edited side's origin to an output that fails."""
+    traces: dict[tuple[int, int], NonFiniteTrace] = {}
+    noted: set[str] = set()
+    for position, output in enumerate(result.outputs):
+        if not any(output.non_finite):
+            continue
+        counts = [[count_non_finite([each[output.name]]) for each in results] for _, results in sides]
+        index = max(range(len(feeds)), key=lambda i: (counts[1][i] - counts[0][i] != 0, counts[1][i]))
+        origins = ["", ""]
+        for side, (program, _) in enumerate(sides):
+            if counts[side][index] and ((side, index) in traces or len(traces) < _MOST_TRACES):
+                if (side, index) not in traces:
+                    runner.tell("Looking for the first NaN or Inf")
+                    traces[side, index] = NonFiniteTrace(runner, program, feeds[index])
+                origins[side] = traces[side, index].origin(output.name)
+        if output.verdict == "fail" and (origin := origins[counts[1][index] >= counts[0][index]]):
+            result.outputs[position] = replace(output, reason=f"{output.reason}; {origin}")
+        if origins[0] == origins[1]:
+            places = {"both models": origins[0]}
+        else:
+            places = {"the original": origins[0], "the edited model": origins[1]}
+        for place, origin in places.items():
+            if origin and f"{place}: {origin}" not in noted:
+                noted.add(f"{place}: {origin}")
+                result.notes.append(f"Output '{output.name}' holds NaN or Inf in {place}: {origin}.")
 
 
 def _judge(

@@ -186,6 +186,8 @@ class _Tracer:
                 break
             values = [*state, *(np.array(x[turn]) for x in series)] if scanned else [np.array(turn, np.int64), *state]
             seen = dict(zip(body.inputs, values, strict=True))
+            for name in () if scanned else body.inputs[:2]:  # the counter and the condition may be declared as [1]
+                seen[name] = seen[name].reshape([1] if self.program.dims(name) else [])
             self.block(body.ops, {0: scope | seen}, {*wanted, *body.outputs}, lambda n, _, v, s=seen: s.update({n: v}))  # type: ignore[misc]
             known, carried = scope | seen, body.outputs[: len(state)]
             if not all(name in known or name in self.program.weights for name in carried):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 
@@ -11,6 +11,8 @@ class Cause(Enum):
     INTERRUPTED = auto()  # the worker crashed, or was stopped for its time or memory
     NO_MEMORY = auto()
     NO_KERNEL = auto()  # the runtime lacks an op, or lacks it for these types
+    UNKNOWN_OP = auto()  # an op of another domain than the standard ones, which it has never heard of
+    NEW_OPSET = auto()  # the model's opset is newer than the runtime
     KERNEL_REFUSED = auto()  # it has the kernel, which rejects the node's attributes or constants
     NO_NUMPY_TYPE = auto()  # an input or output has a type that cannot be passed to or from Python
     OTHER = auto()
@@ -19,10 +21,13 @@ class Cause(Enum):
 _CAUSES = {  # the first that matches counts
     Cause.NO_MEMORY: "bad_alloc|Failed to allocate|MemoryError",
     Cause.NO_KERNEL: "Could not find an implementation",
+    Cause.UNKNOWN_OP: "is not a registered function/op",
+    Cause.NEW_OPSET: r"Opset \d+ is under development",
     Cause.KERNEL_REFUSED: "Exception during initialization",
     Cause.NO_NUMPY_TYPE: "Numpy",
 }
 _NODE_NAME = r"Name:'(.*?)' Status|[Nn]ode \((.+?)\) Op|node with name '(.*?)'"
+_MISSING_OP = r"(?:implementation for |Fatal error: \S*:)([^\s:(]+)\((-?\d+)\)"
 _STATUS_CODE = r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
 _SOURCE_LINE = r"\S+\.(?:cc|h|cpp):\d+ (?:.*?\)(?: const)?(?: \[with .*?\])? )?"
 _OPENVINO_SOURCE_LINE = r"(Exception from|Check '.*?' failed at) \S+:\d+:"
@@ -38,6 +43,9 @@ class Failure:
     cause: Cause = Cause.OTHER
     loaded: bool = True  # False if the model failed before it got any input
     node: str | None = None  # the name of the node at which the runtime stopped
+    op: str | None = None  # the op that it found no kernel or definition for
+    op_version: int = 0
+    lacks_op: bool = False  # the runtime is at fault, and another may load the model
 
     @property
     def lost(self) -> bool:
@@ -53,7 +61,9 @@ def classify(error: BaseException | str) -> Failure:
     text = str(error)
     cause = next((cause for cause, pattern in _CAUSES.items() if re.search(pattern, text)), Cause.OTHER)
     names = re.findall(_NODE_NAME, text)
-    return Failure(_shortened(text), cause, node="".join(names[-1]) if names else None)
+    failure = Failure(_shortened(text), cause, node="".join(names[-1]) if names else None)
+    missing = re.search(_MISSING_OP, text)
+    return replace(failure, op=missing[1], op_version=int(missing[2])) if missing else failure
 
 
 def refusal_reason(error: BaseException) -> str | None:

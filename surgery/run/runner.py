@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,12 +11,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from surgery.errors import SurgeryError
-from surgery.run import process
+from surgery.graph.runtime import kernels
+from surgery.run import missing_ops, process
 from surgery.run.debug import log
 from surgery.run.emit import Mode, emit
 from surgery.run.failure import Cause, Failure, classify
 from surgery.run.program import HALVES, Program
+from surgery.run.scratch import temporary_folder, temporary_space
 from surgery.run.settings import TIMEOUT_SECONDS, Settings
 
 Feed = dict[str, Any]
@@ -25,17 +25,6 @@ Feed = dict[str, Any]
 _HALF_ARRAYS = frozenset(dtype.numpy() for dtype in HALVES)
 _MAPPED = 2**20  # weights above this go to the worker in a file, which it maps
 _LARGE = 2**25  # and above this get several threads
-
-
-@contextmanager
-def temporary_space() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SurgeryError(
-            f"The check cannot write to {tempfile.gettempdir()}: {error.strerror or error}. "
-            "Free some space there, or set TMPDIR to a larger disk."
-        ) from error
 
 
 Result = Feed | Failure
@@ -82,11 +71,14 @@ class Runner:
         """Load `program`, or the `file` that it came from, and give a function from a feed to its outputs."""
         mode, large = mode or Mode(), program.weight_bytes > _LARGE
         threads = max(1, min(8, (os.cpu_count() or 1) // 2)) if large else 1
-        with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as folder:
+        with temporary_folder() as folder:
             with temporary_space():
-                model = file or emit(program, mode, Path(folder) if program.weight_bytes > _MAPPED else None)
-            load = ("load", model, mode.optimize, threads, bool(program.random_ops))
+                model = file or emit(program, mode, folder if program.weight_bytes > _MAPPED else None)
+            load = ("load", model, mode.optimize, threads, bool(program.random_ops) and file is None)
             problem: Failure | None = self._ask(load)
+            if problem and problem.cause in missing_ops.MAY_BE_MISSING:
+                known = self.call(kernels)
+                problem = problem if isinstance(known, Failure) else missing_ops.explained(problem, program, known)
             restarted = False
 
             def run(feed: Mapping[str, Any]) -> Result:
@@ -95,7 +87,8 @@ class Runner:
                     problem, restarted = self._ask(load), True  # one new start after a crash or a hang
                 if problem:
                     return replace(problem, loaded=False)
-                answer = self._ask(("run", {name: _widen(feed[name]) for name in program.inputs if name in feed}))
+                given = {name: feed[name] for name in program.inputs if name in feed}
+                answer = self._ask(("run", {name: _widen(v) for name, v in given.items()} if mode.emulate else given))
                 if isinstance(answer, Failure):
                     problem = answer if answer.lost and restarted else None
                     return answer
