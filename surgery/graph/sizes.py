@@ -108,7 +108,7 @@ def symbols(dim: Dim) -> set[Size]:
 
 
 def evaluate(dim: Dim, given: Mapping[Size, int]) -> int | None:
-    """The number that `dim` is when its symbols have these values. None if one is missing, or a divisor is 0."""
+    """The number that `dim` is when its symbols have these values. None if they do not settle it."""
     total = 0
     for atoms, factor in _terms(dim).items():
         for atom in atoms:
@@ -128,6 +128,8 @@ def _evaluate_atom(atom: _Atom, given: Mapping[Size, int]) -> int | None:
     match atom.kind:
         case "floor":
             return numbers[0] // numbers[1] if numbers[1] else None
+        case "windows":
+            return numbers[0] // numbers[1] + 1 if numbers[0] >= 0 else None
         case "min":
             return min(numbers)
         case "max":
@@ -225,6 +227,17 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
     bound = least(rest)
     result: Dim = whole + _applied("floor", f"floor({top}/{b})", (rest, b), bound // b if bound >= 0 else -math.inf)
     return result
+
+
+def window_count(room: Dim, stride: int) -> Dim | None:
+    """How many places a pool's window takes, given the padded input's size less the window's.
+
+    Where the window does not fit, runtimes differ from the specification, and nothing is claimed.
+    """
+    if least(room) >= 0 or (stride == 1 and not isinstance(room, int)):
+        count: Dim = floor_divide(room, stride) + 1
+        return count
+    return None if isinstance(room, int) else _applied("windows", f"windows({room}, {stride})", (room, stride), 0)
 
 
 def _terms(dim: Any) -> _Terms:

@@ -35,6 +35,8 @@ def literal(node: ir.Node) -> ir.TensorProtocol | None:
 
 def evaluate(node: ir.Node, scope: str) -> ir.TensorProtocol | Array | None:
     """What a node's only output holds, given that its shape has been inferred."""
+    if node.op_type not in CONTENT_OPS:
+        return None
     dtype, shape = node.outputs[0].dtype, dims(node.outputs[0])
     if dtype is None or shape is None or not all(isinstance(dim, int) for dim in shape):
         return None
@@ -48,7 +50,8 @@ def evaluate(node: ir.Node, scope: str) -> ir.TensorProtocol | Array | None:
         return _view(node, dtype, static)
     if result.dtype == object and any(isinstance(item, Size) for item in result.flat):
         return result if dtype in _INDEX_TYPES else None
-    return ir.Tensor(result.astype(dtype.numpy()), dtype)
+    with np.errstate(over="ignore"):
+        return ir.Tensor(result.astype(dtype.numpy()), dtype)
 
 
 def _view(node: ir.Node, dtype: ir.DataType, shape: list[int]) -> ir.TensorProtocol | None:
@@ -202,6 +205,11 @@ _ELEMENTWISE: dict[str, tuple[Any, Any]] = {
     "And": (np.logical_and, None),
     "Or": (np.logical_or, None),
 }
+
+
+# The operators whose small results are followed.
+CONTENT_OPS = frozenset(_ELEMENTWISE) | ops.RESHAPES | ops.SHAPE_READERS
+CONTENT_OPS |= ops.names("Cast CastLike Concat ConstantOfShape Expand Gather Range ReduceProd Slice Transpose Where")
 
 
 def _elementwise(op_type: str, operands: list[Array]) -> Any:

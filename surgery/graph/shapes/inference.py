@@ -14,9 +14,12 @@ from surgery.graph.facts import KNOWN, constant, content, copy_facts, declared, 
 from surgery.graph.schema import param
 from surgery.graph.shapes import library_shapes
 from surgery.graph.shapes.content_rules import evaluate, literal
+from surgery.graph.shapes.layer_rules import LAYER_RULES
 from surgery.graph.shapes.shape_rules import SHAPE_RULES, UnprovenError, result_type
 from surgery.graph.sizes import Dim
 from surgery.graph.walk import subgraphs
+
+RULES = SHAPE_RULES | LAYER_RULES
 
 _log = logging.getLogger(__name__)
 _MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
@@ -99,17 +102,20 @@ class Inference:
                 node.outputs[0].meta[KNOWN] = known
 
     def _by_rule(self, node: ir.Node) -> bool:
-        rule = None if node.domain else SHAPE_RULES.get(node.op_type)
+        rule = RULES.get(name := library_shapes.operator(node))
         first = node.inputs[0] if node.inputs else None
         if rule is None or first is None or not isinstance(first.type, ir.TensorType):
             return False
         try:
             shapes = rule(node)
         except UnprovenError:
+            if name not in LAYER_RULES:
+                return False
+            shapes = [None] * len(node.outputs)
+        dtypes = [dtype for index in range(len(shapes)) if (dtype := result_type(node, index)) is not None]
+        if not len(shapes) == len(dtypes) == len(node.outputs):
             return False
-        if len(shapes) != len(node.outputs) or (dtype := result_type(node)) is None:
-            return False
-        for value, shape in zip(node.outputs, shapes, strict=True):
+        for value, dtype, shape in zip(node.outputs, dtypes, shapes, strict=True):
             self._set(value, ir.TensorType(dtype), shape)
         return True
 
@@ -171,10 +177,9 @@ class Inference:
     def _loop(self, node: ir.Node, body: ir.Graph) -> None:
         for value, dtype in zip(body.inputs, (ir.DataType.INT64, ir.DataType.BOOL), strict=False):
             info = declared(value)
-            scalar = (
-                info is not None and info.type.tensor_type.HasField("shape") and not info.type.tensor_type.shape.dim
-            )
-            self._set(value, ir.TensorType(dtype), () if scalar else None)
+            stated = info.type.tensor_type if info is not None else onnx.TypeProto.Tensor()
+            rank = len(stated.shape.dim) if stated.HasField("shape") else None
+            self._set(value, ir.TensorType(dtype), [1] * rank if rank in (0, 1) else None)  # as the runtime feeds it
         carried = len(node.inputs) - 2
         self._carry(node, body, node.inputs[2:], body.inputs[2:], body.outputs[1:])
         for value, result in zip(node.outputs[carried:], body.outputs[1 + carried :], strict=False):

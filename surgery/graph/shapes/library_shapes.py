@@ -1,15 +1,51 @@
-"""Shapes for operators with no rule of ours: from ONNX, or from onnx-shape-inference for runtimes' own operators."""
+"""Shapes for operators with no rule of ours: from ONNX, or from onnx-shape-inference for runtimes' own operators.
+
+Both get some sizes wrong, so we take sizes only for the operators that our tests hold against ONNX Runtime. Of any
+other we take the type and the rank.
+"""
 
 from collections.abc import Mapping
 
 import onnx
 import onnx_ir as ir
 
+from surgery.graph import ops
 from surgery.graph.facts import SMALL, annotation, constant, dims
 from surgery.graph.schema import signature_of
+from surgery.graph.shapes.shape_rules import SHAPE_RULES
 from surgery.graph.sizes import Dim
 
 Result = tuple[ir.TypeProtocol | None, list[Dim | None] | None]
+
+_STANDARD = ops.names(
+    """AffineGrid ArgMax ArgMin BlackmanWindow CenterCropPad Col2Im Compress ConcatFromSequence CumProd DFT DepthToSpace
+    Det Dropout DynamicQuantizeLinear EyeLike GatherElements GatherND GlobalLpPool GridSample HammingWindow HannWindow
+    Hardmax LRN MeanVarianceNormalization NonMaxSuppression OneHot QLinearMatMul RMSNormalization ReverseSequence
+    RoiAlign STFT Scatter SequenceAt SequenceLength SimplifiedLayerNormalization SpaceToDepth TensorScatter TopK
+    Unique"""
+)
+_CLASSICAL = ops.names(
+    """ArrayFeatureExtractor Binarizer Imputer LabelEncoder LinearClassifier Normalizer OneHotEncoder Scaler
+    TreeEnsembleClassifier TreeEnsembleRegressor"""
+)
+_WITH_CACHE = ops.names("Attention GroupQueryAttention MultiHeadAttention QAttention")  # only the first output is right
+_MICROSOFT = _WITH_CACHE | ops.names(
+    """BiasGelu EmbedLayerNormalization FastGelu Gelu MatMulNBits QLinearConcat QLinearLeakyRelu QLinearSigmoid
+    QLinearSoftmax QuickGelu RotaryEmbedding SkipLayerNormalization SkipSimplifiedLayerNormalization"""
+)
+CHECKED = frozenset(
+    [
+        *SHAPE_RULES,  # for the nodes that the rule leaves
+        *_STANDARD | ops.RANDOM | ops.RECURRENT | ops.QDQ,
+        *(f"ai.onnx.ml::{name}" for name in _CLASSICAL),
+        *(f"com.microsoft::{name}" for name in _MICROSOFT),
+    ]
+)
+
+
+def operator(node: ir.Node) -> str:
+    """A node's operator as the tables of rules name it: `Conv`, or `com.microsoft::Gelu`."""
+    return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
 
 
 def type_of(stated: onnx.TypeProto) -> ir.TypeProtocol | None:
@@ -21,6 +57,13 @@ def type_of(stated: onnx.TypeProto) -> ir.TypeProtocol | None:
 
 def infer(node: ir.Node, opsets: Mapping[str, int]) -> list[Result]:
     """The type and shape of each output. A dynamic size is kept only where it is one of the inputs' own."""
+    results = _by_library(node, opsets)
+    trusted = 0 if operator(node) not in CHECKED else 1 if node.op_type in _WITH_CACHE else len(results)
+    ranks: list[Result] = [(kind, None if shape is None else [None] * len(shape)) for kind, shape in results[trusted:]]
+    return results[:trusted] + ranks
+
+
+def _by_library(node: ir.Node, opsets: Mapping[str, int]) -> list[Result]:
     inputs = [value for value in node.inputs if value is not None]
     if any(value.type is None for value in inputs):
         return []

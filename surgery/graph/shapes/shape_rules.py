@@ -1,12 +1,14 @@
 """Output sizes of the operators that carry dynamic sizes along.
 
 Rewrites rely on these, so each claims only what holds on every run. A rule returns one shape for each output, with
-None for a size that it cannot prove, or raises `UnprovenError` to leave the node to ONNX's own inference.
+None for a size or a rank that it cannot prove, or raises `UnprovenError` to leave the node to ONNX's own inference.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from surgery.graph import ops, sizes
@@ -14,12 +16,13 @@ from surgery.graph.facts import SMALL, content, dims
 from surgery.graph.schema import UNKNOWN, named_input, param
 from surgery.graph.sizes import Dim, Dims
 
-Shapes = Sequence[Sequence[Dim | None]]
+Shapes = Sequence[Sequence[Dim | None] | None]
 ShapeRule = Callable[[ir.Node], Shapes]
 SHAPE_RULES: dict[str, ShapeRule] = {}
 
 TO_THE_END = 2**31 - 1  # exporters write this, or more, for an open-ended Slice
 OPEN_END = 2**63 - 1  # what we write for one
+_TYPE_SOURCES = {"Where": 1, "CastLike": 1, "QLinearWhere": 1, "QLinearConv": 7, "QGemm": 8}  # by default, input 0
 
 
 class UnprovenError(Exception):
@@ -34,13 +37,17 @@ def _rule(*op_types: str) -> Callable[[ShapeRule], ShapeRule]:
     return register
 
 
-def result_type(node: ir.Node) -> ir.DataType | None:
-    """The element type of every output of an operator that has a rule here."""
+def result_type(node: ir.Node, index: int) -> ir.DataType | None:
+    """The element type of an output of an operator that has a rule of ours."""
     if node.op_type in ops.PREDICATES:
         return ir.DataType.BOOL
     match node.op_type:
-        case "Shape" | "Size":
+        case "Shape" | "Size" | "NonZero":
             return ir.DataType.INT64
+        case "MaxPool" if index == 1:
+            return ir.DataType.INT64
+        case "QGemm" if len(node.inputs) < 9 or node.inputs[8] is None:
+            return ir.DataType.FLOAT
         case "MatMulInteger" | "ConvInteger":
             return ir.DataType.INT32
         case "Cast":
@@ -48,7 +55,7 @@ def result_type(node: ir.Node) -> ir.DataType | None:
         case "ConstantOfShape":
             fill = param(node, "value")
             return ir.DataType.FLOAT if fill is None else ir.DataType(fill.dtype)
-    source = node.inputs[1 if node.op_type in ("Where", "CastLike") else 0]
+    source = node.inputs[2 if (node.op_type, index) == ("Attention", 2) else _TYPE_SOURCES.get(node.op_type, 0)]
     return None if source is None else source.dtype
 
 
@@ -112,14 +119,15 @@ def slice_parts(node: ir.Node) -> list[tuple[int, Any, Any, int]]:
     return list(zip(axes, starts, ends, steps, strict=True))
 
 
-def _extent(dim: Dim | None) -> Dim | None:
+def extent(dim: Dim | None) -> Dim | None:
+    """A requested size as the size of a result, which cannot be negative."""
     return None if dim is None else sizes.maximum(dim, 0)
 
 
 @_rule(
     *ops.UNARY,
     *ops.NORMALISING - {"RMSNormalization"},  # whose result has the type of its scale
-    "BatchNormalization CastLike CumSum PRelu RotaryEmbedding ScatterElements ScatterND Trilu",
+    "BatchNormalization CastLike CumSum RotaryEmbedding ScatterElements ScatterND Trilu",
 )
 def _same(node: ir.Node) -> Shapes:
     return [shape_of(node)]
@@ -141,30 +149,6 @@ def _matmul(node: ir.Node) -> Shapes:
 @_rule("Gemm")
 def _gemm(node: ir.Node) -> Shapes:
     return [(shape_of(node, 0)[bool(known(node, "transA"))], shape_of(node, 1)[not known(node, "transB")])]
-
-
-@_rule("Conv ConvInteger ConvTranspose MaxPool AveragePool")
-def _window(node: ir.Node) -> Shapes:
-    batch, channels, *spatial = shape_of(node)
-    count, padding = len(spatial), known(node, "auto_pad", "NOTSET")
-    if node.op_type.startswith("Conv"):
-        first, second, *kernel = shape_of(node, 1)
-        channels = second * known(node, "group") if node.op_type == "ConvTranspose" else first
-    else:
-        kernel = known(node, "kernel_shape")
-    strides, dilations = (known(node, name) or [1] * count for name in ("strides", "dilations"))
-    pads = (padding == "NOTSET" and known(node, "pads")) or [0] * 2 * count
-    result: list[Dim | None] = []
-    for axis, (size, stride) in enumerate(zip(spatial, strides, strict=True)):
-        reach = (kernel[axis] - 1) * dilations[axis] + 1 - pads[axis] - pads[axis + count]
-        if known(node, "ceil_mode") or known(node, "output_shape"):
-            raise UnprovenError
-        if node.op_type == "ConvTranspose":
-            extra = (known(node, "output_padding") or [0] * count)[axis]
-            result.append(None if padding.startswith("SAME") else (size - 1) * stride + extra + reach)
-        else:
-            result.append(sizes.floor_divide(size - (1 if padding.startswith("SAME") else reach), stride) + 1)
-    return [(batch, channels, *result)]
 
 
 @_rule("GlobalAveragePool GlobalMaxPool")
@@ -221,8 +205,10 @@ def _transpose(node: ir.Node) -> Shapes:
 @_rule("Squeeze")
 def _squeeze(node: ir.Node) -> Shapes:
     shape, axes = shape_of(node), known(node, "axes")
-    if not axes:
-        if axes is not None or not all(isinstance(dim, int) for dim in shape):
+    if axes == []:  # ONNX drops no axis, and the runtime every one of size 1
+        return [shape if all(sizes.least(dim) > 1 or dim == 0 for dim in shape) else None]
+    if axes is None:
+        if not all(isinstance(dim, int) for dim in shape):
             raise UnprovenError
         return [[dim for dim in shape if dim != 1]]
     dropped = {axis % len(shape) for axis in axes}
@@ -256,7 +242,7 @@ def _split(node: ir.Node) -> Shapes:
     if not parts:
         part = sizes.floor_divide(shape[axis] + count - 1, count)
         parts = [*[part] * (count - 1), shape[axis] - part * (count - 1) if "num_outputs" in node.attributes else part]
-    return [(*shape[:axis], _extent(part), *shape[axis + 1 :]) for part in parts]
+    return [(*shape[:axis], extent(part), *shape[axis + 1 :]) for part in parts]
 
 
 @_rule("Slice")
@@ -287,7 +273,7 @@ def _expand(node: ir.Node) -> Shapes:
     shape, target = shape_of(node), listed(node, "shape") or []
     rank = max(len(shape), len(target))
     pairs = zip([1] * (rank - len(shape)) + list(shape), [1] * (rank - len(target)) + target, strict=True)
-    return [[_stretched(have, _extent(want)) for have, want in pairs]]
+    return [[_stretched(have, extent(want)) for have, want in pairs]]
 
 
 def _stretched(have: Dim, want: Dim | None) -> Dim | None:
@@ -298,7 +284,7 @@ def _stretched(have: Dim, want: Dim | None) -> Dim | None:
 
 @_rule("ConstantOfShape")
 def _constant_of_shape(node: ir.Node) -> Shapes:
-    return [[_extent(dim) for dim in listed(node, "input") or []]]
+    return [[extent(dim) for dim in listed(node, "input") or []]]
 
 
 @_rule("Shape")
@@ -314,6 +300,13 @@ def _size(node: ir.Node) -> Shapes:
 @_rule("Range")
 def _range(node: ir.Node) -> Shapes:
     start, limit, delta = ((listed(node, name) or [None])[0] for name in ("start", "limit", "delta"))
+    if isinstance(delta, float) and isinstance(start, float) and isinstance(limit, float):
+        counts = {  # the runtime and ONNX round at different points
+            max(math.ceil(quotient), 0)
+            for length in (limit - start, float(np.float32(limit - start)))
+            for quotient in (length / delta, float(np.float32(length / delta)))
+        }
+        return [(counts.pop() if len(counts) == 1 else None,)]
     if not isinstance(delta, int) or delta <= 0 or start is None or limit is None:
         raise UnprovenError
     return [(sizes.floor_divide(sizes.maximum(limit - start, 0) + delta - 1, delta),)]
@@ -325,25 +318,16 @@ def _pad(node: ir.Node) -> Shapes:
     result: list[Dim | None] = list(shape)
     axes = known(node, "axes") or range(len(shape))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        result[axis] = None if before is None or after is None else _extent(shape[axis] + before + after)
+        result[axis] = None if before is None or after is None else extent(shape[axis] + before + after)
     return [result]
 
 
 @_rule("Tile")
 def _tile(node: ir.Node) -> Shapes:
     pairs = zip(shape_of(node), listed(node, "repeats") or [], strict=True)
-    return [[None if times is None else _extent(dim * times) for dim, times in pairs]]
+    return [[None if times is None else extent(dim * times) for dim, times in pairs]]
 
 
-@_rule("Resize")
-def _resize(node: ir.Node) -> Shapes:
-    shape = shape_of(node)
-    cropped = known(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
-    if cropped or known(node, "axes") or known(node, "keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise UnprovenError
-    if target := listed(node, "sizes"):
-        return [[_extent(dim) for dim in target]]
-    pairs = list(zip(shape, listed(node, "scales") or [], strict=True))
-    if any(scale is not None and scale != int(scale) for _, scale in pairs):
-        raise UnprovenError
-    return [[None if scale is None else dim * int(scale) for dim, scale in pairs]]
+@_rule("NonZero")
+def _non_zero(node: ir.Node) -> Shapes:
+    return [(len(shape_of(node)) or None, None)]  # for a scalar, the runtime gives one row and ONNX none

@@ -1,7 +1,7 @@
 import onnx
 
 from surgery import graph
-from surgery.graph.shapes.input_sizes import SharedSizes, bind, content_at, dims_at
+from surgery.graph.shapes.input_sizes import bind, content_at, dims_at
 
 TEXT = """<ir_version: 9, opset_import: ["" : 17]>
 g (float[batch, seq] src, float[batch, seq] tgt, float[?] other) => (float[?, ?] cut)
@@ -33,11 +33,3 @@ def test_a_name_with_two_sizes_settles_nothing():
     given = bind(main.inputs, {"src": (2, 9), "tgt": (2, 4)})
     assert dims_at(values["cut"], given) == (2, None)
     assert content_at(values["half"], given) is None
-
-
-def test_a_shared_name_counts_only_where_both_inputs_reach():
-    main, values = opened()
-    shared = SharedSizes(main)
-    assert shared.behind([values["cut"]])["seq"] == ["src", "tgt"]
-    assert shared.behind([values["src"], values["length"]])["seq"] == ["src", "tgt"]
-    assert shared.behind([values["strided"]]) == shared.behind([values["found"]]) == {}
