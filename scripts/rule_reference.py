@@ -19,6 +19,7 @@ Whatever the rule, a block is refused, and listed as a near miss, when:
 - a tensor inside it is read from outside or is an output of the graph;
 - it would bake in a weight that a caller may override;
 - its result would change type or shape;
+- it would drop an attribute or an optional input that the rule has not read;
 - it needs an op that the opset lacks.
 """
 

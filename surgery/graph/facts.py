@@ -16,6 +16,7 @@ SMALL = 64  # elements; the content of larger tensors is not followed through th
 # Keys of `meta`, which clones carry along.
 KNOWN = "surgery.known"  # on a value: its tensor, or an object array where some elements are dynamic sizes
 DECLARED = "surgery.declared"  # on a value: the file's own annotation, which is saved again but never trusted
+MERGED_HEADS = "surgery.merged_heads"  # on the result of an Attention of rank 3 that a rule wrote
 STORED_NAME = "surgery.stored_name"  # on a value or node that was given a unique name: the name in the file
 
 FLOATS = frozenset({ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ class Builder:
         self._made: set[ir.Value] = set()
         self.sources: dict[ir.Value, ir.Value] = {}  # stand-in -> the model's value
         self.twins: dict[ir.Value, ir.Value] = {}  # unchanged copy -> the model's value
+        self.originals: dict[ir.Node, ir.Node] = {}  # copy, on whatever inputs -> the model's node
+        self._contents: dict[ir.Node, list[ir.Node]] = {}  # call -> the built nodes that went into its function
         self.nodes: list[ir.Node] = []
         self.functions: list[ir.Function] = []
         self.domains: dict[str, int] = {}
@@ -91,6 +93,7 @@ class Builder:
             if (opset := first_opset(op_type)) is None:
                 raise ValueError(f"ONNX has no operator {op_type}")
             raise RefusalError(f"needs opset {opset}, for {op_type}", opset=opset)
+        self._refuse_unknown_attributes(known, params)
         operands, attributes = _place_parameters(known, inputs, params)
         dtypes = [operand.dtype if isinstance(operand, Tensor) else None for operand in operands]
         values = [self._operand(operand, known, index, dtypes) for index, operand in enumerate(operands)]
@@ -120,6 +123,7 @@ class Builder:
                 old_inside = self._match.tensor(self._workspace.inner_value(old.value))
                 scope[value.name or ""] = self.local(copies.get(old) or copies.get(old_inside) or old)
             twin = self._add(FragmentOp.of(node).make(scope, bare=True))
+            self.originals[twin] = node
             for old_value, new_value in zip(node.outputs, twin.outputs, strict=True):
                 copies[self._match.tensor(old_value)] = self._match.tensor(new_value)
                 if not swap and node in self._workspace.position:
@@ -151,6 +155,7 @@ class Builder:
         self.functions.append(function)
         self.domains[DOMAIN] = 1
         call = self._add(ir.Node(DOMAIN, function.name, actuals, num_outputs=len(outputs)), infer=False)
+        self._contents[call] = nodes
         for inner, outer in zip(outputs, call.outputs, strict=True):
             outer.type, outer.shape = inner.type, inner.shape
         return tuple(map(self._match.tensor, call.outputs))
@@ -163,6 +168,17 @@ class Builder:
                 kept.append(node)
                 wanted.update(reads(node))
         return kept[::-1]
+
+    def with_contents(self, nodes: Iterable[ir.Node]) -> Iterator[ir.Node]:
+        """These built nodes, each followed by those that went into the function that it calls."""
+        for node in nodes:
+            yield node
+            yield from self.with_contents(self._contents.get(node, ()))
+
+    def originals_of(self, values: Iterable[ir.Value]) -> set[ir.Value]:
+        """The model's values for which these stand, constants inside our functions included."""
+        wanted = set(values)
+        return {value for value, stand_in in self._stand_ins.items() if stand_in in wanted}
 
     def local(self, tensor: Tensor) -> ir.Value:
         """The value that built nodes read for a tensor."""
@@ -178,6 +194,16 @@ class Builder:
             else:  # it exists only inside a fused block, which would have to be broken up
                 raise NoMatchError
         return self._stand_ins[value]
+
+    def _refuse_unknown_attributes(self, known: Signature | None, names: Iterable[str]) -> None:
+        """An attribute that the schema lacks is the model's fault, not the rule's, if it comes from a matched op."""
+        for name in names:
+            if known is None or name in known.attribute_types or name in known.inputs:
+                continue
+            for node in self._match.workspace.reading.opened:
+                if node is not None and node.op_type == known.schema.name and name in node.attributes:
+                    outer = self._workspace.outermost(node)
+                    raise RefusalError(f"the attribute {name} of {outer.name} is unknown at this opset", outer)
 
     def _operand(
         self, operand: Operand, known: Signature | None, index: int, dtypes: Sequence[ir.DataType | None]

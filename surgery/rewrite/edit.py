@@ -17,7 +17,9 @@ from surgery.rewrite.build import Builder
 from surgery.rewrite.fragment import Change, Fragment
 from surgery.rewrite.match import Match
 from surgery.rewrite.refusal import NoMatchError, RefusalError
+from surgery.rewrite.shared_sizes import equal_size_assumptions
 from surgery.rewrite.tensor import Tensor
+from surgery.rewrite.unread import check_nothing_is_dropped
 
 if TYPE_CHECKING:
     from surgery.rewrite.workspace import Workspace
@@ -42,7 +44,8 @@ class Edit:
     removed: list[ir.Node]
     anchor: ir.Node | None  # the new nodes go right after it
     hoisted: list[ir.Node]  # later nodes that the new ones read, which move up with them
-    assumptions: tuple[str, ...]
+    assumptions: tuple[str, ...]  # those that the rule states
+    measured: frozenset[ir.Value]  # the values whose sizes or elements the rule got
 
     @cached_property
     def nodes(self) -> tuple[str, ...]:
@@ -83,7 +86,7 @@ class Edit:
             workspace.path_to(self.graph),
             Fragment.of(workspace.model, workspace.in_order(before), kept),
             Fragment.of(workspace.model, after, results, self.built.functions),
-            self.assumptions,
+            (*self.assumptions, *equal_size_assumptions(workspace, self.measured)),
         )
 
 
@@ -91,12 +94,15 @@ def plan(match: Match, build: Builder, replacement: Replacement) -> Edit:
     """Check a rule's result. Raises `RefusalError` with the reason where it may not replace the block."""
     workspace, graph = match.workspace, match.root.value.graph
     assert graph is not None
+    measured = frozenset(workspace.reading.measured | workspace.reading.evaluated)
     pairs = {match.root: replacement} if isinstance(replacement, Tensor) else replacement
     replaced: dict[ir.Value, ir.Value | None] = {}
     for old, new in pairs.items():
         match.expect(old.value.graph is graph and not old.value.is_graph_input() and old != new)
         match.expect(new is not None or not old.use_count)
-        replaced[old.value] = None if new is None else _checked(old, _fit_for_output(old, new, build, replaced), build)
+        replaced[old.value] = (
+            None if new is None else _checked(match, old, _fit_for_output(old, new, build, replaced), build)
+        )
     match.expect(replaced)
     new_nodes = build.needed(value for value in replaced.values() if value is not None)
     read = [*(value for node in new_nodes for value in reads(node)), *replaced.values()]
@@ -104,6 +110,9 @@ def plan(match: Match, build: Builder, replacement: Replacement) -> Edit:
     removed = _left_unread(replaced, sources, graph)
     match.expect(not _same_again(removed, new_nodes, build))
     _check_readers(match, replaced, set(removed))
+    check_nothing_is_dropped(
+        match, build, [old for old, new in replaced.items() if new is not None], new_nodes, sources
+    )
     anchor, hoisted = _placement(workspace, graph, replaced, sources, new_nodes)
     _inherit_names(replaced, build, set(removed), new_nodes)
     taken = [node for node in match.taken if node.graph is graph]
@@ -122,6 +131,7 @@ def plan(match: Match, build: Builder, replacement: Replacement) -> Edit:
         anchor,
         hoisted,
         tuple(match.assumptions),
+        measured,
     )
 
 
@@ -139,11 +149,13 @@ def _fit_for_output(old: Tensor, new: Tensor, build: Builder, replaced: Mapping[
     return build.op.Identity(new)
 
 
-def _checked(old: Tensor, new: Tensor, build: Builder) -> ir.Value:
+def _checked(match: Match, old: Tensor, new: Tensor, build: Builder) -> ir.Value:
     if old.dtype is not None and new.dtype is not None and old.dtype != new.dtype:
         raise RefusalError(f"the result would be {new.dtype.name.lower()}, where it is {old.dtype.name.lower()}")
-    if old.shape is not None and new.shape is not None:
-        pairs = zip(old.shape, new.shape, strict=False)
+    if (was := dims(old.value)) is not None and (now := dims(new.value)) is not None:
+        if was == now:  # proven to be kept, so the rule need not have read it
+            match.workspace.reading.measured.add(old.value)
+        pairs = zip(was, now, strict=False)
         if old.rank != new.rank or any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs):
             raise RefusalError(f"the result's shape would be {new.value.shape}, where it is {old.value.shape}")
     return build.local(new)

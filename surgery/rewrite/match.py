@@ -40,6 +40,10 @@ class Match:
                 node = self.workspace.outermost(node)
                 self.taken[node] = shared or self.taken.get(node, False)
 
+    def account_for(self, *tensors: Tensor) -> None:
+        """Say that the ops which make these tensors were run or compared whole, so that no setting is lost."""
+        self.workspace.reading.evaluated.update(tensor.value for tensor in tensors)
+
     def assume(self, statement: str) -> None:
         """State what the rewrite needs and the model does not prove. The parity report lists it."""
         if statement not in self.assumptions:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import Any
 
@@ -23,10 +23,12 @@ class Binding:
 
     captures: dict[str, Tensor | None] = field(default_factory=dict)
     matched: tuple[Tensor, ...] = ()  # the results of the ops that the pattern spells out
+    stated: tuple[tuple[ir.Node, str | int], ...] = ()  # the parameters of those ops that it spells out
+    numbers: tuple[Tensor, ...] = ()  # the constants whose values it spells out
 
     def with_capture(self, name: str, tensor: Tensor | None) -> Iterator[Binding]:
         if name not in self.captures:
-            yield Binding({**self.captures, name: tensor}, self.matched)
+            yield Binding({**self.captures, name: tensor}, self.matched, self.stated, self.numbers)
         elif self.captures[name] == tensor:
             yield self
 
@@ -129,7 +131,9 @@ def _pattern(operand: Operand) -> Pattern:
     if isinstance(operand, Pattern):
         return operand
     number = float(operand)
-    return _Leaf(lambda t: t.scalar is not None and rounds_to(t.scalar, number, t.dtype), is_scalar=True)
+    return _Leaf(
+        lambda t: t.scalar is not None and rounds_to(t.scalar, number, t.dtype), is_scalar=True, is_number=True
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,10 +141,11 @@ class _Leaf(Pattern):
     accepts: Callable[[Tensor], bool]
     ends_at: frozenset[str] = frozenset({ANY_NODE})
     is_scalar: bool = False
+    is_number: bool = False
 
     def fit(self, tensor: Tensor, binding: Binding) -> Iterator[Binding]:
         if self.accepts(tensor):
-            yield binding
+            yield replace(binding, numbers=(*binding.numbers, tensor)) if self.is_number else binding
 
     @property
     def roots(self) -> frozenset[str]:
@@ -197,12 +202,15 @@ class _OpPattern(Pattern):
     def fit(self, tensor: Tensor, binding: Binding) -> Iterator[Binding]:
         if (op_type := tensor.op) not in self.op_types or not self._params_agree(tensor):
             return
-        binding = Binding(binding.captures, (*binding.matched, tensor))
+        node = tensor.inner_node
+        assert node is not None
+        stated = (*binding.stated, *((node, name) for name in self.params)) if self.params else binding.stated
+        if node.domain:  # no schema may say which of its inputs are optional
+            stated += tuple((node, index) for index in range(len(self.inputs)))
+        binding = Binding(binding.captures, (*binding.matched, tensor), stated, binding.numbers)
         if self.open_ended and not self.inputs:
             yield binding
             return
-        node = tensor.inner_node
-        assert node is not None
         operands = [tensor.input(index) for index in range(max(len(node.inputs), len(self.inputs)))]
         # Integer inputs past the listed ones are parameters, such as axes. Any other would be dropped unseen.
         extra = [operand for operand in operands[len(self.inputs) :] if operand is not None]

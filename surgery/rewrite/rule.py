@@ -14,6 +14,7 @@ from surgery.rewrite.build import Builder
 from surgery.rewrite.edit import Edit, Replacement, plan
 from surgery.rewrite.match import Match
 from surgery.rewrite.pattern import ANY_NODE, Binding, Pattern
+from surgery.rewrite.reading import Reading
 from surgery.rewrite.refusal import NoMatchError, RefusalError
 from surgery.rewrite.tensor import Tensor
 from surgery.rewrite.workspace import Workspace
@@ -90,6 +91,7 @@ def attempt(workspace: Workspace, tried: Rule, root: ir.Value) -> Edit | NearMis
     for binding in tried.pattern.fit(tensor, Binding()):
         match = Match(workspace, tensor)
         match.take(*binding.matched)
+        workspace.reading = _reading_of(binding)
         build = Builder(match)
         try:
             replacement = tried.function(match, build, *(binding.captures.get(name) for name in tried.captures))
@@ -107,6 +109,15 @@ def attempt(workspace: Workspace, tried: Rule, root: ir.Value) -> Edit | NearMis
         if fused is None or _improves_on_fused(edit, fused):
             return edit
     return miss
+
+
+def _reading_of(binding: Binding) -> Reading:
+    """What the pattern itself has read. Ways of fitting it that failed do not count."""
+    reading = Reading(params=set(binding.stated))
+    for tensor in binding.matched:
+        reading.opened.add(tensor.inner_node)
+    reading.evaluated.update(tensor.value for tensor in binding.numbers)
+    return reading
 
 
 def _improves_on_fused(edit: Edit, call: ir.Node) -> bool:

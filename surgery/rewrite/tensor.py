@@ -58,15 +58,17 @@ class Tensor:
 
     @property
     def dtype(self) -> ir.DataType | None:
+        self._workspace.reading.typed.add(self.value)
         return self.value.dtype if isinstance(self.value.type, ir.TensorType) else None
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in FLOATS
+        return isinstance(self.value.type, ir.TensorType) and self.value.dtype in FLOATS
 
     @property
     def shape(self) -> Dims | None:
-        """The proven sizes. Two that compare equal are equal on every run."""
+        """The proven sizes. Two that compare equal are equal on every run, if the inputs' sizes of one name are."""
+        self._workspace.reading.measured.add(self.value)
         return dims(self.value)
 
     @property
@@ -86,6 +88,7 @@ class Tensor:
     def data(self) -> ir.TensorProtocol:
         """A constant's numbers, still unread. Asking for those of an overridable weight refuses the match."""
         if (tensor := constant(self.value)) is not None:
+            self._workspace.reading.evaluated.add(self.value)
             return tensor
         if self.value.is_initializer():
             raise RefusalError(f"the weight {self.name} is also an input of the model, so a caller may replace it")
@@ -101,12 +104,15 @@ class Tensor:
         tensor = constant(self.value)
         if tensor is None or tensor.size != 1 or not (tensor.dtype in FLOATS or tensor.dtype.is_integer()):
             return None
+        self._workspace.reading.evaluated.add(self.value)
         return float(tensor.numpy().reshape(-1)[0])
 
     @property
     def content(self) -> Array | None:
         """A small tensor's elements, which may be dynamic sizes."""
-        return content(self.value)
+        if (elements := content(self.value)) is not None:
+            self._workspace.reading.evaluated.add(self.value)
+        return elements
 
     @property
     def node(self) -> ir.Node | None:
@@ -131,6 +137,7 @@ class Tensor:
     def inputs(self) -> list[Tensor]:
         """The op's inputs, up to the first omitted one; `input` reaches those after it."""
         node, found = self.inner_node, []
+        self._workspace.reading.opened.add(node)
         for value in node.inputs if node is not None else ():
             if value is None:
                 break
@@ -138,7 +145,10 @@ class Tensor:
         return found
 
     def input(self, index: int) -> Tensor | None:
-        node = self.inner_node
+        """The op's input at one position, or None if it is omitted."""
+        node, reading = self.inner_node, self._workspace.reading
+        reading.opened.add(node)
+        reading.params.add((node, index))
         value = node.inputs[index] if node is not None and index < len(node.inputs) else None
         return None if value is None else Tensor(value, self._workspace)
 
@@ -151,7 +161,13 @@ class Tensor:
     def param(self, name: str, default: Any = None) -> Any:
         """The op's attribute or constant input of that name, or its default. `UNKNOWN` if computed at run time."""
         node = self.inner_node
+        self._workspace.reading.params.add((node, name))
         return default if node is None else param(node, name, default)
+
+    def allow(self, names: str) -> None:
+        """Count these parameters as read, where the rule holds for any value of them or has them in another form."""
+        node = self.inner_node
+        self._workspace.reading.params.update((node, name) for name in names.split())
 
     @property
     def is_output(self) -> bool:

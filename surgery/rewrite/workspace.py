@@ -15,6 +15,7 @@ from surgery.graph.facts import KNOWN
 from surgery.graph.shapes.inference import Inference
 from surgery.graph.walk import own_values
 from surgery.rewrite.functions import FunctionLibrary
+from surgery.rewrite.reading import Reading
 
 if TYPE_CHECKING:
     Listener = Callable[[Iterable[ir.Value], Iterable[ir.Value]], None]
@@ -54,6 +55,7 @@ class Workspace:
         self.seen: set[ir.Value] = set()
         self.counted: set[ir.Value] = set()
         self.renewed: set[ir.Value] = set()  # other roots at which it asks for its rule to be tried again
+        self.reading = Reading()
         self.reindex()
 
     def adopt(self, model: ir.Model, renames: Mapping[str, str]) -> None:

@@ -1,7 +1,7 @@
 """The built-in rules, one family a file."""
 
 from surgery.rewrite import Rule
-from surgery.rules.attention import dot_product, rotary
+from surgery.rules.attention import dot_product, rotary, score_sizes
 from surgery.rules.cleanup.constant_folding import constant_folding
 from surgery.rules.cleanup.dead_code import constant_if, dead_code
 from surgery.rules.cleanup.duplicates import common_subexpression, duplicate_weights
@@ -54,6 +54,7 @@ RULES: tuple[Rule, ...] = (
     linear,
     linear_transposes,
     rotary.rotary_embedding,
+    score_sizes.score_sizes,
     dot_product.attention,
     sibling_linears,
     channel_shuffle,

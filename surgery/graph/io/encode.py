@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import onnx
 import onnx_ir as ir
 
-from surgery.graph.facts import STORED_NAME, annotation, declared
+from surgery.graph.facts import MERGED_HEADS, STORED_NAME, annotation, declared
 from surgery.graph.io.decode import ANNOTATION_ORDER, BLANK_FIELDS, origin
 from surgery.graph.io.repeated_names import restorable_names
 from surgery.graph.walk import all_graphs, all_nodes, own_values
@@ -102,6 +102,11 @@ def _list_weights_as_inputs(graph: onnx.GraphProto, model: ir.Model) -> None:
     graph.value_info.extend(inner)
 
 
+def _needs_its_width(node: ir.Node) -> bool:
+    """Whether a node is an Attention that a rule wrote. ONNX's check fails unless it knows the width of its values."""
+    return node.op_type == "Attention" and bool(node.outputs) and MERGED_HEADS in node.outputs[0].meta.data
+
+
 def _named(info: onnx.ValueInfoProto, name: str) -> onnx.ValueInfoProto:
     copy = onnx.ValueInfoProto()
     copy.CopyFrom(info)
@@ -135,9 +140,11 @@ class _Encoder:
                 self._tensor(proto.initializer.add(name=self._name(value)), value.const_value)
         for node in graph:
             self._node(proto.node.add(), node)
+        needed = {node.inputs[2] for node in all_nodes(graph) if _needs_its_width(node)}
         for value in own_values(graph):
             inner = not (value.is_graph_input() or value.is_graph_output())
-            if inner and (value.type is not None if self._working_copy else declared(value) is not None):
+            stated = declared(value) is not None or value in needed
+            if inner and (value.type is not None if self._working_copy else stated):
                 proto.value_info.append(self._info(value))
             if scales := value.meta.data.get("quant_parameter_tensor_names"):
                 entry = proto.quantization_annotation.add(tensor_name=self._name(value))

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.graph import sizes
+from surgery.graph.facts import MERGED_HEADS
 from surgery.graph.schema import first_opset
 from surgery.rewrite import Builder, Match, Replacement, Tensor, rule
 from surgery.rewrite.axes import Layout, downstream
@@ -31,6 +32,7 @@ def attention(match: Match, build: Builder) -> Replacement:
     The scale is a constant and may stand on `q`, on `k` or on the scores. Masks may be added or filled in with
     `Where`, the scores may be soft-capped, keys and values may be shared by groups of heads, and `q`, `k` and `v`
     may be packed in one tensor. The Softmax must run over the keys, and nothing else may read the scores or weights.
+    A standard Attention takes in the splitting of its heads, and keeps its scale, cap, causal flag and window.
 
     A row that is masked throughout keeps its result: even weights for a finite mask, NaN for minus infinity, or
     zeros where the model replaces that NaN. For this the standard op gets a mask that is one rounding step above the
@@ -99,8 +101,10 @@ def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
     if block.is_standard:
         mask = match.root.input(3)
     elif is_only_causal(block):
+        masks.assume_hidden(match, block.masks, as_causal=True)
         is_causal = True
     elif block.masks:
+        masks.assume_hidden(match, block.masks, as_causal=False)
         mask = masks.for_standard_op(build, block.masks, dtype, zero_rows=block.zero_rows)
         mask = masks.expanded(match, build, mask, block.scores_shape[2:], [q, k])
         if block.rank == mask.rank == 3 and (mask.shape or ())[0] != 1:
@@ -116,7 +120,11 @@ def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
         is_causal=1 if is_causal else None,
         softcap=block.softcap,
         softmax_precision=None if block.softmax_dtype is None else int(block.softmax_dtype),
+        left_window_size=block.window[0],
+        right_window_size=block.window[1],
     )
+    if is_merged:
+        y.value.meta[MERGED_HEADS] = True
     return arranged(build, y, steps[3])
 
 

@@ -85,6 +85,7 @@ def _before_the_head_split(match: Match, build: Builder) -> Tensor:
     match.expect(x.rank == 4 and _feeds_attention(root))
     heads = match.given(merged_source(x, HEADS_FIRST, {root}))
     match.take(*heads.parts, shared=True)
+    root.allow("num_heads")  # at rank 4 the shape gives it
     params = {name: root.param(name) or None for name in ("interleaved", "rotary_embedding_dim")}
     y = build.op.RotaryEmbedding(heads.source, *tables, num_heads=heads.shape[1], **params)
     return arranged(build, y, match.given(heads.split_steps()))

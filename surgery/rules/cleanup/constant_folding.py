@@ -51,6 +51,7 @@ def constant_folding(match: Match, build: Builder, y: Tensor) -> Replacement | N
         return build.weight(y.data)
     results = _results(match, node, operands, lazily=None not in planned and sum(filter(None, planned)) > _KEPT_BYTES)
     _check_growth(match, operands, sum(result.nbytes for result in results))
+    match.account_for(*y.outputs)
     return {old: build.weight(new) for old, new in zip(y.outputs, results, strict=True)}
 
 

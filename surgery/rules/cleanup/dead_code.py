@@ -23,7 +23,9 @@ def constant_if(match: Match, build: Builder) -> Replacement | None:
     node, condition = match.root.node, match.root.inputs[0].content
     if node is None or node.domain or condition is None or condition.size != 1:
         return None
-    branch = node.attributes["then_branch" if condition.item() else "else_branch"].as_graph()
+    taken, other = ("then_branch", "else_branch") if condition.item() else ("else_branch", "then_branch")
+    branch = match.root.param(taken)
+    match.root.allow(other)
     copies = build.copy_nodes(branch)
     results = zip(node.outputs, match.tensors(branch.outputs), strict=True)
     return {match.tensor(old): copies.get(new, new) for old, new in results if old.name}

@@ -28,6 +28,7 @@ def common_subexpression(match: Match, build: Builder, y: Tensor) -> Replacement
     first = earlier_twin(match, _computation)
     if first is None or y.node is None or not _repeatable(y.node, match.workspace.model.functions):
         return None
+    match.account_for(*y.outputs)
     return dict(zip(y.outputs, first.outputs, strict=True))
 
 

@@ -42,6 +42,7 @@ def _axis(tensor: Tensor) -> int:
 def _flat_concat(build: Builder, y: Tensor) -> Tensor | None:
     parts = y.inputs
     if plain_op(parts[0]) == "Split" and parts == parts[0].outputs and _axis(parts[0]) == _axis(y):
+        parts[0].allow("split")
         return parts[0].inputs[0]
     nested = {part for part in parts if plain_op(part) == "Concat" and part.use_count == 1 and _axis(part) == _axis(y)}
     flat = [each for part in parts for each in (part.inputs if part in nested else [part])]

@@ -56,6 +56,7 @@ def _of_one_input(y: Tensor) -> Tensor | None:
 
 @_finds("Split")
 def _in_one_part(y: Tensor) -> Tensor | None:
+    y.allow("axis split")
     return _input_if(y, y.node is not None and len(y.node.outputs) == 1)
 
 
@@ -85,6 +86,7 @@ def _whole(y: Tensor) -> Tensor | None:
     starts, ends, steps = y.param("starts"), y.param("ends"), y.param("steps", [])
     if steps is UNKNOWN or set(steps) - {1}:
         return None
+    y.allow("axes")
     open_ended = UNKNOWN not in (starts, ends) and not any(starts) and all(end >= TO_THE_END for end in ends)
     return _input_if(y, open_ended or _same_shape(y.inputs[0], y))
 
@@ -94,17 +96,20 @@ def _every_index(y: Tensor) -> Tensor | None:
     x, indices = y.inputs
     if not _same_shape(x, y) or indices.rank != 1 or not indices.is_constant:
         return None
+    y.allow("axis")
     return _input_if(y, np.array_equal(indices.array, np.arange(indices.data.size)))
 
 
 @_finds("Pad")
 def _by_nothing(y: Tensor) -> Tensor | None:
     pads = y.param("pads", UNKNOWN)
+    y.allow("mode value constant_value axes")
     return _input_if(y, pads is not UNKNOWN and not any(pads))
 
 
 @_finds("MaxPool AveragePool")
 def _window_of_one(y: Tensor) -> Tensor | None:
+    y.allow("auto_pad ceil_mode count_include_pad dilations")
     single = set(y.param("kernel_shape")) | set(y.param("strides", [])) == {1}
     return _input_if(y, single and not any(y.param("pads", [])) and len(y.outputs) == 1)
 

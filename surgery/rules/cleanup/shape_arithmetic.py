@@ -57,6 +57,7 @@ def shape_arithmetic(match: Match, build: Builder, y: Tensor) -> Replacement | N
     if not _is_dynamic(y.value):
         return None
     if (first := earlier_twin(match, _formulas)) is not None:
+        match.account_for(y, first)
         return first
     wanted, expressions = match.given(y.content), _SizeExpressions(build, y, match.opset)
     if len(expressions.removable) < 2 or wanted.ndim > 1:

@@ -34,6 +34,7 @@ def fold_pad(match: Match, build: Builder, padded: Tensor) -> Replacement | None
     if kind != "Conv":
         _check_pool(match, y, pads, own)
     if kind == "AveragePool":
+        y.allow("count_include_pad")  # `_check_pool` has seen to the pool's own padding
         attributes["count_include_pad"] = 1
     if padded.use_count <= _FEW_READERS and padded.use_count == sum(r.op in _WINDOW_OPS for r in padded.readers):
         match.take(padded, shared=True)

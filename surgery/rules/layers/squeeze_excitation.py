@@ -165,6 +165,7 @@ def _channel_axis(match: Match, means: Tensor, x: Tensor) -> int:
     match.take(*chain, shared=True)
     kept, whole = match.given(layout_after(origin, chain)), match.given(layout_after(origin, chains[origin]))
     for pool, axes in pools:
+        pool.allow("keepdims strides ceil_mode count_include_pad")  # the rank tells the first; one window has no others
         stay = pool.rank == len(kept.axes)
         kept = Layout(tuple(() if i in axes else axis for i, axis in enumerate(kept.axes) if stay or i not in axes))
     match.expect(len(whole.axes) >= 3)

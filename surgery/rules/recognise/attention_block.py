@@ -60,6 +60,7 @@ class AttentionBlock:
     zero_rows: bool = False  # a row that is masked with minus infinity throughout gives zeros, not NaN
     is_standard: bool = False  # it is the op Attention already, whose one mask may be boolean
     is_causal: bool = False  # the standard op's attribute; `masks.is_causal` judges a mask
+    window: tuple[int | None, int | None] = (None, None)  # the standard op's: keys seen before and after a query
     rank: int = 4  # of the scores, which have no head axis at 3 and no batch axis either at 2
 
     @property
@@ -263,7 +264,13 @@ def _standard(root: Tensor) -> AttentionBlock | None:
         softcap=root.param("softcap") or None,
         softmax_dtype=None if precision is None else ir.DataType(precision),
         is_causal=bool(root.param("is_causal")),
+        window=(_window_size(root, "left_window_size"), _window_size(root, "right_window_size")),
     )
+
+
+def _window_size(root: Tensor, name: str) -> int | None:
+    size: int = root.param(name, -1)
+    return None if size == -1 else size
 
 
 def _heads_of_standard_op(count: int | None) -> ToHeads:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -203,23 +204,31 @@ def window_at(result: Tensor) -> tuple[int, int, int] | None:
         start, length = int(index) + (shape[axis] if index < 0 else 0), 1
     elif result.op == "Split":
         axis = result.param("axis", 0) % len(shape)
+        result.allow("split")
         before = [value.shape for value in node.outputs[: result.value.index() or 0]]
         lengths = [None if each is None else each[axis] for each in before]
         if not all(isinstance(each, int) for each in lengths):
             return None
         start, length = sum(each for each in lengths if isinstance(each, int)), result.shape[axis]
     else:
-        try:
-            parts = slice_parts(node)
-        except UnprovenError:
-            return None
-        if len(parts) != 1 or parts[0][3] != 1:
+        if len(parts := slice_entries(result)) != 1 or parts[0][3] != 1:
             return None
         axis = parts[0][0] % len(shape)
         if (window := slice_window(shape[axis], parts[0][1], parts[0][2])) is None:
             return None
         start, length = window[0], result.shape[axis]
     return (axis, start, length) if isinstance(start, int) and isinstance(length, int) and length else None
+
+
+def slice_entries(result: Tensor) -> list[tuple[int, Any, Any, int]]:
+    """A Slice as (axis, start, end, step) entries. Empty for another op, or where they are not known."""
+    if result.op != "Slice" or (node := result.inner_node) is None:
+        return []
+    result.allow("starts ends axes steps")
+    try:
+        return slice_parts(node)
+    except UnprovenError:
+        return []
 
 
 def _selected(layout: Layout, result: Tensor) -> tuple[Layout, Dim] | None:

@@ -16,6 +16,7 @@ from surgery.rules.recognise.size_vector import sizes_tensor
 Bounds = tuple[float, float]
 _ANYTHING: Bounds = (-math.inf, math.inf)
 _COPY_FIRST_INPUT = ops.COPYING - {"Concat"}
+_PLACING = "allowzero axes axis batch_dims blocksize ends mode perm split starts steps"  # they change no value
 _DEEPEST = 24
 _LARGEST_READ = 2**24  # elements
 _ABSORBS_SCORES = -1e30  # a score that is added to this is rounded away
@@ -80,6 +81,8 @@ def _bounds(tensor: Tensor, known: dict[Tensor, Bounds], depth: int) -> Bounds:
     if tensor.is_constant:
         readable = 0 < tensor.data.size <= _LARGEST_READ
         return (float(tensor.array.min()), float(tensor.array.max())) if readable else _ANYTHING
+    if tensor.op in ops.COPYING:
+        tensor.allow(_PLACING)
     if tensor.op in _COPY_FIRST_INPUT:
         return of(0)
     match tensor.op:
@@ -171,6 +174,16 @@ def is_additive(masks: Sequence[Mask], dtype: ir.DataType | None) -> bool:
     if all(fill <= _ABSORBS_SCORES for fill in fills):
         return True
     return len(masks) == 1 and fills[0] <= _GIVES_ZERO_WEIGHT and lowest(dtype) <= _ABSORBS_SCORES
+
+
+def assume_hidden(match: Match, masks: Sequence[Mask], *, as_causal: bool) -> None:
+    """State what it takes to turn these masks into a causal flag, or else their fills into one added tensor."""
+    for mask in masks:
+        number = mask.fill
+        if number is None and as_causal:
+            number = match.given(_triangle(mask.tensor, (mask.tensor.shape or ())[-2:]))[1]
+        if number is not None and number > _ABSORBS_SCORES:
+            match.assume(f"attention scores lie far above {number:g}, the number that hides masked ones")
 
 
 def may_round_scores_away(mask: Mask) -> bool:

@@ -8,7 +8,7 @@ from surgery.rules.recognise.algebra import ONE, Polynomial, monomial, operands_
 
 @dataclass(frozen=True)
 class Reduction:
-    """A mean or sum of `x` that keeps its axes. They are counted from the end, so they need no rank."""
+    """A mean or sum of `x` that keeps its axes, or runs over all. They count from the end, so they need no rank."""
 
     x: Tensor
     axes: tuple[int, ...]
@@ -18,12 +18,16 @@ class Reduction:
 def reduction_at(result: Tensor, op_type: str = "ReduceMean") -> Reduction | None:
     if result.op == "GlobalAveragePool" and op_type == "ReduceMean" and result.rank is not None:
         return Reduction(result.inputs[0], tuple(range(2 - result.rank, 0)), result)
-    if result.op != op_type or not result.param("keepdims") or not isinstance(axes := result.param("axes"), list):
+    if result.op != op_type or not isinstance(axes := result.param("axes", []), list):
         return None
     x = result.inputs[0]
+    if not axes and not result.param("noop_with_empty_axes"):
+        axes = list(range(x.rank or 0))
     if not axes or (x.rank is None and max(axes) >= 0):
         return None
-    return Reduction(x, tuple(sorted({axis - (x.rank or 0) if axis >= 0 else axis for axis in axes})), result)
+    from_end = tuple(sorted({axis - (x.rank or 0) if axis >= 0 else axis for axis in axes}))
+    # A scalar broadcasts as it would with all its axes kept.
+    return Reduction(x, from_end, result) if result.param("keepdims") or len(from_end) == x.rank else None
 
 
 @dataclass(frozen=True)

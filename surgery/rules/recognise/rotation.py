@@ -7,9 +7,8 @@ import numpy as np
 
 from surgery.graph import Array, Dims, sizes
 from surgery.graph.ops import RESHAPES
-from surgery.graph.shapes.shape_rules import UnprovenError, slice_parts
 from surgery.rewrite import Tensor
-from surgery.rules.recognise.heads import scaled_at, window_at
+from surgery.rules.recognise.heads import scaled_at, slice_entries, window_at
 from surgery.rules.recognise.queries import is_call
 
 _DEEPEST = 24
@@ -179,10 +178,7 @@ def _picked(tensor: Tensor, rows: list[Array], lead: int) -> Array | None:
     if (window := window_at(tensor)) is not None:
         axis, start, length = window
         return rows[0].take(range(start, start + length), axis - lead) if axis >= lead else None
-    try:
-        parts = slice_parts(tensor.inner_node) if tensor.op == "Slice" and tensor.inner_node else []
-    except UnprovenError:
-        return None
+    parts = slice_entries(tensor)
     if len(parts) != 1 or parts[0][0] % rank < lead or not all(isinstance(n, int) for n in parts[0]):
         return None
     axis, start, end, step = parts[0]
@@ -218,15 +214,12 @@ def _repeats(table: Tensor, interleaved: bool, depth: int = 0) -> bool:
     if table.op == "Transpose":
         keeps_rows = (table.param("perm") or [0])[-1] == len(before) - 1
     elif table.op == "Slice":
-        keeps_rows = table.inner_node is not None and _slices_other_axes(table, len(before))
+        keeps_rows = _slices_other_axes(table, len(before))
     else:
         keeps_rows = table.op in _TABLE_OPS or table.op in RESHAPES or table.op in ("Gather", "Expand")
     return keeps_rows and before[-1:] == (width,) and _repeats(operands[0], interleaved, depth + 1)
 
 
 def _slices_other_axes(table: Tensor, rank: int) -> bool:
-    assert table.inner_node is not None
-    try:
-        return all(axis % rank != rank - 1 or step == 1 for axis, _, _, step in slice_parts(table.inner_node))
-    except UnprovenError:
-        return False
+    parts = slice_entries(table)
+    return bool(parts) and all(axis % rank != rank - 1 or step == 1 for axis, _, _, step in parts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from surgery.graph import Dims
-from surgery.graph.ops import RESHAPES
+from surgery.graph.ops import BROADCASTING, RESHAPES
 from surgery.rewrite import Tensor, rounds_to
 from surgery.rules.recognise.heads import scaled_at
 from surgery.rules.recognise.masks import Mask
@@ -100,8 +100,11 @@ def _with(core: Core, tensor: Tensor) -> Core:
 
 
 def _same_shaped_inputs(tensor: Tensor) -> list[Tensor]:
-    """The inputs of an unknown op that could be the scores: those that have its result's shape."""
-    return [each for each in tensor.inputs if each.shape == tensor.shape and not each.is_weight]
+    """The inputs of an unknown op that could be the scores: those that have its result's shape, or may have it."""
+    computed = [each for each in tensor.inputs if not each.is_weight]
+    if tensor.op not in BROADCASTING:
+        return [each for each in computed if each.shape == tensor.shape]
+    return [each for each in computed if each.rank == tensor.rank and _may_match(each.shape or (), tensor.shape or ())]
 
 
 def _weights(tensor: Tensor, core: Core, unknown_left: int) -> Core | None:
@@ -139,9 +142,11 @@ def _softmax(tensor: Tensor, core: Core, unknown_left: int) -> Core | None:
     if tensor.param("axis") % rank != rank - 1:
         core = core.flawed(f"{_name(tensor)} does not normalise over the keys", tensor)
     if tensor.dtype != (dtype := core.parts[0].dtype):
-        if scores.op != "Cast" or scores.inputs[0].dtype != dtype or not _holds(tensor.dtype, dtype):
-            return None
-        core, scores = replace(_with(core, scores), softmax_dtype=tensor.dtype), scores.inputs[0]
+        if scores.op == "Cast" and scores.inputs[0].dtype == dtype and _holds(tensor.dtype, dtype):
+            core, scores = replace(_with(core, scores), softmax_dtype=tensor.dtype), scores.inputs[0]
+        else:
+            reason = "its scores are worked out in another type than its values, and only the Softmax may be wider"
+            core = core.flawed(reason, tensor)
     return _scores(scores, core, unknown_left)
 
 
@@ -159,6 +164,8 @@ def _scores(tensor: Tensor, core: Core, unknown_left: int) -> Core | None:
         return _scores(scaled[0], replace(core, scale=core.scale * scaled[1]), unknown_left)
     if _regroups(tensor):
         return _scores(tensor.inputs[0], core, unknown_left)
+    if tensor.op == "Cast" and tensor.inputs[0].is_float:
+        return _scores(tensor.inputs[0], core.flawed(f"{_name(tensor)} changes the scores' type", tensor), unknown_left)
     if tensor.op == "Tanh" and core.softcap is None and core.scale > 0:
         return _scores(tensor.inputs[0], replace(core, softcap=core.scale), unknown_left)
     for scores, mask in _maskings(tensor):

@@ -68,10 +68,14 @@ def _masking(match: Match, build: Builder, block: AttentionBlock, q: Tensor, k: 
         return _Masking()
     batch, _, queries, keys = block.scores_shape
     if len(block.masks) == 1 and masks.is_causal(block.masks[0], block.scores_shape, ir.DataType.FLOAT):
+        masks.assume_hidden(match, block.masks, as_causal=True)
         return _Masking(causal=True)
     if len(block.masks) == 1 and block.rank == 4 and (padding := _padding(block.masks[0], batch, keys)) is not None:
         match.detail += f", taking {padding.name} to hold 0 and 1"
+        if padding.dtype != ir.DataType.BOOL:
+            match.assume(f"{padding.name!r} holds only 0 and 1")
         return _Masking(keys=build.op.Cast(padding, to=int(ir.DataType.INT32)))
+    masks.assume_hidden(match, block.masks, as_causal=False)
     bias = masks.additive(build, block.masks, ir.DataType.FLOAT)
     rank = match.given(bias.rank)
     if missing := [1] if block.rank == rank == 3 else list(range(4 - rank)):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import onnx_ir as ir
 
 from surgery.graph import sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
@@ -12,6 +13,7 @@ from surgery.rules.recognise.queries import plain_op, static_shape
 from surgery.targets.onnxruntime.contrib import contrib, expect_float32
 
 _NORMS = op["Add Sub Mul Div LayerNormalization RMSNormalization"](...)
+_DEFAULT_EPSILON = 1e-5  # also of ONNX Runtime's own LayerNormalization below opset 17, for which ONNX has no schema
 
 
 class _Norm(NamedTuple):
@@ -32,9 +34,10 @@ def _last_axis_norm(match: Match, build: Builder) -> _Norm:
     if plain_op(y).endswith("Normalization"):
         x, scale, shift = (*y.inputs, None)[:3]
         assert x is not None and scale is not None
-        match.expect(len(y.outputs) == 1 and y.param("axis") in (-1, (y.rank or 0) - 1) and x.dtype == y.dtype)
+        match.expect(y.param("stash_type", 1) == ir.DataType.FLOAT)
+        match.expect(len(y.outputs) == 1 and y.param("axis", -1) in (-1, (y.rank or 0) - 1) and x.dtype == y.dtype)
         match.expect(all(each is None or each.shape == (width,) for each in (scale, shift)))
-        return _Norm(x, y.op == "LayerNormalization", scale, shift, y.param("epsilon"))
+        return _Norm(x, y.op == "LayerNormalization", scale, shift, y.param("epsilon", _DEFAULT_EPSILON))
     norm = match.given(norm_at(y))
     match.expect(norm.axes == (-1,) and not norm.spread.epsilon_outside and norm.x.shape == y.shape)
     match.expect(norm.mean is None or norm.mean.axes == norm.axes)
@@ -135,6 +138,7 @@ def _positions(term: Tensor, length: sizes.Dim) -> Tensor | None:
     table, indices = term.inputs
     while (
         plain_op(indices) in ("Unsqueeze", "Expand", "Cast")
+        and indices.dtype in (ir.DataType.INT32, ir.DataType.INT64)
         and (indices.shape or (0,))[-1] == (indices.inputs[0].shape or (0,))[-1]
     ):
         indices = indices.inputs[0]
@@ -147,5 +151,6 @@ def _positions(term: Tensor, length: sizes.Dim) -> Tensor | None:
     shape = static_shape(source := indices.inputs[0])
     if not source.is_constant or not shape or not np.array_equal(source.array.reshape(-1), np.arange(shape[-1])):
         return None
+    indices.allow("axes")  # the count shows what it takes of the last one
     # Past the end of the stored positions, the model's own sum fails.
     return table if shape[-1] > 1 and count == sizes.minimum(shape[-1], length) else None
