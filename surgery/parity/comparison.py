@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from surgery import graph
@@ -10,7 +12,12 @@ from surgery.parity.align.alignment import align
 from surgery.parity.diagnostics import coverage_notes
 from surgery.parity.evidence import Evidence
 from surgery.parity.findings import Findings, StepKind, StepResult, check_result
-from surgery.parity.interface import interface_faults
+from surgery.parity.assumptions import shared_size_assumptions
+from surgery.parity.defaults import overridden_in, with_own_defaults
+from surgery.parity.differences.account import node_differences, settled
+from surgery.parity.differences.difference import Difference, State
+from surgery.parity.differences.whole import interface_faults, model_differences
+from surgery.parity.regions.region import Region
 from surgery.parity.outputs import EndToEnd, check_outputs
 from surgery.parity.report.provenance import ModelInfo, repeating, runnable_file
 from surgery.parity.report.report import Report, report_of
@@ -18,7 +25,7 @@ from surgery.parity.type_audit import audit_types
 from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trials
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
-from surgery.run.program import Program
+from surgery.run.program import Op, Program
 from surgery.run.reading import read
 from surgery.run.runner import Runner
 from surgery.run.settings import TIMEOUT_SECONDS, Progress, Settings
@@ -47,26 +54,16 @@ def compare(
     with Runner(settings) as runner:
         runner.tell("Reading the models", 0, 4)
         first, second = graph.load(a), graph.load(b)
-        before, after = read(first), read(second)
-        before, notes = _without_lost_inputs(before, after)
-        baseline = Baseline(before, checked_feeds(before, inputs), checked_points(before, shapes), seed)
+        before, after = read(first, inline=True), read(second, inline=True)
+        stated = model_differences(before, after, sizes=inputs is None and not shapes)
+        feeds, points = checked_feeds(before, inputs), checked_points(before, shapes)
+        before, after = with_own_defaults(before, after, overridden_in(before, feeds))
+        feeds = [{name: feed[name] for name in before.inputs} for feed in feeds]
         files = runnable_file(first), runnable_file(second)
-        found = examine_pair(runner, baseline, after, tolerance, files=files, sizes=inputs is None and not shapes)
-        found.notes += notes
+        found = examine_pair(runner, Baseline(before, feeds, points, seed), after, tolerance, files=files, stated=stated)
         runner.finish()
     models = ModelInfo.of(first), ModelInfo.of(second)
     return report_of(found, *models, settings, repeating(*models, shapes, inputs, settings))
-
-
-def _without_lost_inputs(before: Program, after: Program) -> tuple[Program, list[str]]:
-    """Optimisers turn inputs that have a default into plain weights. That is worth a note, and no failure."""
-    lost = [name for name in before.inputs if name in before.weights and name not in after.fed]
-    if not lost:
-        return before, []
-    note = (
-        f"{len(lost)} inputs with a default, such as '{lost[0]}', can no longer be overridden; the defaults were used."
-    )
-    return before.replace(inputs=tuple(name for name in before.inputs if name not in lost)), [note]
 
 
 def examine_pair(
@@ -76,37 +73,59 @@ def examine_pair(
     tolerance: float | None,
     *,
     files: tuple[Path | None, Path | None] = (None, None),
-    sizes: bool = True,
+    stated: Sequence[Difference] | None = None,
 ) -> Findings:
-    """Compare the interfaces, then the outputs, then each region in which the two graphs differ."""
+    """Compare the interfaces, then the outputs, then each region in which the two graphs differ.
+
+    `stated` are the `model_differences` of the programs as they were read, before each got its own defaults.
+    """
     before = baseline.program
-    if faults := interface_faults(before, after, sizes=sizes):
-        return Findings(Trials(), EndToEnd(), interface=faults, types=audit_types(before, after, {}), unit="region")
-    after = baseline.counterpart(after.replace(inputs=tuple(name for name in after.inputs if name in before.fed)))
+    stated = model_differences(before, after) if stated is None else stated
+    if faults := interface_faults(stated):
+        types = audit_types(before, after, {})
+        return Findings(Trials(), EndToEnd(), interface=faults, types=types, unit="region", differences=list(stated))
+    after = baseline.counterpart(after)
     runner.tell("Preparing", 1)
     trials = baseline.trials(runner)
     runner.tell("Checking the whole model", 2)
     ends = check_outputs(runner, baseline, after, tolerance, files=files)
     runner.tell("Looking for the regions that differ", 3)
     aligned = align(runner, baseline, after, tolerance)
-    labels = [{op.name: str(op) for op in side.all_ops} for side in (before, after)]
-    steps = [_region(number, region, labels) for number, region in enumerate(aligned.regions, 1)]
-    types = audit_types(before, after, aligned.partners)
-    return Findings(trials, ends, steps, [], aligned.drift, types, coverage_notes(runner, baseline), unit="region")
+    regions = {str(number): checked for number, checked in enumerate(aligned.checked, 1)}
+    inner = node_differences(aligned.matcher, aligned.pairing)
+    unused = [each for each in stated if each.state is State.OPEN and each.subject in before.fed]
+    return Findings(
+        trials,
+        ends,
+        [_region(name, *checked) for name, checked in regions.items()],
+        drift=aligned.drift,
+        types=audit_types(before, after, aligned.partners),
+        notes=coverage_notes(runner, baseline),
+        unit="region",
+        differences=[*map(_overridden, unused), *settled([*(d for d in stated if d not in unused), *inner], regions)],
+        assumptions=shared_size_assumptions(before, after, inner),
+    )
 
 
-def _region(number: int, evidence: Evidence, labels: list[dict[str, str]]) -> StepResult:
-    old, new = _first_of(evidence.nodes, labels[0]), _first_of(evidence.edited_nodes, labels[1])
-    if old == new:
-        title = old
-    elif evidence.nodes:
-        title = f"{old}, now {new}"
+def _overridden(default: Difference) -> Difference:
+    return replace(default, text=f"{default.text}, which your inputs override; leave it out of them to compare the two")
+
+
+def _region(name: str, region: Region, evidence: Evidence) -> StepResult:
+    """A region's entry. Its title names ops, also those in functions, and its evidence the nodes of the models."""
+    ours, theirs = ({op.name: op for op in side.ops} for side in (region.before, region.after))
+    old, new = [ours[name] for name in evidence.nodes], [theirs[name] for name in evidence.edited_nodes]
+    if _first_of(old) == _first_of(new):
+        title = _first_of(old)
+    elif old:
+        title = f"{_first_of(old)}, now {_first_of(new)}"
     else:
-        title = f"the added {new}"
-    return check_result(StepKind.REGION, str(number), title, evidence)
+        title = f"the added {_first_of(new)}"
+    nodes, edited = (tuple(dict.fromkeys(op.node for op in ops)) for ops in (old, new))
+    return check_result(StepKind.REGION, name, title, replace(evidence, nodes=nodes, edited_nodes=edited))
 
 
-def _first_of(nodes: tuple[str, ...], labels: dict[str, str]) -> str:
-    if not nodes:
+def _first_of(ops: Sequence[Op]) -> str:
+    if not ops:
         return "nothing"
-    return f"{labels[nodes[0]]} and {len(nodes) - 1} more" if len(nodes) > 1 else labels[nodes[0]]
+    return f"{ops[0]} and {len(ops) - 1} more" if len(ops) > 1 else str(ops[0])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
+from surgery.parity.differences.difference import Difference, State
 from surgery.parity.evidence import Case, Evidence, Verdict, capitalised, figure, uncapitalised
 from surgery.parity.outputs import EndToEnd
 from surgery.parity.type_audit import TypeNote
@@ -53,6 +54,12 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     exact: bool = True
     unit: Literal["step", "region"] = "step"
+    differences: list[Difference] = field(default_factory=list)  # for a history, those that no step describes
+    assumptions: list[str] = field(default_factory=list)  # beside those of the steps
+
+    @property
+    def all_assumptions(self) -> list[str]:
+        return list(dict.fromkeys((*self.assumptions, *(a for step in self.steps for a in step.evidence.assumptions))))
 
     @property
     def first_failure(self) -> StepResult | None:
@@ -80,8 +87,10 @@ class Findings:
         doubt = self.ends.doubt or self._stretch_doubt()
         for step in unsure:
             if doubt or step.evidence.open or not step.exact:
-                place = f"{self.unit} {step.id} is not shown to hold: {_clause(step.evidence.reason)}"
+                place = f"{self._name(step)} is not shown to hold: {_clause(step.evidence.reason)}"
                 return "inconclusive", _sentence(f"{doubt}, and {place}" if doubt else place), []
+        if difference := next((each for each in self.differences if each.state is State.OPEN), None):
+            return "inconclusive", _sentence(f"no input exercised {difference}"), []
         held = self._held(len(passed), len(unsure))
         if measured:
             effect = self._intended_effect(measured)
@@ -116,6 +125,11 @@ class Findings:
             return f"{failed.title} fails"
         return f"Step {failed.id} ({failed.title}) is wrong"
 
+    def _name(self, step: StepResult) -> str:
+        if step.kind is StepKind.WIRING:
+            return uncapitalised(step.title)
+        return f"region {step.id} ({step.title})" if step.kind is StepKind.REGION else f"step {step.id}"
+
     def _noun(self, exact: bool = False) -> str:
         if self.unit == "region":
             return "differing region"
@@ -126,6 +140,8 @@ class Findings:
 
     def _held(self, passed: int, unsure: int, exact: bool = False) -> str:
         """A clause on how many steps or regions pass their own check."""
+        if not passed + unsure and any(difference.place for difference in self.differences):
+            return "each difference between the two graphs is proved harmless"
         if not passed + unsure:
             return "the two graphs compute the same, op for op"
         if unsure:

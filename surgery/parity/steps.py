@@ -21,7 +21,7 @@ from surgery.parity.align.alignment import align
 from surgery.parity.diagnostics import coverage_notes, drift_along
 from surgery.parity.evidence import Evidence, combined, figure
 from surgery.parity.findings import Findings, StepKind, StepResult, check_result
-from surgery.parity.interface import interface_faults
+from surgery.parity.differences.whole import interface_faults, model_differences
 from surgery.parity.outputs import EndToEnd, check_outputs
 from surgery.parity.regions.rewrites import RewriteChecker
 from surgery.parity.restriction import restricted
@@ -141,7 +141,7 @@ class HistoryChecker:
         baseline = self.baseline(runner, history, whole if following else reference, len(steps))
         final = baseline.counterpart(final)
         found = Findings(baseline.trials(runner), EndToEnd(), results, exact=all(step.exact for step in steps))
-        if exact and (faults := interface_faults(baseline.program, final)):
+        if exact and (faults := interface_faults(model_differences(baseline.program, final))):
             return replace(found, interface=faults)
         own = files if baseline is root else (None, files[1])
         gated = found.exact or not following

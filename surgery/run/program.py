@@ -9,17 +9,27 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from onnx_ir import DataType, Shape, TensorProtocol, TypeProtocol
 
 from surgery.graph.ops import COPYING, QUANTISING, RANDOM, SHAPE_READERS
+from surgery.graph.weights import Array
 
 HALVES = frozenset({DataType.FLOAT16, DataType.BFLOAT16})
 FLOATS = HALVES | {DataType.FLOAT, DataType.DOUBLE}
 KEEPS_VALUES = COPYING | {"Dropout"}  # they compute no new value, and so round nothing
 _EMBEDDINGS = {"Gather", "GatherBlockQuantized", "EmbedLayerNormalization"}
+
+
+class Call(NamedTuple):
+    """Where an op stands in a model's functions."""
+
+    node: str  # the outermost call
+    indices: tuple[int, ...]  # of the further calls and then the op, each among all nodes of its function
+    function: str  # the innermost one
+    label: str  # the op's name there in quotes, or its number
 
 
 @dataclass(eq=False)
@@ -32,6 +42,12 @@ class Op:
     bodies: Mapping[str, Block] = field(default_factory=dict)
     domain: str = ""
     overload: str = ""
+    call: Call | None = None  # for an op that was read out of a function's body
+
+    @property
+    def node(self) -> str:
+        """The name of the model's node that this op is, or whose function holds it."""
+        return self.call.node if self.call else self.name
 
     @cached_property
     def reads(self) -> tuple[str, ...]:
@@ -47,6 +63,8 @@ class Op:
         return self.kind in RANDOM
 
     def __str__(self) -> str:
+        if self.call:
+            return f"{self.kind} {self.call.label} in the function {self.call.function} of '{self.call.node}'"
         return f"{self.kind} '{self.name}'"
 
 
@@ -84,6 +102,8 @@ class Program:
     opsets: Mapping[str, int]
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
     seeds: Mapping[str, int] = field(default_factory=dict)  # by each random op's output
+    contents: Mapping[str, Array] = field(default_factory=dict)  # of small computed tensors, as `graph.content` has it
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     def replace(self, **changes: Any) -> Program:
         return dataclasses.replace(self, **changes)
@@ -175,6 +195,17 @@ class Program:
             if op.random or any(name in carrying for name in reads):
                 carrying.update(op.outputs)
         return frozenset(carrying - {""})
+
+    @cached_property
+    def varying(self) -> frozenset[str]:
+        """Tensors that may differ from run to run, or from one turn of a loop to the next."""
+        varying = {*self.inputs, *(name for op in self.all_ops for body in op.bodies.values() for name in body.inputs)}
+        random = set(self.random_ops)
+        for op in self.all_ops:
+            static = op.kind in SHAPE_READERS and all(isinstance(d, int) for d in self.dims(op.inputs[0]) or [None])
+            if not (static or varying.isdisjoint(op.reads)) or not random.isdisjoint(walk([op])):
+                varying.update(op.outputs)
+        return frozenset(varying - {""})
 
     def constant(self, name: str, largest: int = 64) -> Any:
         """A small weight as an array, or None."""

@@ -8,10 +8,11 @@ from typing import Any
 
 from surgery.graph.ops import SHAPE_READERS
 from surgery.parity.align.false_pairs import FalsePairFilter
-from surgery.parity.align.pairing import KeyedProgram, Matcher, Pair, Pairing
+from surgery.parity.align.keys import KeyedProgram
+from surgery.parity.align.pairing import Matcher, Pair, Pairing
 from surgery.parity.evidence import Evidence
 from surgery.parity.regions.check import check_regions
-from surgery.parity.regions.region import Region
+from surgery.parity.regions.region import Origin, Region
 from surgery.run.baseline import Baseline
 from surgery.run.capture import Capture
 from surgery.run.inputs import synthetic
@@ -25,24 +26,28 @@ _OPENINGS = 6  # of growing a region upstream, until both sides read the same da
 
 @dataclass
 class Alignment:
-    regions: list[Evidence] = field(default_factory=list)  # in the edited program's order
+    matcher: Matcher
+    pairing: Pairing
+    checked: list[tuple[Region, Evidence]] = field(default_factory=list)  # in the edited program's order
     drift: list[tuple[int, str, float]] = field(default_factory=list)  # position, tensor and error, in the original
     partners: dict[str, str] = field(default_factory=dict)  # edited tensor: the original's
+
+    @property
+    def regions(self) -> list[Evidence]:
+        return [evidence for _, evidence in self.checked]
 
 
 def align(runner: Runner, baseline: Baseline, after: Program, tolerance: float | None) -> Alignment:
     """The regions in which `after` differs from the baseline, each checked. The two have the same interface."""
     matcher = Matcher(baseline.program, after)
     found = matcher.pair()
-    if all(found.classes.get(b) == matcher.classes.get(a) for a, b in _outputs(matcher)):
-        return Alignment()
+    if matcher.outputs_agree(found):
+        return Alignment(matcher, found)
     runner.tell("Aligning the inner tensors")
     feeds = baseline.trials(runner).feeds
     same = {name for op in after.ops if op in found.twins for name in op.outputs}
     unsettled = [name for name in after.producers if name not in same]
-    matcher.use(
-        baseline.sketches(runner), Sketches(Capture(after, feeds), runner, keep=False, only=unsettled), len(feeds)
-    )
+    matcher.use(baseline.sketches(runner), Sketches(Capture(after, feeds), runner, keep=False, only=unsettled))
     return _Aligner(runner, baseline, matcher, tolerance).run()
 
 
@@ -55,6 +60,7 @@ class _Aligner:
         self.runner, self.baseline, self.matcher, self.tolerance = runner, baseline, matcher, tolerance
         self.before, self.after = matcher.before.program, matcher.after.program
         self.checked: dict[Hashable, Evidence] = {}
+        self.origin = Origin(baseline, baseline.program, lambda key: next(iter(self._members(key)), None))
 
     def run(self) -> Alignment:
         false_pairs = FalsePairFilter(self.matcher)
@@ -70,16 +76,8 @@ class _Aligner:
         partners = {name: self.matcher.members[number][0] for name, number in found.classes.items()}
         made = ((self.before.producers.get(partners[name]), partners[name], gap) for name, gap in found.drift.items())
         drift = sorted((self.before.positions[op], name, gap) for op, name, gap in made if op)
-        results = [self._with_branches(evidence[cut], regions[cut], found) for cut in regions]
-        return Alignment([*results, *self._recomputed(found)], drift, partners)
-
-    def _recomputed(self, found: Pairing) -> list[Evidence]:
-        """Evidence for new ops that compute sizes, masks or constants. It is inconclusive if the model has no other."""
-        if not found.recomputed:
-            return []
-        feeds, names = self.matcher.feeds, tuple(dict.fromkeys(op.name for op in found.recomputed))
-        reason = f"These ops are new, and give exactly the original's sizes, masks or constants on {feeds} inputs."
-        return [Evidence("pass" if self.before.activations else "inconclusive", reason, 0.0, 0.0, edited_nodes=names)]
+        results = [(region, self._with_branches(evidence[cut], region, found)) for cut, region in regions.items()]
+        return Alignment(self.matcher, found, results, drift, partners)
 
     def _regions(self, found: Pairing) -> dict[Pair, Region]:
         cuts = {cut: self.after.positions[self.after.producers[cut[1]]] for cut in found.cuts}
@@ -118,6 +116,7 @@ class _Aligner:
                 _likeliest_first(before, self.matcher.before, after, self.matcher.after),
                 _likeliest_first(after, self.matcher.after, before, self.matcher.before),
                 only=self.matcher.before.sketches.forms.get(cut[0], ()),
+                origin=self.origin,
             )
 
         smallest = region = build()

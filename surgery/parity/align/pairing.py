@@ -1,23 +1,22 @@
 """Pair the tensors of two programs by structure and by value. Names count only as a last hint.
 
-Tensors get class numbers. The same op on the same classes gives the same class, which needs no check.
-Any other pairing is a *cut*: a claim that the regions leading up to the two tensors agree.
+Tensors get class numbers. The same op on the same classes gives the same class, which needs no check, and so do the
+keys of `proofs`. Any other pairing is a *cut*: a claim that the regions leading up to the two tensors agree.
 """
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 
-from surgery.graph.ops import COMMUTATIVE
-from surgery.graph.schema import schema_at
+from surgery.parity.align.keys import KeyedProgram, constant_keys
+from surgery.parity.align.proofs import Proofs
+from surgery.parity.align.spelling import is_copy, source_of
 from surgery.run.measure import Array
-from surgery.run.program import Op, Program, walk
-from surgery.run.sketches import Sketches, distance, distances, weight_digest
+from surgery.run.program import Op, Program
+from surgery.run.sketches import Sketches, distance, distances
 
 Pair = tuple[str, str]
 
@@ -31,100 +30,26 @@ class Pairing:
     classes: dict[str, int]  # of the edited program's tensors that have a partner
     cuts: list[Pair] = field(default_factory=list)
     by_value: set[Pair] = field(default_factory=set)
-    recomputed: list[Op] = field(default_factory=list)  # other ops than the original's, for equal sizes or masks
     twins: dict[Op, Op] = field(default_factory=dict)  # edited op: the original's that does the same
     settled: dict[int, int] = field(default_factory=dict)  # class: how far into the edited program it got a partner
     drift: dict[str, float] = field(default_factory=dict)  # of each paired tensor of the edited program
-
-
-class KeyedProgram:
-    """One of the two programs, with hashable keys under which equal ops and constants compare equal."""
-
-    def __init__(self, program: Program, sketches: Sketches | None, digests: dict[int, Hashable]) -> None:
-        self.program, self.sketches = program, sketches
-        self.constants = {}
-        for name in program.used_weights:
-            tensor = program.weights[name]
-            self.constants[name] = digests.get(id(tensor)) or digests.setdefault(id(tensor), weight_digest(tensor))
-        self.kinds = {op: self._kind(op) for op in program.all_ops}
-        loops = (op for op in program.all_ops if op.bodies and op.kind != "If")
-        self.looped = {name for loop in loops for op in walk([loop]) if op is not loop for name in op.outputs}
-
-    def _kind(self, op: Op) -> Hashable:
-        attributes = tuple(op.attributes[name].SerializeToString() for name in sorted(op.attributes))
-        meaning = self._function((op.domain, op.kind, op.overload))
-        meaning = meaning or _schema(op.domain, op.kind, self.program.opsets.get(op.domain, 1))
-        return op.domain, op.kind, meaning, attributes, len(op.outputs), self.program.seeds.get(op.outputs[0])
-
-    def _function(self, key: tuple[str, str, str], depth: int = 8) -> Hashable:
-        if (function := self.program.functions.get(key)) is None or not depth:
-            return None
-        inner = tuple(self._function((node.domain, node.op_type, node.overload), depth - 1) for node in function.node)
-        return hashlib.sha256(function.SerializeToString()).digest(), inner
-
-    def likeness(self, op: Op) -> Hashable:
-        """A key for an op's kind, attributes and constant inputs."""
-        return self.kinds[op], tuple(map(self.constants.get, op.inputs))
-
-    def value_key(self, name: str, feeds: int) -> Hashable:
-        """A key for the values of a size, mask or constant on all feeds, or None for any other tensor."""
-        digests = self.sketches.digests.get(name) if self.sketches and name not in self.looped else None
-        if not digests:
-            return None
-        if len(digests) == feeds and len(set(digests.values())) == 1:
-            return "constant", digests[0]
-        return "values", tuple(sorted(digests.items(), key=lambda item: item[0]))
-
-    def key(self, op: Op, classes: dict[str, int]) -> Hashable:
-        """A key for what `op` computes, or None if some input has no class."""
-        names = (*op.inputs, *(name for key in sorted(op.bodies) for name in op.bodies[key].outputs))
-        if not all(name in classes for name in names if name):
-            return None
-        inputs = [classes.get(name, -1) for name in names]
-        while inputs and inputs[-1] < 0:
-            inputs.pop()
-        return self.kinds[op], tuple(sorted(inputs) if op.kind in COMMUTATIVE and len(inputs) == 2 else inputs)
-
-    def events(self, ops: Collection[Op]) -> Iterator[tuple[Op, bool]]:
-        """Each op in running order; a loop comes once more, flagged, before its body."""
-        for op in ops:
-            for body in op.bodies.values():
-                if body.inputs:
-                    yield op, True
-                yield from self.events(body.ops)
-            yield op, False
-
-    def entries(self, op: Op, classes: dict[str, int]) -> Iterator[tuple[str, Hashable]]:
-        """Each input of a loop's body, with a key for the values that the loop starts from."""
-        start = tuple(classes.get(name, -2) if name else -1 for name in op.inputs)
-        for body in op.bodies.values():
-            yield from ((name, (self.kinds[op], start, "entry", index)) for index, name in enumerate(body.inputs))
-
-
-@cache
-def _schema(domain: str, kind: str, opset: int) -> Hashable:
-    """Equal for versions of an op that differ only in the types that they take."""
-    if (schema := schema_at(kind, opset, domain)) is None:
-        return opset if domain else None
-    attributes = tuple((name, a.default_value.SerializeToString()) for name, a in sorted(schema.attributes.items()))
-    return attributes, len(schema.inputs), kind == "GroupNormalization" and schema.since_version
 
 
 class Matcher:
     """Numbers the original's tensors once, and pairs the edited program's with them as often as asked."""
 
     def __init__(self, before: Program, after: Program) -> None:
-        digests: dict[int, Hashable] = {}
-        self.before, self.after = KeyedProgram(before, None, digests), KeyedProgram(after, None, digests)
+        ours, theirs = constant_keys(before, after)
+        self.before, self.after = KeyedProgram(before, ours), KeyedProgram(after, theirs)
         self.hints: dict[str, str] = {}
         self._by_form: dict[Hashable, tuple[list[str], Array]] = {}
         self._nearest: dict[str, list[tuple[float, str]]] = {}
-        self._number(0)
+        self._number()
 
-    def use(self, before: Sketches, after: Sketches, feeds: int) -> None:
+    def use(self, before: Sketches, after: Sketches) -> None:
         """Take values into account from now on."""
         self.before.sketches, self.after.sketches = before, after
-        self._number(feeds)
+        self._number()
         by_form: dict[Hashable, list[str]] = {}
         for names in self.members.values():
             if name := next((name for name in names if name in before.samples), None):
@@ -132,23 +57,30 @@ class Matcher:
         self._by_form = {form: (names, np.stack([before.samples[n] for n in names])) for form, names in by_form.items()}
         self.hints, self._nearest = self._hints(), {}
 
-    def _number(self, feeds: int) -> None:
+    def _number(self) -> None:
         side = self.before
-        self.feeds = feeds
         self.table: dict[Hashable, int] = {}
-        self.ops: dict[Hashable, Op] = {}
+        self.ops: dict[Hashable, list[Op]] = {}  # the original's, by what they compute
         self.classes = {name: self._new(("input", name)) for name in side.program.inputs}
         self.classes |= {name: self._new(("constant", found)) for name, found in side.constants.items()}
-        for op, entering in side.events(side.program.ops):
-            if entering:
-                self.classes |= {name: self._new(key) for name, key in side.entries(op, self.classes)}
+        proofs = Proofs(side.program, side.sketches, self.classes)
+        proofs.learn(side.program.inputs)
+        for op, depth in side.events(side.program.ops):
+            if depth:
+                entries = {name: self._new(key) for name, key in side.entries(op, depth, self.classes)}
+                self.classes |= entries
+                proofs.learn(entries)
                 continue
-            key = side.key(op, self.classes) or op
-            self.ops.setdefault(key, op)
+            keys = side.keys(op, self.classes) or [op]
+            for key in keys:
+                self.ops.setdefault(key, []).append(op)
             for index, name in enumerate(op.outputs):
                 if name:
-                    number = self._new(side.value_key(name, feeds) or (key, index))
-                    self.classes[name] = self.table.setdefault((key, index), number)
+                    known = [*((key, index) for key in keys), *proofs.keys(op, name)]
+                    number = self._class_of(op, known, self.classes)
+                    self.classes[name] = self._new(known[0]) if number is None else number
+                    self.table |= {key: self.classes[name] for key in known if key not in self.table}
+            proofs.learn(op.outputs)
         self.members: dict[int, list[str]] = {}
         for name, number in self.classes.items():
             self.members.setdefault(number, []).append(name)
@@ -156,33 +88,46 @@ class Matcher:
     def _new(self, key: Hashable) -> int:
         return self.table.setdefault(key, len(self.table))
 
+    def _class_of(self, op: Op, keys: list[Hashable], classes: dict[str, int]) -> int | None:
+        if is_copy(op):
+            return classes.get(op.inputs[0])
+        return next((self.table[key] for key in keys if key in self.table), None)
+
     def pair(self, banned: Collection[Pair] = ()) -> Pairing:
         """Give each tensor of the edited program its partner in the original, avoiding the `banned` pairs."""
         side, found = self.after, Pairing({})
         known = [(name, ("input", name)) for name in side.program.inputs]
         for name, given in (*known, *((name, ("constant", digest)) for name, digest in side.constants.items())):
             self._adopt(found, name, self.table.get(given), -1)
+        proofs = Proofs(side.program, side.sketches, found.classes)
+        proofs.learn(side.program.inputs)
         inherited: dict[str, float] = {}
-        for op, entering in side.events(side.program.ops):
+        for op, depth in side.events(side.program.ops):
             position = side.program.positions[op]
-            if entering:
-                for name, entry in side.entries(op, found.classes):
+            if depth:
+                for name, entry in side.entries(op, depth, found.classes):
                     self._adopt(found, name, self.table.get(entry), -1)
+                    proofs.learn([name])
                 continue
-            key = side.key(op, found.classes)
-            if key in self.ops:
-                found.twins[op] = self.ops[key]
+            keys = side.keys(op, found.classes)
+            if twins := next((self.ops[key] for key in keys if key in self.ops), None):
+                found.twins[op] = twins[0]
             upstream = max((found.drift.get(name, inherited.get(name, 0.0)) for name in op.inputs), default=0.0)
             for index, name in enumerate(op.outputs):
-                number = self.table.get((key, index), self.table.get(side.value_key(name, self.feeds)))
-                if name and number is None and (partner := self._partner(found, name, upstream, banned)):
+                if not name:
+                    continue
+                number = self._class_of(op, [*((key, index) for key in keys), *proofs.keys(op, name)], found.classes)
+                if number is None and (partner := self._partner(found, name, upstream, banned)):
                     found.cuts.append((partner, name))
                     number = self.classes[partner]
-                elif name and number is not None and op not in found.twins:
-                    found.recomputed.append(op)
                 self._adopt(found, name, number, position)
                 inherited[name] = upstream
+            proofs.learn(op.outputs)
         return found
+
+    def outputs_agree(self, found: Pairing) -> bool:
+        outputs = zip(self.before.program.outputs, self.after.program.outputs, strict=True)
+        return all(found.classes.get(b) == self.classes[a] for a, b in outputs)
 
     def _adopt(self, found: Pairing, name: str, number: int | None, position: int) -> None:
         if number is None or number not in self.members:
@@ -212,6 +157,10 @@ class Matcher:
         near = self.near(upstream)
         hint = self.hints.get(name)
         close = [partner for gap, partner in self._candidates(name) if gap <= near and (partner, name) not in banned]
+        if name not in self.after.program.activations and self._same_values(hint, name) and (hint, name) not in banned:
+            close = [hint or ""]
+        elif self._holds_sizes(name):
+            close = []  # many sizes are equal by chance
         if close:
             # Equal values may be chance (all zeros, a ReLU of positives): the structure's hint then decides.
             partner = next((p for p in close if hint and self.classes[p] == self.classes[hint]), close[0])
@@ -220,6 +169,15 @@ class Matcher:
         return (
             hint if hint and all((member, name) not in banned for member in self.members[self.classes[hint]]) else None
         )
+
+    def _same_values(self, a: str | None, b: str) -> bool:
+        """Whether two sizes or masks were equal on every feed. That makes them worth a check, and proves nothing."""
+        ours, theirs = self.before.sketches, self.after.sketches
+        return bool(ours and theirs and a in ours.digests and ours.digests[a] == theirs.digests.get(b))
+
+    def _holds_sizes(self, name: str) -> bool:
+        program = self.after.program
+        return name not in program.activations and name in program.contents
 
     def _candidates(self, name: str) -> list[tuple[float, str]]:
         """The few nearest of the original's tensors."""
@@ -254,12 +212,15 @@ class Matcher:
         fixed = {b: a for a, b in stack}
         while stack:
             a, b = stack.pop()
-            ours_op, theirs = before.producers.get(a), after.producers.get(b)
+            ours_op, theirs = before.producers.get(source_of(before, a)), after.producers.get(b)
             if b in hints or theirs is None or a not in self.classes or fixed.get(b, a) != a:
                 continue
             if not self._alike(a, b) and b not in fixed:
                 continue
             hints[b] = a
+            if is_copy(theirs):
+                stack.append((a, theirs.inputs[0]))
+                continue
             if ours_op and ours_op.kind == theirs.kind:
                 stack += zip(ours_op.inputs, theirs.inputs, strict=False)
                 for key, body in theirs.bodies.items():

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from surgery.parity.report.provenance import ModelInfo
 
 if TYPE_CHECKING:  # an export without parity makes a report too, and must start fast
+    from surgery.parity.differences.difference import Difference
     from surgery.parity.evidence import Finding, Verdict
     from surgery.parity.findings import Drift, StepResult
     from surgery.parity.outputs import Output
@@ -53,3 +54,5 @@ class ReportContents:
     command: str = ""
     files: Sequence[Path] = ()  # what an export wrote
     written: bool = False  # whether the model is among them
+    differences: Sequence[Difference] = ()
+    assumptions: Sequence[str] = ()

@@ -94,7 +94,12 @@ class Report(ReportContents):
 
 def report_of(found: Findings, before: ModelInfo, after: ModelInfo, settings: Settings, command: str) -> Report:
     """The report of a finished check. `command` is the one that repeats it."""
+    from surgery.parity.assumptions import assumption_notes, difference_notes
+    from surgery.parity.differences.account import worst_first
+
     verdict, reason, basis = found.verdict()
+    assumptions = found.all_assumptions
+    noted = [*difference_notes(found.differences), *assumption_notes(assumptions)]
     if settings.tolerance is not None:
         reason = f"{reason[:-1]}, with the tolerance of {settings.tolerance:g} that you set."
     inputs = [
@@ -116,8 +121,10 @@ def report_of(found: Findings, before: ModelInfo, after: ModelInfo, settings: Se
         drift=found.drift,
         types=found.types,
         inputs=inputs,
-        notes=[*found.notes, *found.ends.notes, *found.trials.notes],
+        notes=[*noted, *found.notes, *found.ends.notes, *found.trials.notes],
         command=command,
+        differences=[dataclasses.replace(each, ops=(None, None)) for each in worst_first(found.differences)],
+        assumptions=assumptions,
         _case=found.case,
     )
 

@@ -7,10 +7,12 @@ report's classes reaches the file only if it is added here.
 import math
 import os
 from collections.abc import Mapping
+from enum import Enum
 from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
+from surgery.parity.differences.difference import Difference, Kind, State
 from surgery.parity.evidence import Evidence, Finding, Verdict
 from surgery.parity.findings import StepResult
 from surgery.parity.outputs import Output
@@ -20,7 +22,7 @@ from surgery.parity.type_audit import TypeNote
 from surgery.stored import Format
 
 FORMAT = Format("surgery-parity", 1, "is not a parity report", "Pass the .parity.json of an export.")
-_LISTED_NODES = 64
+_LISTED = 64  # nodes and aims of one step
 _Figure = int | float | None  # null where it was not measured, or has no bound
 
 
@@ -56,10 +58,26 @@ class _Evidence(TypedDict):
     runs: NotRequired[int]
     nodes: NotRequired[list[str]]
     edited_nodes: NotRequired[list[str]]
+    reached: NotRequired[list[str]]
+    missed: NotRequired[list[str]]
+    assumptions: NotRequired[list[str]]
 
 
 class _Step(_StepName, _Evidence):
     pass
+
+
+class _Difference(TypedDict):
+    kind: Kind
+    change: Literal["added", "removed", "changed"]
+    state: State
+    text: str
+    subject: str
+    place: str
+    node: str
+    edited_node: str
+    rows: list[int]
+    region: str
 
 
 class _Drift(TypedDict):
@@ -112,6 +130,8 @@ class _Report(TypedDict):
     interface: NotRequired[list[str]]
     outputs: list[_Output]
     steps: list[_Step]
+    differences: NotRequired[list[_Difference]]
+    assumptions: NotRequired[list[str]]
     drift: list[_Drift]
     types: list[_TypeNote]
     notes: NotRequired[list[str]]
@@ -132,6 +152,7 @@ def to_dict(report: ReportContents, versions: dict[str, str]) -> dict[str, Any]:
         first_failure=next((step for step in steps if step["verdict"] == "fail"), None),
         outputs=[_fields(output, _Output) for output in report.outputs],
         steps=steps,
+        differences=[_fields(difference, _Difference) for difference in report.differences],
         drift=[{"position": position, "tensor": name, "error": error} for position, name, error in report.drift],
         types=[_fields(note, _TypeNote) for note in report.types],
         sections=[_fields(section, _Section) for section in report.sections],
@@ -149,7 +170,7 @@ def _fields(source: object, keys: type, **given: Any) -> dict[str, Any]:
 
 def _step_to_dict(step: StepResult) -> dict[str, Any]:
     found = step.evidence
-    listed = {"nodes": found.nodes[:_LISTED_NODES], "edited_nodes": found.edited_nodes[:_LISTED_NODES]}
+    listed = {key: getattr(found, key)[:_LISTED] for key in ("nodes", "edited_nodes", "reached", "missed")}
     return _fields(step, _StepName) | _fields(found, _Evidence, **listed)
 
 
@@ -163,6 +184,8 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, Enum):
+        return value.value
     if isinstance(value, np.generic):
         value = value.item()
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -177,6 +200,7 @@ def read(path: str | os.PathLike[str]) -> tuple[ReportContents, dict[str, str]]:
     fields.update(
         outputs=[_output(output) for output in data["outputs"]],
         steps=[_step(step) for step in data["steps"]],
+        differences=[_difference(difference) for difference in data.get("differences", ())],
         drift=[(point["position"], point["tensor"], _unbounded(point["error"])) for point in data["drift"]],
         types=[TypeNote(**note) for note in data["types"]],
         sections=[Section(**section) for section in data["sections"]],
@@ -193,6 +217,10 @@ def _output(data: Mapping[str, Any]) -> Output:
 def _step(data: Mapping[str, Any]) -> StepResult:
     evidence = Evidence(**{key: value for key, value in data.items() if key in _Evidence.__annotations__})
     return StepResult(data["id"], data["rule"], data["title"], data["exact"], evidence)
+
+
+def _difference(data: Mapping[str, Any]) -> Difference:
+    return Difference(**{**data, "rows": tuple(data["rows"])})
 
 
 def _model(data: Mapping[str, Any]) -> ModelInfo:

@@ -1,0 +1,1 @@
+"""The account of what differs between two models. It runs nothing."""
