@@ -8,6 +8,7 @@ from surgery.graph import Size
 from surgery.graph.ops import SHAPE_READERS
 from surgery.graph.sizes import public_name
 from surgery.parity.differences.difference import Difference, Kind
+from surgery.parity.differences.tensors import clipped
 from surgery.parity.evidence import capitalised
 from surgery.run.program import Program
 from surgery.text import counted, listing
@@ -57,6 +58,17 @@ def _joined(names: Sequence[str]) -> str:
     return f"{names[0]!r} and {names[1]!r}" if len(names) == 2 else listing(names, 4)
 
 
+def caveats(differences: Sequence[Difference], assumptions: Sequence[str]) -> str:
+    """A clause for a pass's reason on changed metadata and on what it assumes, or "" if there is neither."""
+    keys = [each.subject for each in differences if each.kind is Kind.METADATA and each.change != "added"]
+    parts = [f"the metadata {listing(map(clipped, keys), 2)} is lost or changed"] if keys else []
+    if len(assumptions) > 1:
+        parts.append(f"it rests on {len(assumptions)} assumptions, such as that {assumptions[0]}")
+    elif assumptions:
+        parts.append(f"it assumes that {assumptions[0]}")
+    return ", and ".join(parts)
+
+
 def assumption_notes(assumptions: Sequence[str]) -> list[str]:
     return _few([f"The verdict assumes that {clause}." for clause in assumptions], "assumption")
 
@@ -70,7 +82,9 @@ def difference_notes(differences: Sequence[Difference]) -> list[str]:
     notes += _few([f"{capitalised(each.text)}." for each in differences if each.kind is Kind.DEFAULT], "default")
     if lost:
         inputs = counted(len(lost), "input")
-        notes.append(f"{inputs} with a default can no longer be overridden ({listing(lost, 3)}); the defaults were used.")
+        notes.append(
+            f"{inputs} with a default can no longer be overridden ({listing(lost, 3)}); the defaults were used."
+        )
     if gained:
         inputs = counted(len(gained), "input")
         notes.append(f"The edited model gained {inputs} with a default ({listing(gained, 3)}); the defaults were used.")

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from surgery import graph
 from surgery.parity.align.alignment import align
-from surgery.parity.diagnostics import coverage_notes
-from surgery.parity.evidence import Evidence
-from surgery.parity.findings import Findings, StepKind, StepResult, check_result
 from surgery.parity.assumptions import shared_size_assumptions
 from surgery.parity.defaults import overridden_in, with_own_defaults
+from surgery.parity.diagnostics import coverage_notes
 from surgery.parity.differences.account import node_differences, settled
 from surgery.parity.differences.difference import Difference, State
 from surgery.parity.differences.whole import interface_faults, model_differences
-from surgery.parity.regions.region import Region
+from surgery.parity.evidence import Evidence
+from surgery.parity.findings import Findings, StepKind, StepResult, check_result
 from surgery.parity.outputs import EndToEnd, check_outputs
+from surgery.parity.regions.region import Region
 from surgery.parity.report.provenance import ModelInfo, repeating, runnable_file
 from surgery.parity.report.report import Report, report_of
 from surgery.parity.type_audit import audit_types
@@ -60,7 +60,9 @@ def compare(
         before, after = with_own_defaults(before, after, overridden_in(before, feeds))
         feeds = [{name: feed[name] for name in before.inputs} for feed in feeds]
         files = runnable_file(first), runnable_file(second)
-        found = examine_pair(runner, Baseline(before, feeds, points, seed), after, tolerance, files=files, stated=stated)
+        found = examine_pair(
+            runner, Baseline(before, feeds, points, seed), after, tolerance, files=files, stated=stated
+        )
         runner.finish()
     models = ModelInfo.of(first), ModelInfo.of(second)
     return report_of(found, *models, settings, repeating(*models, shapes, inputs, settings))

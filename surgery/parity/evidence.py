@@ -40,11 +40,12 @@ class Evidence:
     reached: tuple[str, ...] = ()  # what the trials were aimed at and did reach, such as "row 101 of 'table'"
     missed: tuple[str, ...] = ()  # what no trial reached, though an input of the model may
     assumptions: tuple[str, ...] = ()  # what the verdict rests on, such as "'mask' holds only 0 and 1"
+    outputs_can_tell: bool = False  # it is inconclusive on its own, but the whole model's runs exercise it
 
     @property
     def open(self) -> bool:
         """Whether a difference was neither proved harmless nor exercised. Equal outputs cannot make up for that."""
-        return self.verdict == "inconclusive" and (self.unreached or bool(self.missed))
+        return self.verdict == "inconclusive" and (self.unreached or bool(self.missed) or not self.outputs_can_tell)
 
 
 def figure(error: float | None) -> str:

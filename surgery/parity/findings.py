@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Literal
 
 from surgery.parity.differences.difference import Difference, State
+from surgery.parity.effect import shows_move
 from surgery.parity.evidence import Case, Evidence, Verdict, capitalised, figure, uncapitalised
 from surgery.parity.outputs import EndToEnd
 from surgery.parity.type_audit import TypeNote
@@ -111,10 +112,11 @@ class Findings:
 
     def _intended_effect(self, measured: list[StepResult]) -> str:
         worst = self.ends.worst
-        if worst and worst.limit is None:
+        if worst and worst.limit is None and shows_move(worst):
             effect = f"output '{worst.name}' {worst.reason}"
         else:
-            effect = _clause(measured[0].evidence.reason)
+            largest = max(measured, key=lambda step: step.evidence.error or 0)
+            effect = _clause(largest.evidence.reason.removeprefix("Meant to change results: "))
         verb = plural(len(measured), "is", "are")
         return f"{self._count(len(measured))} {verb} meant to change results, and {effect}"
 

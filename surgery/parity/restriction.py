@@ -28,7 +28,15 @@ def restricted(before: Program, after: Program, renames: Mapping[str, str]) -> P
         name: _common(before.shapes.get(name), after.shapes[name]) for name in after.inputs if name in after.shapes
     }
     dtypes = {name: after.dtypes[name] for name in after.inputs if name in after.dtypes}
-    return result.replace(shapes={**before.shapes, **shapes}, dtypes={**dtypes, **before.dtypes})
+    contents = before.contents if result.inputs == before.inputs and not resized(before, after) else {}
+    return result.replace(shapes={**before.shapes, **shapes}, dtypes={**dtypes, **before.dtypes}, contents=contents)
+
+
+def resized(before: Program, after: Program) -> bool:
+    """Whether an input has gone from one fixed size to another, so that no feed suits both as they are declared."""
+    shapes = ((before.shapes.get(name) or (), after.shapes.get(name) or ()) for name in after.inputs)
+    sizes = (pair for old, new in shapes for pair in zip(old, new, strict=False))
+    return any(isinstance(old, int) and isinstance(new, int) and old != new for old, new in sizes)
 
 
 def _common(old: ir.Shape | None, new: ir.Shape) -> ir.Shape:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -17,14 +17,21 @@ from weakref import WeakKeyDictionary
 import onnx_ir as ir
 
 from surgery.errors import SurgeryError
-from surgery.parity.align.alignment import align
+from surgery.parity.align.alignment import Alignment, align
+from surgery.parity.assumptions import shared_size_assumptions
+from surgery.parity.defaults import with_own_defaults
+from surgery.parity.differences.account import node_differences, settled
+from surgery.parity.differences.difference import Kind, State
+from surgery.parity.differences.unexplained import explains
+from surgery.parity.effect import effect_in_regions, effect_on_outputs, shows_move, without_empty_moves
+from surgery.text import sentences
 from surgery.parity.diagnostics import coverage_notes, drift_along
+from surgery.parity.differences.whole import interface_faults, model_differences
 from surgery.parity.evidence import Evidence, combined, figure
 from surgery.parity.findings import Findings, StepKind, StepResult, check_result
-from surgery.parity.differences.whole import interface_faults, model_differences
 from surgery.parity.outputs import EndToEnd, check_outputs
 from surgery.parity.regions.rewrites import RewriteChecker
-from surgery.parity.restriction import restricted
+from surgery.parity.restriction import resized, restricted
 from surgery.parity.type_audit import audit_types
 from surgery.rewrite import Change
 from surgery.rewrite.step import Step
@@ -51,6 +58,7 @@ class ModelHistory:
     base: ir.Model  # the original at the chosen opset
     steps: Sequence[Step]
     after: Callable[[int], Program]  # the model after that many steps
+    current: Callable[[bool], Program]  # the model after all of them, with its functions inlined or not
 
     def renames(self, count: int) -> dict[str, str]:
         """For each tensor that the first `count` steps renamed, its name in the original."""
@@ -123,9 +131,9 @@ class HistoryChecker:
         for index, step in enumerate(steps):
             if ends_stretch(step):
                 now = history.after(index + 1)
-                carried = restricted(whole, now, step.renames) if following else None
+                carried = _carried_over(whole, now, step) if following else None
                 whole, following = carried or whole, carried is not None
-                onward = restricted(reference, now, step.renames) if step.exact else None
+                onward = _carried_over(reference, now, step) if step.exact else None
                 if onward is None and (start < index or (start == 0 and history.base is not self.original)):
                     stretches.append((start, index, reference))
                 reference, start = (onward, start) if onward else (now, index + 1)
@@ -138,28 +146,63 @@ class HistoryChecker:
         if not exact and start < len(steps):
             stretches.append((start, len(steps), reference))
         results += [self._stretch(runner, history, *stretch, tolerance) for stretch in stretches]
-        baseline = self.baseline(runner, history, whole if following else reference, len(steps))
-        final = baseline.counterpart(final)
+        stated = model_differences(whole if exact else self.program, final)
+        stated = stated if exact else [each for each in stated if each.kind in (Kind.METADATA, Kind.OPSET)]
+        baseline, counterpart = self._sides(runner, history, whole if following else reference, final, len(steps))
         found = Findings(baseline.trials(runner), EndToEnd(), results, exact=all(step.exact for step in steps))
-        if exact and (faults := interface_faults(model_differences(baseline.program, final))):
+        found.differences = [each for each in stated if each.state is not State.OPEN]  # the steps account for defaults
+        if faults := interface_faults(stated):
             return replace(found, interface=faults)
         own = files if baseline is root else (None, files[1])
         gated = found.exact or not following
-        found.ends = check_outputs(runner, baseline, final, tolerance, gated=gated, files=own)
+        found.ends = without_empty_moves(check_outputs(runner, baseline, counterpart, tolerance, gated=gated, files=own))
         if not following:
             found.notes.append(
                 "The original lacks some of the final inputs or outputs, so it was checked in stretches."
             )
         runner.tell("Following the error along the graph", last_phase)
-        found.types = audit_types(baseline.program, final, {})
+        found.types = audit_types(baseline.program, counterpart, {})
         found.notes += coverage_notes(runner, baseline)
+        for aligned in () if found.first_failure else self._unexplained(runner, history, final, tolerance):
+            _add_wiring(found, aligned)
         if not steps or found.ends.problem:
             return found
-        if exact and not found.first_failure and (found.ends.failure or found.ends.doubt):
-            _check_wiring(runner, baseline, final, tolerance, found)
+        if exact and found.ends.failure and not found.first_failure:  # each step holds alone: look for the place
+            aligned = align(runner, baseline, counterpart, tolerance)
+            found.drift = aligned.drift
+            if any(region.verdict == "fail" for region in aligned.regions):
+                _add_wiring(found, aligned)
         else:
-            found.drift = drift_along(runner, baseline, final)
+            found.drift = drift_along(runner, baseline, counterpart)
         return found
+
+    def _unexplained(
+        self, runner: Runner, history: ModelHistory, final: Program, tolerance: float | None
+    ) -> Iterator[Alignment]:
+        """For each stretch whose result has a difference that none of its steps describes, all that differs, checked."""
+        steps = history.steps
+        breaks = [index for index, step in enumerate(steps) if ends_stretch(step)]
+        for start, end in zip([0, *(index + 1 for index in breaks)], [*breaks, len(steps)], strict=True):
+            if start == end < len(steps):
+                continue
+            first = self.program if start == 0 and history.base is self.original else history.after(start)
+            last = final if end == len(steps) else history.after(end)
+            changes = [change for step in steps[start:end] for change in step.changes]
+            if explains(first, changes, last):
+                continue
+            if last is final and explains(first, changes, history.current(False)):  # the export made the rest
+                first = history.current(not final.functions)
+            if (reference := restricted(first, last, {})) is not None:
+                baseline, after = self._sides(runner, history, reference, last, end)
+                yield align(runner, baseline, after, tolerance)
+
+    def _sides(
+        self, runner: Runner, history: ModelHistory, reference: Program, after: Program, count: int
+    ) -> tuple[Baseline, Program]:
+        """A baseline for `reference`, and `after` as it runs beside that: with the same seeds, and its own defaults."""
+        reference, after = with_own_defaults(reference, after)
+        baseline = self.baseline(runner, history, reference, count)
+        return baseline, baseline.counterpart(after)
 
     def root(self, history: ModelHistory) -> Baseline:
         """The original as a baseline. The user's inputs are left out if they fit only the edited interface."""
@@ -260,16 +303,17 @@ class HistoryChecker:
         step = history.steps[index]
         if tolerance not in (known := self._step_evidence.setdefault(step, {})):
             before, after = history.after(index), history.after(index + 1)
-            if (reference := restricted(before, after, step.renames)) is None:
+            if (reference := _carried_over(before, after, step)) is not None:
+                baseline, after = self._sides(runner, history, reference, after, index + 1)
+                known[tolerance] = _compared(runner, baseline, after, step, tolerance)
+            elif not resized(before, after):
                 reason = "It adds inputs or outputs that the model before it has no match for."
-                return Evidence("inconclusive" if step.exact else "measured", reason)
-            baseline = self.baseline(runner, history, reference, index + 1)
-            after = baseline.counterpart(after)
-            if step.exact:
-                known[tolerance] = combined(align(runner, baseline, after, tolerance).regions)
+                return Evidence("inconclusive" if step.exact else "measured", reason, outputs_can_tell=True)
+            elif problem := self.baseline(runner, history, after, index + 1).trials(runner).problem:
+                return Evidence("inconclusive", f"The model does not run at its new sizes: {problem}.")
             else:
-                ends = check_outputs(runner, baseline, after, None, gated=False)
-                known[tolerance] = _effect(ends, step.budget)
+                reason = "No input suits both the old and the new sizes. The model runs at the new ones."
+                return Evidence("pass" if step.exact else "measured", sentences(reason, step.detail))
         return known[tolerance]
 
     def _ends(
@@ -281,8 +325,7 @@ class HistoryChecker:
         count: int,
         tolerance: float | None,
     ) -> EndToEnd:
-        baseline = self.baseline(runner, history, reference, count)
-        return check_outputs(runner, baseline, baseline.counterpart(after), tolerance)
+        return check_outputs(runner, *self._sides(runner, history, reference, after, count), tolerance)
 
     def _stretch(
         self, runner: Runner, history: ModelHistory, start: int, end: int, reference: Program, tolerance: float | None
@@ -309,20 +352,31 @@ class HistoryChecker:
         return Findings(self.baseline(runner, history, reference, index + 1).trials(runner), ends, kept, notes=[note])
 
 
-def _check_wiring(runner: Runner, baseline: Baseline, final: Program, tolerance: float | None, found: Findings) -> None:
-    """Each step passed alone, yet the outputs fail or prove nothing: compare the two graphs for a wrong connection."""
-    aligned = align(runner, baseline, final, tolerance)
-    found.drift = aligned.drift
-    if failed := [region for region in aligned.regions if region.verdict == "fail"]:
-        found.steps.append(check_result(StepKind.WIRING, "wiring", "The edited graph as a whole", combined(failed)))
+def _compared(runner: Runner, baseline: Baseline, after: Program, step: Step, tolerance: float | None) -> Evidence:
+    """The evidence for a step from the whole models on either side of it."""
+    if step.exact:
+        aligned = align(runner, baseline, after, tolerance)
+        assumed = shared_size_assumptions(baseline.program, after, node_differences(aligned.matcher, aligned.pairing))
+        return replace(combined(aligned.regions), assumptions=tuple(assumed))
+    ends = check_outputs(runner, baseline, after, None, gated=False)
+    found = effect_on_outputs(ends, step.budget)
+    if found.verdict != "measured" or shows_move(ends.worst):
+        return found
+    return effect_in_regions(found, align(runner, baseline, after, None).regions)
 
 
-def _effect(ends: EndToEnd, budget: float | None) -> Evidence:
-    """The evidence for a step that is meant to change results: how far the worst output moves."""
-    if ends.failure or (worst := ends.worst) is None:
-        return ends.evidence()
-    if budget is not None and worst.error > budget:
-        reason = f"Output '{worst.name}' {worst.reason}, over its budget of {figure(budget)}."
-        return Evidence("fail", reason, worst.error, budget, worst.name)
-    reason = f"Meant to change results: output '{worst.name}' {worst.reason}."
-    return Evidence("measured", reason, worst.error, budget, worst.name)
+def _carried_over(before: Program, after: Program, step: Step) -> Program | None:
+    """`before` with the interface that it has after a step, or None if the two cannot be run on one feed."""
+    if step.own_nodes and resized(before, after):  # the step mended the sizes that were baked into `before`
+        return None
+    return restricted(before, after, step.renames)
+
+
+def _add_wiring(found: Findings, aligned: Alignment) -> None:
+    """Add what differs in a way that no step describes, as one more entry if it does not hold."""
+    troubled = [region for region in aligned.regions if region.verdict == "fail" or region.open]
+    if troubled:
+        found.steps.append(check_result(StepKind.WIRING, "wiring", "The edited graph as a whole", combined(troubled)))
+    regions = {str(number): checked for number, checked in enumerate(aligned.checked)}
+    differences = settled(node_differences(aligned.matcher, aligned.pairing), regions)
+    found.differences += [replace(each, region="wiring" if each.region and troubled else "") for each in differences]

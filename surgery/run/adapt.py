@@ -34,7 +34,7 @@ def renamed(program: Program, rename: Callable[[str], str], *, prefix: str = "")
     def table(old: Mapping[str, Any]) -> dict[str, Any]:
         return {rename(name): old[name] for name in used if name in old}
 
-    tables = {key: table(getattr(program, key)) for key in ("weights", "dtypes", "types", "shapes", "seeds")}
+    tables = {key: table(getattr(program, key)) for key in ("weights", "dtypes", "types", "shapes", "seeds", "contents")}
     return program.replace(inputs=names(program.inputs), ops=ops(program.ops), outputs=names(program.outputs), **tables)
 
 
@@ -42,7 +42,7 @@ def joined(programs: Sequence[Program]) -> Program:
     """Programs side by side as one. The names of the n-th start with `n:`."""
     parts = [renamed(part, f"{n}:".__add__, prefix=f"{n}:") for n, part in enumerate(programs)]
     lists = {key: tuple(x for part in parts for x in getattr(part, key)) for key in ("inputs", "ops", "outputs")}
-    keys = ("weights", "dtypes", "types", "shapes", "seeds", "opsets", "functions")
+    keys = ("weights", "dtypes", "types", "shapes", "seeds", "contents", "opsets", "functions")
     tables = {key: {k: v for part in parts for k, v in getattr(part, key).items()} for key in keys}
     return parts[0].replace(**lists, **tables)
 

@@ -127,7 +127,9 @@ class _Reader:
             raise SurgeryError(f"The function {function.name!r} calls itself, which ONNX forbids. Export it again.")
         body = scope.inference.body_of_call(node, function)
         calls = {
-            each: Call(outer.node, (*outer.indices, index), function.name, f"'{each.name}'" if each.name else f"#{index}")
+            each: Call(
+                outer.node, (*outer.indices, index), function.name, f"'{each.name}'" if each.name else f"#{index}"
+            )
             for index, each in enumerate(graph.all_nodes(body))
         }
         for index, value in enumerate(graph.all_values(body)):

@@ -46,7 +46,9 @@ class Proofs:
             keys.append(("constant", next(iter(seen.values()))))
         elif content is not None and content.dtype != object:
             keys.append(("constant", digest(content)))
-        elif content is not None and program.dtypes.get(name) in _HOLD_ANY_SIZE and (sizes := self._sizes(content.flat)):
+        elif (
+            content is not None and program.dtypes.get(name) in _HOLD_ANY_SIZE and (sizes := self._sizes(content.flat))
+        ):
             keys.append(("sizes", program.dtypes[name], content.shape, sizes))
         reshapes = op.kind in RESHAPES and not op.domain and name in program.shapes and op.inputs[0] in self.classes
         if reshapes and name not in self._doubted and (shape := self._sizes(program.shapes[name])) is not None:

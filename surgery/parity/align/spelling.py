@@ -108,7 +108,7 @@ def _plain(attribute: AttributeProto) -> Hashable:
 
 def _hashable(item: Any) -> Hashable:
     if isinstance(item, int | float | bytes):
-        return item if item == item else b"nan"  # noqa: PLR0124
+        return item if item == item else b"nan"
     return bytes(item.SerializeToString())
 
 

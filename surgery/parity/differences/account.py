@@ -29,7 +29,9 @@ def settled(differences: Iterable[Difference], regions: Mapping[str, tuple[Regio
     holding: dict[Op | str, list[str]] = {}
     for name, (region, _) in regions.items():
         sides = region.before, region.after
-        for part in (part for side in sides for part in (*side.all_ops, *side.outputs, *side.used_weights)):
+        parts: list[Op | str] = [op for side in sides for op in side.all_ops]
+        parts += [tensor for side in sides for tensor in (*side.outputs, *side.used_weights)]
+        for part in parts:
             holding.setdefault(part, []).append(name)
     states = {name: _state(evidence) for name, (_, evidence) in regions.items()}
 

@@ -41,7 +41,9 @@ class Counterparts:
             self._pair_unique(lambda _, op: (_operator(op), op.name))
         self._pair_unique(lambda side, op: side.likeness(op) if _has_large_weight(side.program, op) else op)
         self._pair_forwards()
-        self._pair_backwards([*pairing.cuts, *zip(self.before.program.outputs, self.after.program.outputs, strict=False)])
+        self._pair_backwards(
+            [*pairing.cuts, *zip(self.before.program.outputs, self.after.program.outputs, strict=False)]
+        )
         self._pair_forwards()
         for key in (KeyedProgram.likeness, lambda _, op: _operator(op)):
             self._pair_in_order(key)

@@ -39,7 +39,9 @@ class NodeDifferences:
                 yield Difference(found[0], "changed", f"the output '{name}'{found[1]}", name, rows=found[2])
 
     def _between(self, old: Op, new: Op) -> Iterator[Difference]:
-        if not set(self.before.keys(old, self.pairs.matcher.classes)).isdisjoint(self.after.keys(new, self.pairs.classes)):
+        if not set(self.before.keys(old, self.pairs.matcher.classes)).isdisjoint(
+            self.after.keys(new, self.pairs.classes)
+        ):
             return
         ours, theirs = self.before.form(old), self.after.form(new)
         if any(bool(a) != bool(b) for a, b in zip_longest(ours.operands, theirs.operands)):
@@ -51,7 +53,10 @@ class NodeDifferences:
             if was.get(name) != now.get(name):
                 text = _setting_change(was.get(name), now.get(name))
                 yield self._at(old, new, Kind.ATTRIBUTE, f"{name}: {text}", name)
-        places = [(f"input {index}", a, b) for index, (a, b) in enumerate(self._operands(old, new, ours.operands, theirs.operands))]
+        places = [
+            (f"input {index}", a, b)
+            for index, (a, b) in enumerate(self._operands(old, new, ours.operands, theirs.operands))
+        ]
         for key in sorted(old.bodies.keys() & new.bodies.keys()):
             results = enumerate(zip_longest(old.bodies[key].outputs, new.bodies[key].outputs, fillvalue=""))
             places += [(f"output {index} of {key}", a, b) for index, (a, b) in results]
@@ -88,7 +93,12 @@ class NodeDifferences:
             return None
         if a == b and a in old.weights and b in new.weights:
             return None  # an input with a default became a weight or the reverse, which the interface tells
-        if ours and theirs and self.pairs.originals[theirs] is ours and ours.outputs.index(a) == theirs.outputs.index(b):
+        if (
+            ours
+            and theirs
+            and self.pairs.originals[theirs] is ours
+            and ours.outputs.index(a) == theirs.outputs.index(b)
+        ):
             return None
         return Kind.WIRING, f" is now '{b}', and was '{a}'", ()
 

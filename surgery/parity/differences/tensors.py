@@ -37,7 +37,9 @@ def tensor_text(tensor: ir.TensorProtocol, *, typed: bool = False) -> str:
     form = f"{type_name(tensor.dtype.numpy())}{list(tensor.shape.numpy())}"
     if tensor.size > _SHOWN_ELEMENTS:
         return form
-    elements = ", ".join(clipped(x.decode(errors="replace") if isinstance(x, bytes) else str(x)) for x in tensor.numpy().flat)
+    elements = ", ".join(
+        clipped(x.decode(errors="replace") if isinstance(x, bytes) else str(x)) for x in tensor.numpy().flat
+    )
     values = f"[{elements}]" if tensor.shape.dims else elements
     return f"{form} {values}" if typed else values
 

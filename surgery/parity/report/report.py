@@ -94,12 +94,14 @@ class Report(ReportContents):
 
 def report_of(found: Findings, before: ModelInfo, after: ModelInfo, settings: Settings, command: str) -> Report:
     """The report of a finished check. `command` is the one that repeats it."""
-    from surgery.parity.assumptions import assumption_notes, difference_notes
+    from surgery.parity.assumptions import assumption_notes, caveats, difference_notes
     from surgery.parity.differences.account import worst_first
 
     verdict, reason, basis = found.verdict()
     assumptions = found.all_assumptions
     noted = [*difference_notes(found.differences), *assumption_notes(assumptions)]
+    if verdict == "pass" and (caveat := caveats(found.differences if found.unit == "region" else (), assumptions)):
+        reason = f"{reason[:-1]}; {caveat}."
     if settings.tolerance is not None:
         reason = f"{reason[:-1]}, with the tolerance of {settings.tolerance:g} that you set."
     inputs = [
