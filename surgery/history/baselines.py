@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 
 from surgery.history.session import Session
 from surgery.history.snapshot import Snapshot
@@ -38,6 +39,10 @@ class _ModelAfter:
         return program
 
 
+def _current(snapshot: Snapshot, inline: bool) -> Program:
+    return snapshot.with_model(partial(read, inline=inline))
+
+
 @contextlib.contextmanager
 def checking(
     snapshot: Snapshot, runner: Runner, seed: int | None = None
@@ -58,7 +63,7 @@ def checking(
         ):
             checker = HistoryChecker(snapshot.original, snapshot.shapes, snapshot.inputs, seed)
         cache.checker, cache.shapes = checker, shapes
-        yield checker, ModelHistory(snapshot.base, snapshot.steps, _ModelAfter(snapshot))
+        yield checker, ModelHistory(snapshot.base, snapshot.steps, _ModelAfter(snapshot), partial(_current, snapshot))
     finally:
         cache.lock.release()
 

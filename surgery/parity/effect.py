@@ -20,7 +20,9 @@ def shows_move(output: Output | None) -> bool:
 def without_empty_moves(ends: EndToEnd) -> EndToEnd:
     """`ends`, in which no output that was only measured is said to move by 0."""
     outputs = [
-        replace(output, reason="is the same on the inputs tried") if output.verdict == "measured" and not output.error else output
+        replace(output, reason="is the same on the inputs tried")
+        if output.verdict == "measured" and not output.error
+        else output
         for output in ends.outputs
     ]
     return replace(ends, outputs=outputs)

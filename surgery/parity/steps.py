@@ -20,14 +20,13 @@ from surgery.errors import SurgeryError
 from surgery.parity.align.alignment import Alignment, align
 from surgery.parity.assumptions import shared_size_assumptions
 from surgery.parity.defaults import with_own_defaults
+from surgery.parity.diagnostics import coverage_notes, drift_along
 from surgery.parity.differences.account import node_differences, settled
 from surgery.parity.differences.difference import Kind, State
 from surgery.parity.differences.unexplained import explains
-from surgery.parity.effect import effect_in_regions, effect_on_outputs, shows_move, without_empty_moves
-from surgery.text import sentences
-from surgery.parity.diagnostics import coverage_notes, drift_along
 from surgery.parity.differences.whole import interface_faults, model_differences
-from surgery.parity.evidence import Evidence, combined, figure
+from surgery.parity.effect import effect_in_regions, effect_on_outputs, shows_move, without_empty_moves
+from surgery.parity.evidence import Evidence, combined
 from surgery.parity.findings import Findings, StepKind, StepResult, check_result
 from surgery.parity.outputs import EndToEnd, check_outputs
 from surgery.parity.regions.rewrites import RewriteChecker
@@ -40,6 +39,7 @@ from surgery.run.inputs.given import Inputs, Point, Shapes, checked_feeds, check
 from surgery.run.program import Program
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
+from surgery.text import sentences
 
 
 class Pending(Protocol):
@@ -155,7 +155,9 @@ class HistoryChecker:
             return replace(found, interface=faults)
         own = files if baseline is root else (None, files[1])
         gated = found.exact or not following
-        found.ends = without_empty_moves(check_outputs(runner, baseline, counterpart, tolerance, gated=gated, files=own))
+        found.ends = without_empty_moves(
+            check_outputs(runner, baseline, counterpart, tolerance, gated=gated, files=own)
+        )
         if not following:
             found.notes.append(
                 "The original lacks some of the final inputs or outputs, so it was checked in stretches."
@@ -163,8 +165,10 @@ class HistoryChecker:
         runner.tell("Following the error along the graph", last_phase)
         found.types = audit_types(baseline.program, counterpart, {})
         found.notes += coverage_notes(runner, baseline)
-        for aligned in () if found.first_failure else self._unexplained(runner, history, final, tolerance):
-            _add_wiring(found, aligned)
+        for first, last, count in () if found.first_failure else self._unexplained(history, final):
+            if faults := interface_faults(model_differences(first, last)):
+                return replace(found, interface=faults)
+            _add_wiring(found, align(runner, *self._sides(runner, history, first, last, count), tolerance))
         if not steps or found.ends.problem:
             return found
         if exact and found.ends.failure and not found.first_failure:  # each step holds alone: look for the place
@@ -176,10 +180,8 @@ class HistoryChecker:
             found.drift = drift_along(runner, baseline, counterpart)
         return found
 
-    def _unexplained(
-        self, runner: Runner, history: ModelHistory, final: Program, tolerance: float | None
-    ) -> Iterator[Alignment]:
-        """For each stretch whose result has a difference that none of its steps describes, all that differs, checked."""
+    def _unexplained(self, history: ModelHistory, final: Program) -> Iterator[tuple[Program, Program, int]]:
+        """Pairs of models that should agree, but differ in a way that no step describes, and the steps up to there."""
         steps = history.steps
         breaks = [index for index, step in enumerate(steps) if ends_stretch(step)]
         for start, end in zip([0, *(index + 1 for index in breaks)], [*breaks, len(steps)], strict=True):
@@ -192,9 +194,7 @@ class HistoryChecker:
                 continue
             if last is final and explains(first, changes, history.current(False)):  # the export made the rest
                 first = history.current(not final.functions)
-            if (reference := restricted(first, last, {})) is not None:
-                baseline, after = self._sides(runner, history, reference, last, end)
-                yield align(runner, baseline, after, tolerance)
+            yield first, last, end
 
     def _sides(
         self, runner: Runner, history: ModelHistory, reference: Program, after: Program, count: int

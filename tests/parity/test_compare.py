@@ -168,7 +168,7 @@ def test_random_ops_draw_alike_on_both_sides_and_apart_from_each_other():
 def test_an_op_that_cannot_run_is_named_and_the_rest_is_checked():
     text = """<ir_version: 8, opset_import: ["" : 17, "acme" : 1]>
     g (float[N,4] x) => (float[N,4] y) { [gate] a = HardSigmoid<alpha=0.2>(x)  [mine] y = acme.Warp(a) }"""
-    report = compare(text, "alpha=0.2", "alpha=0.2, beta=0.5")
+    report = compare(text, "HardSigmoid<alpha=0.2>(x)", "HardSigmoid<alpha=0.2000001>(x)")
     assert report.verdict == "inconclusive"
     assert "Warp" in report.reason
     assert [step.evidence.verdict for step in report.steps] == ["pass"]

@@ -70,7 +70,9 @@ def _of_program(program: Program) -> Iterator[_Definition]:
     for op in program.all_ops:
         inner = (name for key in sorted(op.bodies) for name in (*op.bodies[key].inputs, *op.bodies[key].outputs))
         outputs = tuple(name if name in read or len(op.outputs) == 1 else "" for name in op.outputs)
-        yield _Definition((op.domain, op.kind, op.overload), _bytes(op.attributes.values()), (*op.inputs, *inner), outputs)
+        yield _Definition(
+            (op.domain, op.kind, op.overload), _bytes(op.attributes.values()), (*op.inputs, *inner), outputs
+        )
 
 
 def _of_fragment(ops: Iterable[FragmentOp]) -> Iterator[_Definition]:
@@ -111,10 +113,9 @@ def _weights_are_known(end: Program, weights: Iterable[tuple[str, ir.TensorProto
 
 
 def _functions_are_known(end: Program, start: Program, changes: Sequence[Change]) -> bool:
-    written = {
-        function.identifier(): function for change in changes for function in change.after.functions
-    }
+    written = {function.identifier(): function for change in changes for function in change.after.functions}
     return all(
-        start.functions.get(key) == function or (key in written and ir.serde.serialize_function(written[key]) == function)
+        start.functions.get(key) == function
+        or (key in written and ir.serde.serialize_function(written[key]) == function)
         for key, function in end.functions.items()
     )

@@ -23,6 +23,7 @@ from surgery.stored import Format
 
 FORMAT = Format("surgery-parity", 1, "is not a parity report", "Pass the .parity.json of an export.")
 _LISTED = 64  # nodes and aims of one step
+_LEFT_OUT_IF_EMPTY = ("differences", "assumptions", "reached", "missed")  # a file without them is saved as it came
 _Figure = int | float | None  # null where it was not measured, or has no bound
 
 
@@ -165,7 +166,8 @@ def to_dict(report: ReportContents, versions: dict[str, str]) -> dict[str, Any]:
 
 def _fields(source: object, keys: type, **given: Any) -> dict[str, Any]:
     """A value for each of the declared keys: the one given, or else the attribute of `source`."""
-    return {key: given[key] if key in given else getattr(source, key) for key in keys.__annotations__}
+    values = {key: given[key] if key in given else getattr(source, key) for key in keys.__annotations__}
+    return {key: value for key, value in values.items() if key not in _LEFT_OUT_IF_EMPTY or value}
 
 
 def _step_to_dict(step: StepResult) -> dict[str, Any]:
