@@ -94,7 +94,7 @@ def test_a_clip_that_real_values_never_reach_still_counts():
 
 def test_integers_that_are_equal_only_because_they_are_constant_prove_nothing():
     text = "g (int64[N] x) => (bool[N] y) <int64 k = {1000}> { y = Less(x, k) }"
-    assert compare(text, "Less", "LessOrEqual").verdict == "inconclusive"
+    assert compare(text, "Less", "LessOrEqual").verdict == "fail"
 
 
 def test_a_fault_behind_constant_outputs_is_found():
