@@ -107,7 +107,7 @@ class Planner:
             inner = [each for each in inner if any(map(is_float32, (*each.inputs, *each.outputs)))]
             return depth < 8 and all(self._has_half_form(each, depth + 1) and _all_half(each) for each in inner)
         known = signature_of(node)
-        if known is None or node.domain or graph.is_random(node) or node.op_type in ops.QUANTISING:
+        if known is None or node.domain or graph.is_random(node) or _needs_float32(node):
             return False
         if node.op_type in ("Cast", "ConstantOfShape"):
             return node.inputs[0] is not None and node.inputs[0].dtype != ir.DataType.FLOAT16
@@ -159,6 +159,18 @@ class Planner:
             return False
         readers = (reader for value in node.outputs for reader in value.consumers())
         return halves.isdisjoint(node.inputs) and not kept.isdisjoint(node.inputs) and plan.half.isdisjoint(readers)
+
+
+def _needs_float32(node: ir.Node) -> bool:
+    """Whether an op whose schema allows float16 would fail in it, or do something else."""
+    match node.op_type:
+        case "ScatterND" | "ScatterElements":  # ONNX Runtime's float16 kernels do not reduce
+            return bool(graph.param(node, "reduction", "none") != "none")
+        case "BatchNormalization":
+            return bool(graph.param(node, "training_mode", 0))
+        case "BitCast" | "MeanVarianceNormalization":  # the latter is defined with float32 constants
+            return True
+    return node.op_type in ops.QUANTISED  # a rounded scale would move every value on its grid
 
 
 def _from_body(value: ir.Value) -> bool:

@@ -56,7 +56,29 @@ class Float32Search:
             return "the activations were not measured, since the model does not run here"
         if not self.weights_only:
             self.check_ranges()
-        return f"error {self.error() if budget is None else self.meet(budget):.1e}"
+        while True:
+            error = self.error() if budget is None else self.meet(budget)
+            if not self._keep_refused_node():
+                return f"error {error:.1e}"
+
+    def _keep_refused_node(self) -> bool:
+        """Run the real float16 kernels, and keep in float32 the node at which they stop. Returns whether there was one.
+
+        The other runs only imitate float16, so they cannot see a kernel that lacks it for some attribute.
+        """
+        if self.weights_only or self._flat.has_halves:
+            return False
+        flat, owners = _flattened(converted := self._converted())
+        (result,) = self.runner.run(self.baseline.counterpart(read(flat)), self.trials.feeds[:1], Mode(emulate=False))
+        if not isinstance(result, Failure) or result.lost:
+            return False
+        names = [node.name for node in graph.all_nodes(converted.graph)]
+        stopped = names[owners[result.node]] if result.node in owners else None
+        node = next((node for node in self.plan().half if node.name == stopped), None)
+        if node is None:
+            raise SurgeryError(f"The float16 model does not run: {result}. List that node in `keep`.")
+        self.keep(node, f"ONNX Runtime cannot run this {node.op_type} in float16")
+        return True
 
     def keep(self, node: ir.Node, reason: str) -> None:
         if node in self.planner.roles:
@@ -108,6 +130,10 @@ class Float32Search:
     def error(self) -> float:
         """Convert a copy, and run it with a rounding after every op."""
         self.runner.tell("Running the float16 model")
+        results = self.runner.run(self.baseline.counterpart(read(self._converted())), self.trials.feeds)
+        return max(map(self._error_of, range(len(results)), results))
+
+    def _converted(self) -> ir.Model:
         copy, plan = graph.clone(self.planner.model), self.plan()
         twins = dict(zip(self.planner.nodes, graph.all_nodes(copy.graph), strict=True))
         convert(
@@ -116,8 +142,7 @@ class Float32Search:
             names_in(copy.graph),
         )
         graph.infer(copy)
-        results = self.runner.run(self.baseline.counterpart(read(copy)), self.trials.feeds)
-        return max(map(self._error_of, range(len(results)), results))
+        return copy
 
     def _error_of(self, index: int, result: Result) -> float:
         wanted = self.trials.runs[index].outputs
