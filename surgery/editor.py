@@ -232,6 +232,7 @@ class Editor:
         self,
         input: str | Mapping[str, Shape],
         dims: Shape | None = None,
+        follow: bool | Mapping[str, bool] | None = None,
         *,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
@@ -239,11 +240,13 @@ class Editor:
         """Give an input sizes and names, as in `["batch", 3, 224, 224]`; or several inputs, in a dict.
 
         Constants that baked an old size in are mended, and the model is run at another size to prove it.
+        Where a number may be the old size or may be meant, the error names its node. `follow` then says whether it
+        follows the new size: for all such nodes, or in a dict by their names.
         """
         from surgery.history.hand_edits import shapes_by_input
 
         shapes = shapes_by_input(input, dims)
-        return self._edit("set_shape", {"input": shapes}, Settings(progress=progress, cancel=cancel))
+        return self._edit("set_shape", {"input": shapes, "follow": follow}, Settings(progress=progress, cancel=cancel))
 
     def set_attribute(self, node: str, name: str, value: Any) -> Step:
         """Set an attribute, or the constant input that stands for it at this opset. None removes it."""

@@ -51,13 +51,13 @@ def declare_port(value: ir.Value, shape: Stated | None = None) -> None:
     if not isinstance(value.type, ir.TensorType):
         value.meta[DECLARED] = annotation(value)
         return
-    shape = next((each for each in (shape, _merged(value)) if each is not None), None)
+    shape = next((each for each in (shape, merged_shape(value)) if each is not None), None)
     if shape is None:
         raise UnknownRankError(value.name or "")
     graph.declare(value, value.type.dtype, shape)
 
 
-def _merged(value: ir.Value) -> Stated | None:
+def merged_shape(value: ir.Value) -> Stated | None:
     """The proven shape, with the file's names for the sizes that have none."""
     proven, stated = proven_shape(value), stated_shape(graph.declared(value))
     if stated is None or (proven is not None and len(proven) != len(stated)):
@@ -66,8 +66,8 @@ def _merged(value: ir.Value) -> Stated | None:
     return [name if dim is None else dim for dim, name in zip(proven or names, names, strict=True)]
 
 
-def refresh(before: ir.Model, after: ir.Model, touched: Collection[ir.Node]) -> None:
-    """Drop or renew each annotation that the edit may have made false."""
+def refresh(before: ir.Model, after: ir.Model, touched: Collection[ir.Node]) -> list[ir.Value]:
+    """Drop or renew each annotation that the edit may have made false. Returns the outputs, to be declared anew."""
     old = {value.name: value for value in graph.all_values(before.graph)}
     stale = {value for value in after.graph.inputs if facts(value) != facts(old.get(value.name))}
 
@@ -91,6 +91,7 @@ def refresh(before: ir.Model, after: ir.Model, touched: Collection[ir.Node]) -> 
                 mark_if_stale(value, downstream)
 
     visit(after.graph)
+    outputs = []
     for value in stale:
         if graph.declared(value) is None or (value.graph is after.graph and value.is_graph_input()):
             continue
@@ -98,11 +99,12 @@ def refresh(before: ir.Model, after: ir.Model, touched: Collection[ir.Node]) -> 
             continue
         if value.graph is after.graph and value.is_graph_output():
             if value.name in {port.name for port in before.graph.outputs}:  # a new one was declared by the edit
-                declare_port(value)
+                outputs.append(value)
         elif value.is_graph_input() or value.is_graph_output() or _of_unknown_op(value):
-            graph.declare(value, value.type.dtype, _merged(value))
+            graph.declare(value, value.type.dtype, merged_shape(value))
         else:
             graph.undeclare(value)
+    return outputs
 
 
 def _of_unknown_op(value: ir.Value) -> bool:

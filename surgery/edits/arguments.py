@@ -28,6 +28,7 @@ class Kind:
     new_name: bool = False  # the edit gives this name to something
     reads_files: bool = False  # text stands for the path of a file
     measured: bool = False  # the edit's own measurement fills it in, so a script leaves it out
+    since: int = 1  # the first version of the recipe format that has it
 
     def or_none(self) -> "Kind":
         return replace(self, read=lambda value: None if value is None else self.read(value))
@@ -166,9 +167,18 @@ def _settings(value: Any) -> dict[str, Any]:
     return {_name(name): _setting(item) for name, item in value.items()}
 
 
+def _node_flags(value: Any) -> bool | dict[str, bool]:
+    try:
+        return (
+            {_name(node): _flag(flag) for node, flag in value.items()} if isinstance(value, Mapping) else _flag(value)
+        )
+    except ValueError:
+        raise ValueError("true, false, or a dict from nodes' names to one of these") from None
+
+
 TEXT, NAME, FLAG, INDEX, BUDGET = Kind(_text), Kind(_name), Kind(_flag), Kind(_index), Kind(_budget)
 TENSOR, TENSORS, SHAPES = Kind(_name, "tensor"), Kind(_names, "tensor"), Kind(_shapes, "tensor")
-NODE, NODES = Kind(_name, "node"), Kind(_names, "node")
+NODE, NODES, NODE_FLAGS = Kind(_name, "node"), Kind(_names, "node"), Kind(_node_flags, "node", since=2)
 OLD_NAME, NEW_NAME = Kind(_name, space_from="kind"), Kind(_name, space_from="kind", new_name=True)
 ARRAY, OPERANDS = Kind(_array, reads_files=True), Kind(_operands, "tensor")
 SETTING, SETTINGS = Kind(_setting), Kind(_settings)

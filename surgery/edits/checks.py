@@ -142,6 +142,8 @@ def _size_faults(node: ir.Node) -> Iterator[str]:
             shapes = [graph.dims(value) for value in node.inputs[1:]]
             if any(shape and len(shape) == 1 and _differ(shape[0], x[1]) for shape in shapes):
                 yield f"its weights are not one value for each of {x[1]} channels"
+        case "Transpose" if len(order := graph.param(node, "perm") or x) != len(x):
+            yield f"its perm is for {counted(len(order), 'axis', 'axes')}"
         case "Gather" if (indices := graph.content(named_input(node, "indices"))) is not None:
             size = x[graph.param(node, "axis")]
             if isinstance(size, int) and any(isinstance(i, int) and not -size <= i < size for i in indices.flat):

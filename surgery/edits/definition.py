@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import numpy as np
 
+from surgery import graph
+from surgery.edits.annotations import UnknownRankError, stated_shape
 from surgery.edits.arguments import Kind, Space
 from surgery.edits.changes import changes_of
-from surgery.edits.draft import Draft
+from surgery.edits.draft import Draft, ModelCopy, Observed
 from surgery.errors import SurgeryError
 from surgery.rewrite import Scanner, Workspace
 from surgery.rewrite.step import Step
@@ -83,6 +85,8 @@ class HandEdit:
     remark: str = ""  # what was measured when it was first made
     files: Mapping[str, str] = field(default_factory=dict)  # the file that an argument was read from
     prepared: bool = False  # whether its measurement has been made
+    observed: Observed = field(default_factory=Observed)
+    replayed: bool = False  # it comes from a recipe, so nobody is there to answer a question
 
     @staticmethod
     def of(name: object, given: Mapping[str, Any]) -> HandEdit:
@@ -110,7 +114,7 @@ class HandEdit:
         for key, kind in kinds.items():
             if kind.reads_files and isinstance(given.get(key), str):
                 raise SurgeryError(f"A recipe holds its numbers itself, and names no file. Give the `{key}` as a list.")
-        made = HandEdit.of(name, given)
+        made = replace(HandEdit.of(name, given), replayed=True)
         if isinstance(note, str) and any(kinds[key].measured for key in made.arguments):
             return replace(made, remark=note)
         return made
@@ -118,6 +122,11 @@ class HandEdit:
     @property
     def definition(self) -> Definition:
         return EDITS[self.name]
+
+    @property
+    def recipe_version(self) -> int:
+        """The lowest version of the recipe format that can hold this edit."""
+        return max((self.definition.kinds[key].since for key in self.arguments), default=1)
 
     def get(self, key: str) -> Any:
         return self.arguments.get(key, self.definition.defaults.get(key))
@@ -133,14 +142,17 @@ class HandEdit:
         """Make the edit without measuring anything, as undo and redo do."""
         return self._commit(scanner, self.attempt(scanner.workspace))
 
-    def attempt(self, workspace: Workspace) -> Draft:
+    def attempt(self, workspace: Workspace | ModelCopy) -> Draft:
         """Make the edit on a copy of the model, and check it."""
-        draft = Draft(workspace)
+        draft = Draft(workspace, self.observed)
         self.definition.function(draft, **self.arguments)
         draft.finish()
         return draft
 
     def _commit(self, scanner: Scanner, draft: Draft) -> Step:
+        for value in draft.unranked:
+            if stated_shape(graph.declared(value)) is None:
+                raise UnknownRankError(value.name or "")
         changes = changes_of(draft) if self.definition.local else ()
         scanner.workspace.adopt(draft.model, draft.renames)
         scanner.restart()

@@ -1,6 +1,7 @@
 """A private copy of the model that one hand edit works on. It replaces the model only if it passes every check."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import onnx_ir as ir
@@ -17,9 +18,30 @@ from surgery.text import did_you_mean, listing
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class ModelCopy:
+    """What a draft needs of a workspace, for work that goes on while the workspace may change."""
+
+    model: ir.Model
+    names_ever: Collection[str]
+
+    @staticmethod
+    def of(workspace: Workspace) -> "ModelCopy":
+        return ModelCopy(graph.clone(workspace.model), set(workspace.names_ever))
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What runs of the model showed that an edit needs. Undo and redo keep it, and a recipe's replay runs again."""
+
+    ranks: Mapping[str, int] = field(default_factory=dict)  # of outputs for which none is proven
+    baked: Mapping[tuple[str, int], int] = field(default_factory=dict)  # the only size that a dynamic input axis takes
+
+
 class Draft:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace | ModelCopy, observed: Observed | None = None) -> None:
         self.before = workspace.model
+        self.observed = observed or Observed()
         self.model = graph.clone(workspace.model)
         self.graph = self.model.graph
         self.values = {value.name or "": value for value in graph.all_values(self.graph)}
@@ -33,6 +55,7 @@ class Draft:
         self.renames: dict[str, str] = {}
         self.budget: float | None = None
         self.notes: dict[str, str] = {}
+        self.unranked: list[ir.Value] = []  # new or changed outputs whose rank is neither proven nor observed
 
     def tensor(self, name: str) -> ir.Value:
         hint = ""
@@ -76,7 +99,20 @@ class Draft:
         graph.infer(self.model)
         if self.reshapes:
             checks.check(self.before, self.model, set(self.touched))
-            annotations.refresh(self.before, self.model, set(self.touched))
+            for value in annotations.refresh(self.before, self.model, set(self.touched)):
+                self.declare_output(value)
+
+    def declare_output(self, value: ir.Value) -> None:
+        """State an output's type and shape in the file, as far as they are proven or were observed."""
+        if isinstance(value.type, ir.TensorType) and graph.dims(value) is None:
+            stated = annotations.merged_shape(value)
+            if (rank := self.observed.ranks.get(value.name or "")) is None:
+                self.unranked.append(value)
+            elif stated is None or len(stated) != rank:
+                stated = [None] * rank
+            graph.declare(value, value.type.dtype, stated)
+        else:
+            annotations.declare_port(value)
 
     def _drop_uncalled_functions(self) -> None:
         lost = _called(self.before) - _called(self.model)

@@ -12,6 +12,7 @@ from surgery.edits.annotations import Stated, UnknownRankError, declare_port, pr
 from surgery.edits.arguments import SHAPES, TENSOR, TENSORS
 from surgery.edits.definition import HandEdit, Measurement, Subjects, edit
 from surgery.edits.draft import Draft
+from surgery.edits.still_runs import run_if_at_risk
 from surgery.errors import SurgeryError
 from surgery.graph.write import drop_unread, give_up_name, is_read
 from surgery.rewrite import Workspace
@@ -80,11 +81,11 @@ def expose(draft: Draft, tensor: str, shapes: Mapping[str, Stated] | None = None
     draft.subject, draft.detail = tensor, f"{tensor} {shown(stated_shape(graph.declared(value)))}"
 
 
-@edit("Set the outputs", names=TENSORS)
+@edit("Set the outputs", prepare=run_if_at_risk, names=TENSORS)
 def set_outputs(draft: Draft, names: Sequence[str]) -> None:
     if not names:
         raise SurgeryError("A model needs an output. Name at least one.")
-    _set_outputs(draft, _distinct(draft, names), {})
+    _set_outputs(draft, _distinct(draft, names), None)
     draft.detail = listing(names)
 
 
@@ -106,10 +107,14 @@ def _set_inputs(main: ir.Graph, values: Sequence[ir.Value]) -> None:
     main.inputs.extend(values)
 
 
-def _set_outputs(draft: Draft, values: Sequence[ir.Value], shapes: Mapping[ir.Value, Stated]) -> None:
+def _set_outputs(draft: Draft, values: Sequence[ir.Value], shapes: Mapping[ir.Value, Stated] | None) -> None:
+    """`shapes` is None for an edit that takes none."""
     old = list(draft.graph.outputs)
     for value in values:
-        if value in shapes or not (value.is_graph_output() or value.is_graph_input()):
+        is_new = not (value.is_graph_output() or value.is_graph_input())
+        if shapes is None and is_new:
+            draft.declare_output(value)
+        elif shapes is not None and (value in shapes or is_new):
             declare_port(value, shapes.get(value))
     draft.graph.outputs.clear()
     draft.graph.outputs.extend(values)

@@ -4,15 +4,17 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from surgery import graph
-from surgery.edits.annotations import declare_port
 from surgery.edits.arguments import INDEX, NAME, NODE, NODES, OPERANDS, SETTING, SETTINGS, TENSOR
 from surgery.edits.attributes import operand, set_parameters
 from surgery.edits.checks import check_with_runtime
 from surgery.edits.definition import edit
 from surgery.edits.draft import Draft
+from surgery.edits.reshape.choices import mark_as_typed
+from surgery.edits.still_runs import run_if_at_risk
 from surgery.errors import SurgeryError
 from surgery.graph.schema import first_opset, signature, standard_ops
 from surgery.graph.write import drop_unread, give_up_name, is_read, remove, set_inputs, take_over
@@ -21,11 +23,13 @@ from surgery.text import counted, did_you_mean, listing
 Operands = Sequence[str | graph.Array | None]
 
 
-@edit("Set an attribute", local=True, node=NODE, name=NAME, value=SETTING)
+@edit("Set an attribute", local=True, prepare=run_if_at_risk, node=NODE, name=NAME, value=SETTING)
 def set_attribute(draft: Draft, node: str, name: str, value: Any) -> None:
     found = draft.node(node)
     old = graph.param(found, name)
     set_parameters(draft, found, {name: value})
+    if name in ("sizes", "starts", "ends", "indices", "K", "k", "kernel_shape", "repeats", "shape", "B", "max"):
+        mark_as_typed(found)
     _check_changed(draft, found)
     draft.subject = f"{found.name}.{name}"
     draft.detail = f"{found.name}: {name} {_brief(old)} → {_brief(graph.param(found, name))}"
@@ -37,7 +41,7 @@ def _brief(value: Any) -> str:
     return reprlib.repr(value.numpy().tolist() if isinstance(value, ir.TensorProtocol) else value)
 
 
-@edit("Bypass", local=True, node=NODE, input=INDEX.or_none())
+@edit("Bypass", local=True, prepare=run_if_at_risk, node=NODE, input=INDEX.or_none())
 def bypass(draft: Draft, node: str, input: int | None = None) -> None:
     found = draft.node(node)
     read = [value for value in found.outputs if is_read(value)] or [found.outputs[0]]
@@ -70,7 +74,7 @@ def _passed_on(node: ir.Node, index: int | None) -> ir.Value:
     return source
 
 
-@edit("Delete", local=True, nodes=NODES)
+@edit("Delete", local=True, prepare=run_if_at_risk, nodes=NODES)
 def delete(draft: Draft, nodes: Sequence[str]) -> None:
     chosen, ops = set(draft.some_nodes(nodes)), graph.count_ops(draft.model)
     deleted: dict[ir.Node, None] = {}
@@ -94,7 +98,7 @@ def delete(draft: Draft, nodes: Sequence[str]) -> None:
     if not outputs:
         raise SurgeryError("Every output depends on that, and nothing is computed before it. Use `bypass` or `cut`.")
     for value in new_outputs:
-        declare_port(value)
+        draft.declare_output(value)
     draft.graph.outputs.clear()
     draft.graph.outputs.extend(outputs)
     remove(reversed(outer))
@@ -102,7 +106,9 @@ def delete(draft: Draft, nodes: Sequence[str]) -> None:
     draft.detail = counted(ops - graph.count_ops(draft.model), "op") + ends
 
 
-@edit("Insert", local=True, tensor=TENSOR, op=NAME, inputs=OPERANDS, attributes=SETTINGS.or_none())
+@edit(
+    "Insert", local=True, prepare=run_if_at_risk, tensor=TENSOR, op=NAME, inputs=OPERANDS, attributes=SETTINGS.or_none()
+)
 def insert(
     draft: Draft, tensor: str, op: str, inputs: Operands = (), attributes: Mapping[str, Any] | None = None
 ) -> None:
@@ -122,10 +128,19 @@ def insert(
         reader.replace_input_with(slot, result)
     names = [source if isinstance(item, str) and item == tensor else item for item in inputs]
     _wire(draft, node, names if any(item is source for item in names) else [source, *names], attributes)
+    mark_as_typed(node)
     draft.subject, draft.detail = tensor, f"{op} after {tensor}"
 
 
-@edit("Replace", local=True, node=NODE, op=NAME, inputs=OPERANDS.or_none(), attributes=SETTINGS.or_none())
+@edit(
+    "Replace",
+    local=True,
+    prepare=run_if_at_risk,
+    node=NODE,
+    op=NAME,
+    inputs=OPERANDS.or_none(),
+    attributes=SETTINGS.or_none(),
+)
 def replace(
     draft: Draft, node: str, op: str, inputs: Operands | None = None, attributes: Mapping[str, Any] | None = None
 ) -> None:
@@ -145,6 +160,8 @@ def replace(
         while len(operands) > known.schema.max_input and _is_setting(operands[-1]):  # Clip's bounds, say
             operands.pop()
     _wire(draft, found, operands, attributes)
+    if any(isinstance(item, np.ndarray) for item in operands):
+        mark_as_typed(found)
     drop_unread(was_read)
 
 

@@ -8,12 +8,13 @@ from surgery.edits.annotations import proven_shape, shown
 from surgery.edits.arguments import ARRAY, TENSOR
 from surgery.edits.definition import edit
 from surgery.edits.draft import Draft
+from surgery.edits.still_runs import run_if_at_risk
 from surgery.errors import SurgeryError
 from surgery.graph.write import remove, take_over
 from surgery.rewrite.fragment import weight_value
 
 
-@edit("Set a weight", local=True, tensor=TENSOR, value=ARRAY)
+@edit("Set a weight", local=True, prepare=run_if_at_risk, tensor=TENSOR, value=ARRAY)
 def set_weight(draft: Draft, tensor: str, value: graph.Array) -> None:
     old = draft.tensor(tensor)
     if not old.is_initializer() and graph.constant(old) is None:
@@ -36,7 +37,7 @@ def set_weight(draft: Draft, tensor: str, value: graph.Array) -> None:
     draft.subject, draft.detail, draft.exact = tensor, f"{tensor} {shown(value.shape)}", False
 
 
-@edit("Freeze an input", local=True, input=TENSOR, value=ARRAY.or_none())
+@edit("Freeze an input", local=True, prepare=run_if_at_risk, input=TENSOR, value=ARRAY.or_none())
 def freeze(draft: Draft, input: str, value: graph.Array | None = None) -> None:
     port = draft.input(input)
     if not isinstance(port.type, ir.TensorType):

@@ -45,7 +45,7 @@ PROMISED = {
 
         cut(inputs=None, outputs=None, *, shapes=None)  expose(tensor, *, shapes=None)
         set_inputs(names)  set_outputs(names)  rename(old, new, kind=None)  freeze(input, value=None)
-        set_shape(input, dims=None, *, progress=None, cancel=None)
+        set_shape(input, dims=None, follow=None, *, progress=None, cancel=None)
         set_attribute(node, name, value)  set_weight(tensor, value)  set_metadata(key, value)
         bypass(node, input=None)  delete(nodes)  fuse(nodes, name)  expand(nodes)
         insert(tensor, op, inputs=(), attributes=None)  replace(node, op, inputs=None, attributes=None)

@@ -2,45 +2,77 @@
 
 The new model is compared with the old one, node by node. Where a tensor's size has changed and a reader's constant
 still holds the old one, that constant is updated. Which axis a size lands on after a Reshape can be ambiguous when
-it was 1, so the result is always checked by running it.
+it was 1, so the result is always checked by running it. Numbers that may also be meant are left to `suspects.py`.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
 
 from surgery import graph
-from surgery.errors import SurgeryError
+from surgery.edits.reshape.axes import is_batch
+from surgery.edits.reshape.choices import Choices
+from surgery.edits.reshape.resizing import Factor, Resizing
+from surgery.edits.reshape.suspects import SuspectFinder
 from surgery.graph import Dim, Dims, ops, sizes
-from surgery.graph.schema import named_input, signature_of
+from surgery.graph.schema import signature_of
 from surgery.graph.shapes.inference import Inference, infer_inputs
-from surgery.graph.shapes.shape_rules import TO_THE_END
-from surgery.graph.write import NodeWriter, drop_unread, set_inputs
+from surgery.graph.write import NodeWriter, drop_unread, names_in, set_inputs
 from surgery.rewrite.functions import variant
 
-Factor = tuple[Dim, Dim]  # a part of an axis: its old size and its new one
 _BROADCASTS = ops.BROADCASTING | {"MatMul"}
 
 
-def update_sizes(old: ir.Model, new: ir.Model, taken: set[str]) -> list[ir.Node]:
-    """Update the constants of `new`, a copy of `old` with other input shapes. Returns the nodes that were changed."""
+@dataclass
+class Update:
+    """The state that the main graph shares with the function bodies that it calls, and the result."""
+
+    choices: Choices
+    batches: list[Factor]
+    factors: dict[Factor, list[Factor]]  # what the batch and each merged axis are made of, outermost first
+    nodes: list[ir.Node] = field(default_factory=list)  # that were changed
+    hidden: bool = False  # whether changed sizes were merged into an axis that kept its size
+
+
+def update_sizes(old: ir.Model, new: ir.Model, taken: set[str], choices: Choices) -> Update:
+    """Update the constants of `new`, a copy of `old` with other input shapes."""
     infer_inputs(new)
-    leading = zip(map(graph.dims, old.graph.inputs), map(graph.dims, new.graph.inputs), strict=True)
-    factors = {(was[0], now[0]): [(was[0], now[0])] for was, now in leading if was and now and was[0] != now[0]}
-    return _SizeUpdater(old, new, old.graph, taken, factors).graph(new.graph, {})
+    shapes = [
+        (graph.dims(a) or (), graph.dims(b) or ()) for a, b in zip(old.graph.inputs, new.graph.inputs, strict=True)
+    ]
+    factors = {(was[0], now[0]): [(was[0], now[0])] for was, now in shapes if was and now and was[0] != now[0]}
+    batches: list[Factor] = [
+        (before, after)
+        for was, now in shapes
+        for axis, (before, after) in enumerate(zip(was, now, strict=False))
+        if isinstance(before, int) and before != after and is_batch(axis, len(now), before, sizes.public_name(after))
+        if before == 1 or sizes.public_name(after)  # a longer first axis with no name may as well be time
+    ]
+    update = Update(choices, batches, factors)
+    update.nodes = _SizeUpdater(old, new, old.graph, new.graph, taken, update).graph(new.graph, {})
+    return update
 
 
 class _SizeUpdater:
     def __init__(
-        self, old: ir.Model, new: ir.Model, body: ir.Graph, taken: set[str], factors: dict[Factor, list[Factor]]
+        self,
+        old: ir.Model,
+        new: ir.Model,
+        old_body: ir.Graph,
+        body: ir.Graph,
+        taken: set[str],
+        update: Update,
+        call: ir.Node | None = None,
     ) -> None:
-        self.old_model, self.model, self.taken = old, new, taken
-        self.old = {value.name: value for value in graph.all_values(body)}
-        self.old_nodes = {node.name: node for node in graph.all_nodes(body)}
-        self.factors = factors  # what the batch and each merged axis are made of, outermost first
+        """`call` is the node of the model that stands for a function's body in the user's choices."""
+        self.old_model, self.model, self.taken, self.update, self.call = old, new, taken, update, call
+        self.old_nodes = {node.name: node for node in graph.all_nodes(old_body)}
+        self.factors = update.factors
         self.inference = Inference(new.opset_imports, new.functions)
-        self.holders: dict[Dim, tuple[ir.Value, int]] = {}  # for each dynamic size, a tensor in scope that has it
+        self.resizing = Resizing(old_body, update.batches)
+        self.suspects = SuspectFinder(self.resizing, body.inputs, in_function=call is not None)
 
     def graph(self, body: ir.Graph, outer: Mapping[Dim, tuple[ir.Value, int]]) -> list[ir.Node]:
         holders, updated = dict(outer), []
@@ -48,16 +80,29 @@ class _SizeUpdater:
         for node in list(body):
             if node.graph is None:
                 continue
-            self.holders, was_read = holders, graph.reads(node)
+            self.resizing.holders, was_read = holders, graph.reads(node)
             self.inference.node(node)
             inner = [each for nested in graph.subgraphs(node) for each in self.graph(nested, holders)]
-            if inner or (any(map(self._changed, node.inputs)) and self._update(node)):
+            if inner or self._mend(node):
                 updated += inner or [node]
                 self.inference.node(node)
                 drop_unread(was_read)
                 holders = {size: held for size, held in holders.items() if held[0].graph is not None}
+            self.suspects.note(node)
             self._note(holders, [value for value in node.outputs if value.dtype != ir.DataType.INT64])
+            for value in node.outputs if node.op_type in ("Flatten", "Reshape") else ():
+                self.update.hidden |= bool(self.resizing.changed(node.inputs[0])) and not self.resizing.changed(value)
         return updated
+
+    def _mend(self, node: ir.Node) -> bool:
+        write = NodeWriter(self.model, node, node.outputs[0].name or "", self.taken)
+        suspects = self.suspects.of(node)
+        mended = any(map(self.resizing.changed, node.inputs)) and self._update(write, node)
+        for suspect in () if mended and node.op_type == "Reshape" else suspects:
+            if self.update.choices.follows(self.call or node, suspect) and suspect.mend is not None:
+                suspect.mend(write)
+                mended = True
+        return mended
 
     def _note(self, holders: dict[Dim, tuple[ir.Value, int]], values: Sequence[ir.Value]) -> None:
         for value in values:
@@ -65,27 +110,13 @@ class _SizeUpdater:
                 if not isinstance(dim, int):
                     holders.setdefault(dim, (value, axis))
 
-    def _was(self, value: ir.Value | None) -> Dims | None:
-        return None if value is None else graph.dims(self.old.get(value.name))
-
-    def _changed(self, value: ir.Value | None) -> dict[int, Factor]:
-        """The axes whose size the new shape has changed."""
-        old, new = self._was(value), graph.dims(value)
-        if old is None or new is None or len(old) != len(new):
-            return {}
-        return {axis: pair for axis, pair in enumerate(zip(old, new, strict=True)) if pair[0] != pair[1]}
-
-    def _update(self, node: ir.Node) -> bool:
+    def _update(self, write: NodeWriter, node: ir.Node) -> bool:
+        """Mend what cannot work at the new sizes as it is."""
         if (function := self.model.functions.get(node.op_identifier())) is not None:
             return self._call(node, function)
-        write = NodeWriter(self.model, node, node.outputs[0].name or "", self.taken)
         match "" if node.domain else node.op_type:
             case "Reshape":
                 return self._reshape(write, node)
-            case "Resize":
-                return self._resize(write, node)
-            case "Slice":
-                return self._slice(write, node)
             case "Expand":
                 return self._expand(write, node)
             case "Gather" | "GatherND":
@@ -102,7 +133,7 @@ class _SizeUpdater:
         old = self.old_nodes[node.name]
         before = Inference(self.old_model.opset_imports, self.old_model.functions).body_of_call(old, function)
         body = self.inference.body_of_call(node, function)
-        inside = _SizeUpdater(self.old_model, self.model, before, graph.write.names_in(body), self.factors)
+        inside = _SizeUpdater(self.old_model, self.model, before, body, names_in(body), self.update, self.call or node)
         inside.inference = self.inference.inside(node, function)
         if not inside.graph(body, {}):
             return False
@@ -110,20 +141,15 @@ class _SizeUpdater:
         node.attributes.clear()
         return True
 
-    def _baked(self, value: ir.Value | None) -> list[Dim] | None:
-        """The sizes in a tensor if they are the same as in the old model, and so do not follow the inputs."""
-        now, was = graph.content(value), graph.content(self.old.get(value.name) if value else None)
-        return None if now is None or was is None or now.tolist() != was.tolist() else list(now.reshape(-1).tolist())
-
     def _reshape(self, write: NodeWriter, node: ir.Node) -> bool:
-        x, result = node.inputs[0], self._was(node.outputs[0])
+        x, result = node.inputs[0], self.resizing.was(node.outputs[0])
         target = graph.content(node.inputs[1]) if len(node.inputs) > 1 else None
-        old, new = self._was(x), graph.dims(x)
-        if x is None or target is None or result is None or old is None or new is None or not self._changed(x):
+        old, new = self.resizing.was(x), graph.dims(x)
+        if x is None or target is None or result is None or old is None or new is None or not self.resizing.changed(x):
             return False
         parts = [part for pair in zip(old, new, strict=True) for part in self.factors.get(pair, [pair])]
         placed = _regrouped(parts, result, target.tolist().index(-1) if -1 in target.tolist() else None)
-        have, follows = graph.dims(node.outputs[0]), self._baked(node.inputs[1]) is None
+        have, follows = graph.dims(node.outputs[0]), self.resizing.baked(node.inputs[1]) is None
         if placed is None:
             return False
         want = tuple(sizes.product(size for _, size in axis) for axis in placed)
@@ -134,69 +160,25 @@ class _SizeUpdater:
             return False
         entries: list[Dim] = [0 if not isinstance(d, int) and new[i : i + 1] == (d,) else d for i, d in enumerate(want)]
         if dynamic := [axis for axis, dim in enumerate(entries) if not isinstance(dim, int)]:
-            entries[next((axis for axis in dynamic if want[axis] not in self.holders), dynamic[-1])] = -1
+            entries[next((axis for axis in dynamic if want[axis] not in self.resizing.holders), dynamic[-1])] = -1
         if 0 in entries and 0 not in want:
             node.attributes.pop("allowzero", None)
-        node.replace_input_with(1, self._list(write, node, entries))
-        return True
-
-    def _list(self, write: NodeWriter, node: ir.Node, entries: Sequence[Dim]) -> ir.Value:
-        if all(isinstance(dim, int) for dim in entries):
-            return write.constant(entries)
-        return write.op("Concat", *(self._size(write, node, dim) for dim in entries), axis=0)
-
-    def _size(self, write: NodeWriter, node: ir.Node, dim: Dim) -> ir.Value:
-        if isinstance(dim, int):
-            return write.constant([dim])
-        if dim in self.holders:
-            value, axis = self.holders[dim]
-            return write.op("Gather", write.op("Shape", value), write.constant([axis]))
-        for held in self.holders:
-            if (rest := sizes.exact_quotient(dim, held)) is not None:
-                return write.op("Mul", self._size(write, node, held), self._size(write, node, rest))
-        raise SurgeryError(f"{node.op_type} {node.name!r} is in the way: it needs a size that no tensor there has.")
-
-    def _resize(self, write: NodeWriter, node: ir.Node) -> bool:
-        target, changed = self._baked(named_input(node, "sizes")), self._changed(node.inputs[0])
-        if not target or not changed or graph.param(node, "axes"):
-            return False
-        scaled = {axis: sizes.exact_quotient(target[axis], old) for axis, (old, _) in changed.items()}
-        entries = [dim if not scaled.get(i) else changed[i][1] * scaled[i] for i, dim in enumerate(target)]  # type: ignore[operator]
-        if entries == target:
-            return False
-        node.replace_input_with(3, self._list(write, node, entries))
-        return True
-
-    def _slice(self, write: NodeWriter, node: ir.Node) -> bool:
-        """A slice that took a whole axis by its size goes on taking all of it."""
-        ends, starts = self._baked(named_input(node, "ends")), graph.param(node, "starts")
-        axes, changed = graph.param(node, "axes"), self._changed(node.inputs[0])
-        if ends is None or not changed or graph.UNKNOWN in (starts, axes):
-            return False
-        rank = len(graph.dims(node.inputs[0]) or ())
-        olds = [changed.get(axis % rank, (None,))[0] for axis in axes or range(len(ends))]
-        entries = [
-            TO_THE_END if (start, end) == (0, old) else end for start, end, old in zip(starts, ends, olds, strict=True)
-        ]
-        if entries == ends or not all(isinstance(end, int) for end in entries):
-            return False
-        assert node.inputs[2] is not None
-        node.replace_input_with(2, write.constant(entries, node.inputs[2].dtype))
+        node.replace_input_with(1, self.resizing.vector(write, node, entries))
         return True
 
     def _expand(self, write: NodeWriter, node: ir.Node) -> bool:
-        target, rank = self._baked(node.inputs[1]), len(graph.dims(node.inputs[0]) or ())
+        target, rank = self.resizing.baked(node.inputs[1]), len(graph.dims(node.inputs[0]) or ())
         if target is None:
             return False
-        olds = {axis - rank + len(target): old for axis, (old, _) in self._changed(node.inputs[0]).items()}
+        olds = {axis - rank + len(target): old for axis, (old, _) in self.resizing.changed(node.inputs[0]).items()}
         entries = [1 if olds.get(axis) == dim else dim for axis, dim in enumerate(target)]
         if entries != target:
-            node.replace_input_with(1, self._list(write, node, entries))
+            node.replace_input_with(1, self.resizing.vector(write, node, entries))
         return entries != target
 
     def _rows(self, write: NodeWriter, node: ir.Node) -> bool:
         """Turn fixed indices into a batch of one, as in `mask[batch, position]`, into indices into each sample."""
-        indices, rows = graph.constant(node.inputs[1]), self._changed(node.inputs[0]).get(0)
+        indices, rows = graph.constant(node.inputs[1]), self.resizing.changed(node.inputs[0]).get(0)
         if indices is None or rows is None or graph.param(node, "axis", 0) or graph.param(node, "batch_dims", 0):
             return False
         count, rank = sizes.exact_quotient(rows[1], rows[0]), len(indices.shape)
@@ -205,7 +187,7 @@ class _SizeUpdater:
         if rank < 2 or indices.shape[0] != 1 or indices.dtype != ir.DataType.INT64 or (indices.numpy() < 0).any():
             return False
         step = [rows[0], *[0] * (indices.shape.numpy()[-1] - 1 if node.op_type == "GatherND" else 0)]
-        end = write.op("Squeeze", self._size(write, node, count), axes=[0])
+        end = write.op("Squeeze", self.resizing.size(write, node, count), axes=[0])
         samples = write.op("Range", write.constant(0), end, write.constant(1))
         offsets = write.op("Mul", write.op("Unsqueeze", samples, axes=list(range(1, rank))), write.constant(step))
         node.replace_input_with(1, write.op("Add", node.inputs[1], offsets))
@@ -213,13 +195,13 @@ class _SizeUpdater:
 
     def _join(self, write: NodeWriter, node: ir.Node, along: int) -> bool:
         rank = len(graph.dims(node.outputs[0]) or (1,))
-        changed = {axis: pair for value in node.inputs for axis, pair in self._changed(value).items()}
+        changed = {axis: pair for value in node.inputs for axis, pair in self.resizing.changed(value).items()}
         changed.pop(along % rank, None)
         return any([self._stretch(write, node, slot, changed) for slot in range(len(node.inputs))])  # noqa: C419
 
     def _states(self, write: NodeWriter, node: ir.Node) -> bool:
         axis, known = 0 if graph.param(node, "layout", 0) else 1, signature_of(node)
-        if known is None or (batch := self._changed(node.inputs[0]).get(axis)) is None:
+        if known is None or (batch := self.resizing.changed(node.inputs[0]).get(axis)) is None:
             return False
         axes = {"sequence_lens": 0, "initial_h": axis, "initial_c": axis}
         slots = [(slot, axes[name]) for slot, name in enumerate(known.inputs[: len(node.inputs)]) if name in axes]
@@ -231,7 +213,7 @@ class _SizeUpdater:
         changed = {
             axis - len(graph.dims(value) or ()): pair
             for value in node.inputs
-            for axis, pair in self._changed(value).items()
+            for axis, pair in self.resizing.changed(value).items()
         }
         operands = list(node.inputs)
         for slot, value in enumerate(operands):
@@ -251,7 +233,7 @@ class _SizeUpdater:
             value = value if value is None or shape[axis] == 1 else self._one(write, value, axis)
         if value is None or not stale:
             return False
-        repeats = self._list(write, node, [stale.get(axis, 1) for axis in range(len(shape))])
+        repeats = self.resizing.vector(write, node, [stale.get(axis, 1) for axis in range(len(shape))])
         node.replace_input_with(slot, write.op("Expand", value, repeats))
         return True
 

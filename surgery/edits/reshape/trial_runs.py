@@ -1,52 +1,29 @@
 """Run a model at its new input shapes, and name the node that fails or gives other results."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from surgery import graph
+from surgery.edits.reshape.axes import SAMPLES, ResizedAxes
+from surgery.edits.still_runs import Sizes, culprit, other_runs, resized, says_nothing
 from surgery.errors import SurgeryError
 from surgery.run import measure
 from surgery.run.baseline import Baseline
 from surgery.run.capture import Capture
 from surgery.run.failure import Failure
+from surgery.run.inputs.samples import LARGEST_FEED
 from surgery.run.program import Program
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
 
-Sizes = Mapping[tuple[str, int], int]  # by input and axis
-_SAMPLES = 3
-_BATCH_NAMES = ("b", "bs", "n")
 _SELECTING = {"NonMaxSuppression", "NonZero", "Unique", "Compress"}  # their results do not stack sample by sample
 
 
-class ResizedAxes:
-    """The axes that had a fixed size and now have another one, or any."""
-
-    def __init__(self, before: ir.Model, after: ir.Model) -> None:
-        self.old: dict[tuple[str, int], int] = {}
-        self.batch: dict[tuple[str, int], int] = {}
-        self.other: dict[tuple[str, int], int] = {}
-        self.fixed = False  # whether the old size of an axis other than the batch is no longer allowed
-        named: dict[graph.Dim, tuple[str, int]] = {}
-        for was, port in zip(before.graph.inputs, after.graph.inputs, strict=True):
-            shape = graph.dims(port) or ()
-            for axis, (old, new) in enumerate(zip(graph.dims(was) or (), shape, strict=False)):
-                if isinstance(old, int) and old != new:
-                    place, name = (port.name or "", axis), (graph.sizes.public_name(new) or "").lower()
-                    leads = axis == 0 and (old == 1 or (len(shape) > 1 and not name))
-                    is_batch = "batch" in name or leads or (axis == 0 and name in _BATCH_NAMES)
-                    size = new if isinstance(new, int) else old * (_SAMPLES if is_batch else 2)
-                    self.old[place], (self.batch if is_batch else self.other)[place] = old, size
-                    self.fixed |= isinstance(new, int) and not is_batch
-                    named.setdefault(new, place)
-        for port in after.graph.inputs:  # an axis that already had the name goes along
-            for axis, dim in enumerate(graph.dims(port) or ()):
-                if not isinstance(dim, int) and dim in named and (place := (port.name or "", axis)) not in self.old:
-                    group = self.batch if named[dim] in self.batch else self.other
-                    self.old[place], group[place] = self.old[named[dim]], group[named[dim]]
+class _CannotTellError(Exception):
+    """A run failed for a reason that says nothing about the model."""
 
 
 def try_sizes(runner: Runner, baseline: Baseline, model: ir.Model, axes: ResizedAxes) -> str:
@@ -54,17 +31,42 @@ def try_sizes(runner: Runner, baseline: Baseline, model: ir.Model, axes: Resized
     trials, program = baseline.trials(runner), baseline.counterpart(read(model))
     if trials.problem:
         return f"not proved by running, since the model did not run before: {trials.problem}"
-    feeds = [_resized(_pinned(feed, program), axes.old) for feed in trials.feeds]
+    pinned = _fixed_sizes(trials.feeds[0], program)
+    if (count := _elements(trials.feeds[0], {**pinned, **axes.batch, **axes.other})) > LARGEST_FEED:
+        return f"not proved by running, since an input would hold {count:,} elements"
+    try:
+        if not axes.old:
+            return _try_pinned(runner, program, trials.feeds[0], pinned)
+        feeds = [resized(feed, {**pinned, **axes.old}) for feed in trials.feeds]
+        return _try_resized(runner, baseline, program, feeds, axes)
+    except _CannotTellError as error:
+        return f"not proved by running: {error}"
+
+
+def _try_pinned(runner: Runner, program: Program, feed: Feed, pinned: Sizes) -> str:
+    """Sizes that were dynamic are fixed. The other dynamic sizes may have to change with them."""
+    if not (new := {place: size for place, size in pinned.items() if feed[place[0]].shape[place[1]] != size}):
+        return ""
+    (result,) = runner.run(program, [resized(feed, new)])
+    if isinstance(result, Failure) and (says_nothing(result) or not other_runs(runner, program, [resized(feed, new)])):
+        _ran(program, result, new)
+    return f"runs at {shown_sizes(new)}"
+
+
+def _try_resized(runner: Runner, baseline: Baseline, program: Program, feeds: Sequence[Feed], axes: ResizedAxes) -> str:
     shown = []
     with runner.session(program) as run:
         if axes.other:
-            _ran(run(_resized(feeds[0], {**axes.batch, **axes.other})), {**axes.batch, **axes.other})
-            shown.append(f"runs at {_sizes(axes.other)}")
+            larger = {**axes.batch, **axes.other}
+            _ran(program, run(resized(feeds[0], larger)), larger)
+            shown.append(f"runs at {shown_sizes(axes.other)}")
+            if axes.smaller and isinstance(result := run(resized(feeds[0], larger | axes.smaller)), Failure):
+                shown.append(f"does not run at {shown_sizes(axes.other | axes.smaller)}: {result}")
         if axes.fixed:
-            return shown[0]
+            return "; ".join(shown)
         samples = _samples(feeds, axes.batch)
-        together = _resized(_stacked(samples, axes.batch), axes.batch)
-        got = _ran(run(together), axes.batch or axes.old)
+        together = resized(_stacked(samples, axes.batch), axes.batch)
+        got = _ran(program, run(together), axes.batch or axes.old)
     singles = runner.run(baseline.program, samples)
     where = f"batch {max(axes.batch.values())}" if axes.batch else "the old size"
     selects = axes.batch and any(op.kind in _SELECTING for op in program.all_ops)
@@ -75,9 +77,9 @@ def try_sizes(runner: Runner, baseline: Baseline, model: ir.Model, axes: Resized
     if wrong := [name for name, error in errors.items() if error > _limit(program, got[name])]:
         if selects:
             return "; ".join([*shown, f"runs at {where}; {wrong[0]!r} is a selection, which was not compared"])
-        culprit = _culprit(runner, baseline.program, program, samples, together) or f"The output {wrong[0]!r}"
+        first = _first_to_differ(runner, baseline.program, program, samples, together) or f"The output {wrong[0]!r}"
         raise SurgeryError(
-            f"{culprit} is in the way: at {where} it does not give what it gives for each sample alone. "
+            f"{first} is in the way: at {where} it does not give what it gives for each sample alone. "
             "Replace that node, or export the model with this shape."
         )
     how = f" with {len(samples)} single runs" if axes.batch else ""
@@ -85,37 +87,38 @@ def try_sizes(runner: Runner, baseline: Baseline, model: ir.Model, axes: Resized
     return "; ".join([*shown, f"agrees at {where}{how}, {f'to {error:.1e}' if error else 'bit for bit'}"])
 
 
-def _sizes(sizes: Sizes) -> str:
+def shown_sizes(sizes: Sizes) -> str:
     return ", ".join(f"{name}[{axis}] = {size}" for (name, axis), size in list(sizes.items())[:4])
 
 
-def _ran(result: Feed | Failure, sizes: Sizes) -> Feed:
+def _ran(program: Program, result: Feed | Failure, sizes: Sizes) -> Feed:
     if isinstance(result, Failure):
-        culprit = f"The node {result.node!r}" if result.node else "The model"
+        if says_nothing(result):
+            raise _CannotTellError(result)
         raise SurgeryError(
-            f"{culprit} is in the way: with {_sizes(sizes)} it fails: {result}. If other inputs share that size, "
-            "set them together, as in set_shape({'a': [...], 'b': [...]}); otherwise replace that node."
+            f"{culprit(program, result)} is in the way: with {shown_sizes(sizes)} it fails: {result}. "
+            "If other inputs share that size, set them together, as in set_shape({'a': [...], 'b': [...]}); "
+            "otherwise replace that node."
         )
     return result
 
 
-def _resized(feed: Feed, sizes: Sizes) -> Feed:
-    feed = dict(feed)
-    for (name, axis), size in sizes.items():
-        if name in feed:
-            feed[name] = np.take(feed[name], np.arange(size), axis, mode="wrap")
-    return feed
-
-
-def _pinned(feed: Feed, program: Program) -> Feed:
+def _fixed_sizes(feed: Feed, program: Program) -> Sizes:
     shapes = {name: program.dims(name) or () for name in program.inputs if isinstance(feed.get(name), np.ndarray)}
-    fixed = {(name, axis): dim for name in shapes for axis, dim in enumerate(shapes[name]) if isinstance(dim, int)}
-    return _resized(feed, fixed)
+    ranked = [name for name, shape in shapes.items() if len(shape) == feed[name].ndim]
+    return {(name, axis): dim for name in ranked for axis, dim in enumerate(shapes[name]) if isinstance(dim, int)}
+
+
+def _elements(feed: Feed, sizes: Sizes) -> int:
+    """How many the largest of the resized inputs has."""
+    shapes = {name: np.shape(feed[name]) for name, _ in sizes if name in feed}
+    counts = (math.prod(sizes.get((name, i), dim) for i, dim in enumerate(shape)) for name, shape in shapes.items())
+    return max(counts, default=0)
 
 
 def _samples(feeds: Sequence[Feed], batch: Sizes) -> list[Feed]:
     """Feeds that differ in the batched inputs alone."""
-    samples = [dict(feeds[0]) for _ in range(_SAMPLES if batch else 1)]
+    samples = [dict(feeds[0]) for _ in range(SAMPLES if batch else 1)]
     for name, _ in batch:
         for turn, sample in enumerate(samples[1:], 1):
             data = feeds[turn % len(feeds)][name]
@@ -151,7 +154,7 @@ def _error(singles: Sequence[Any], together: Any) -> float:
     return min(measure.difference(each.take(rows, axis, mode="wrap"), together).error for each in (blocks, interleaved))
 
 
-def _culprit(runner: Runner, before: Program, after: Program, samples: Sequence[Feed], together: Feed) -> str:
+def _first_to_differ(runner: Runner, before: Program, after: Program, samples: Sequence[Feed], together: Feed) -> str:
     """The first op whose result for the batch is not its results for the samples."""
     indices = (ir.DataType.INT64, ir.DataType.INT32)  # sizes and positions rightly differ with the batch
     names = [name for name in after.producers if name in before.producers and after.dtypes.get(name) not in indices]

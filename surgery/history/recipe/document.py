@@ -65,15 +65,22 @@ class Recipe:
     places: Mapping[str, Mapping[str, str]]  # for "tensor" and "node", each name's place
 
     def to_json(self) -> dict[str, Any]:
-        spares = any(isinstance(entry, Approval) and entry.spared for entry in self.entries)
         return {
             "format": FORMAT.name,
-            "version": 2 if spares else 1,  # the lowest that can hold it, so that earlier releases still read it
+            "version": max(
+                map(_lowest_version, self.entries), default=1
+            ),  # so that earlier releases read it if they can
             "model": self.model,
             "options": dict(self.options),
             "steps": [_entry_to_json(entry) for entry in self.entries],
             "places": {f"{space}s": dict(places) for space, places in self.places.items() if places},
         }
+
+
+def _lowest_version(entry: Entry) -> int:
+    if isinstance(entry, HandEdit):
+        return entry.recipe_version
+    return 2 if isinstance(entry, Approval) and entry.spared else 1
 
 
 def _entry_to_json(entry: Entry) -> dict[str, Any]:

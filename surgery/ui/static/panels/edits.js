@@ -107,6 +107,9 @@ function cut(app, inputs, outputs) {
   ]);
 }
 
+/** @type {Record<string, boolean | null>} the choices for `follow` in `set_shape` */
+const FOLLOW = { Ask: null, "Follow the new size (follow=True)": true, "Keep them (follow=False)": false };
+
 /** @type {Field[]} */
 const NEW_NODE = [
   { name: "op", label: "Op", hint: "Such as Relu, Clip or Transpose" },
@@ -229,12 +232,25 @@ export function tensorEdits(app, name, { isInput, isWeight, inMainGraph, outputs
   const value = [{ name: "value", label: "Value", hint: "A number, a [list] or the path of a .npy file" }];
   const shape = [
     { name: "shape", label: "Shape", value: dims, hint: "A name makes a size dynamic, as in batch, 3, 224, 224" },
+    {
+      name: "follow",
+      label: "Numbers that may be the old size",
+      options: Object.keys(FOLLOW),
+      value: "Ask",
+      hint: "Such as a Slice up to the old length, or a Resize to the old picture",
+    },
   ];
   return edits(
     rename(app, name, "tensor"),
     isWeight &&
       asking(app, "Replace the values", { fields: value }, (values) => ["set_weight", name, literal(values.value)]),
-    isInput && asking(app, "Set the shape", { fields: shape }, (values) => ["set_shape", name, values.shape]),
+    isInput &&
+      asking(app, "Set the shape", { fields: shape }, (values) => [
+        "set_shape",
+        name,
+        values.shape,
+        FOLLOW[values.follow],
+      ]),
     isInput && asking(app, "Freeze", { fields: value }, (values) => ["freeze", name, literal(values.value)]),
     isInner && !isOutput && direct(app, "Expose as an output", ["expose", name]),
     isOutput &&
