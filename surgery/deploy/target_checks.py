@@ -90,7 +90,8 @@ class TargetChecks:
             yield _ranges(checked)
         if target.deploy is not None and not target.missing:
             weights = graph.weight_bytes(checked.model) + graph.weight_bytes(self.original)
-            if portable and weights < process.free_memory() and (refusal := self._refusal(checked)):
+            timed_here = weights <= 2 * _QUICK and 2 * weights <= process.free_memory()  # which loads it as well
+            if portable and not timed_here and weights < process.free_memory() and (refusal := self._refusal(checked)):
                 yield refusal
             elif portable and weights > 2 * _QUICK:
                 text = "Not measured, to keep the check of a large model short. Choose a runtime as the target, or run"
@@ -100,7 +101,10 @@ class TargetChecks:
                 yield Section(target.title, text, None if portable else "inconclusive")
             else:
                 with rig(target, checked.runner) as on:
-                    yield from _Run(checked, on, self.original).sections(agree=not portable, timed=self.timed)
+                    run = _Run(checked, on, self.original)
+                    sections = list(run.sections(agree=not portable, timed=self.timed))
+                refusal = self._refusal(checked) if portable and "after" not in run.slots else None
+                yield from [refusal] if refusal else sections
 
     def _refusal(self, checked: Checked) -> Section | None:
         """Parity runs without the runtime's own optimisation, but users load the file with it, and it has faults."""

@@ -15,9 +15,11 @@ def drift_along(runner: Runner, baseline: Baseline, after: Program) -> Drift:
     """The error of tensors that have kept their names, at even distances along the graph, on the first feed."""
     before = baseline.program
     kept = [name for name in before.producers if name in before.activations and name in after.producers]
-    names = kept[:: -(len(kept) // _PLOTTED + 1)][::-1]
-    feeds = baseline.trials(runner).feeds[:1]
-    ours, theirs = (Sketches(Capture(side, feeds), runner, keep=False, only=names) for side in (before, after))
+    capture, stride = baseline.capture(runner).on_first_feed(), len(kept) // _PLOTTED + 1
+    spans = (kept[max(end - stride, 0) : end] for end in reversed(range(len(kept), 0, -stride)))
+    names = [max(reversed(span), key=capture.holds) for span in spans]  # one that is at hand takes no run
+    ours = Sketches(capture, runner, keep=False, only=names)
+    theirs = Sketches(Capture(after, capture.feeds), runner, keep=False, only=names)
     gaps = ((name, distance(ours, name, theirs, name)) for name in names)
     return [(before.positions[before.producers[name]], name, gap) for name, gap in gaps if gap is not None]
 

@@ -35,7 +35,7 @@ class Baseline:
 
     def __init__(self, program: Program, given: list[Feed], points: Mapping[str, Point], seed: int) -> None:
         self.program, self.seed = pin_random(program, program, seed)[0], seed
-        self._given, self._points = given, points
+        self._given, self.points = given, points
         self._trials: Trials | None = None
         self._capture: Capture | None = None
         self._sketches: Sketches | None = None
@@ -53,8 +53,8 @@ class Baseline:
 
     def beside(self, runner: Runner, program: Program) -> Baseline:
         """A baseline for another program on the same feeds. It gives inner tensors, but no outputs."""
-        other = Baseline(program, [], {}, self.seed)
-        other._trials = Trials([Trial(t.source, t.feed, Failure("not run")) for t in self.trials(runner).runs])
+        other = Baseline(program, [], self.points, self.seed)
+        other._trials = Trials([Trial(t.source, t.feed, Failure("not run"), t.draw) for t in self.trials(runner).runs])
         return other
 
     def trials(self, runner: Runner) -> Trials:
@@ -64,7 +64,7 @@ class Baseline:
             runner.tell(
                 f"The whole model is not run: {problem}" if problem else "Finding inputs and running the original"
             )
-            self._trials = find_trials(self.program, runner, self._given, self._points, self.seed, probe=not problem)
+            self._trials = find_trials(self.program, runner, self._given, self.points, self.seed, probe=not problem)
             self._trials.problem = self._trials.problem or problem
         return self._trials
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from surgery.run.adapt import typed_by
 from surgery.run.failure import Failure
-from surgery.run.program import FLOATS, Op, Program, walk
+from surgery.run.program import FLOATS, Op, Program, needs, walk
 from surgery.run.runner import Feed, Runner
 from surgery.run.tensor_store import TensorStore, size_of
 
@@ -31,6 +31,7 @@ class Capture:
         self._asked = set(program.inputs)
         inner = (name for op in program.all_ops for body in op.bodies.values() for name in body.inputs)
         self._names = {*program.producers, *inner}
+        self._outer = {name for op in program.ops for name in op.outputs if name}
         for index, feed in enumerate(feeds):
             for name in program.inputs:
                 self.store.values.setdefault(name, {})[index] = feed[name]
@@ -40,6 +41,17 @@ class Capture:
         if name in self.program.weights and name not in self.program.fed:
             return dict.fromkeys(range(len(self.feeds)), self.program.weights[name].numpy())
         return self.store.get(name)
+
+    def holds(self, name: str) -> bool:
+        """Whether a tensor of the main graph is at hand on every feed."""
+        return name in self._outer and self.store.values.get(name, {}).keys() >= set(range(len(self.feeds)))
+
+    def on_first_feed(self) -> Capture:
+        """A capture for the first feed alone, which starts with the tensors at hand here."""
+        first = Capture(self.program, self.feeds[:1])
+        first.store = self.store.first_feed()
+        first._asked = set(self._asked)
+        return first
 
     def lacks(self, names: Iterable[str]) -> bool:
         """Whether fetching these tensors would take a run."""
@@ -66,28 +78,42 @@ class Capture:
         self._asked |= kept - dropped
 
     def _trace(self, runner: Runner, wanted: Collection[str], visit: Visit) -> None:
+        """Show the wanted tensors to `visit`. No op is run again whose result is at hand."""
+        held = {name for name in self._asked if self.holds(name)}
+        for name in sorted(held.intersection(wanted)):
+            for index, value in self.store.get(name).items():
+                visit(name, index, value)
         scopes = {index: dict(feed) for index, feed in enumerate(self.feeds)}
-        _Tracer(self.program, runner, self.failures).block(self.program.ops, scopes, wanted, visit)
+        tracer = _Tracer(self.program, runner, self.failures, held, self.store)
+        tracer.block(self.program.ops, scopes, set(wanted) - held, visit, outer=True)
 
 
 class _Tracer:
     """Runs just the ops that lead to the wanted tensors, in pieces small enough for memory."""
 
-    def __init__(self, program: Program, runner: Runner, failures: dict[Op, Failure]) -> None:
+    def __init__(
+        self, program: Program, runner: Runner, failures: dict[Op, Failure], held: set[str], store: TensorStore
+    ) -> None:
+        self.held, self.store = held, store
         self.program, self.runner, self.failures = program, runner, failures
 
-    def block(self, ops: Sequence[Op], scopes: Scopes, wanted: Collection[str], visit: Visit) -> None:
+    def block(
+        self, ops: Sequence[Op], scopes: Scopes, wanted: Collection[str], visit: Visit, *, outer: bool = False
+    ) -> None:
         needed, chosen, entered = set(wanted), [], set()
         for op in reversed(ops):
             if op.bodies and any(name in wanted for name in _inner_names(op)):
                 entered.add(op)
             if op in entered or not needed.isdisjoint(op.outputs):
                 chosen.append(op)
-                needed.update(op.reads)
+                needed.update(name for name in op.reads if name not in self.held)
         chosen.reverse()
         last_read = {name: index for index, op in enumerate(chosen) for name in op.reads}
         done = 0
         for piece in self._pieces(chosen, entered):
+            for name in self.held.intersection(needs(piece)) if outer else ():
+                for index, value in self.store.get(name).items():
+                    scopes[index][name] = value
             if piece[0] in entered:
                 self._enter(piece[0], scopes, wanted, visit)
             done += len(piece)

@@ -6,11 +6,9 @@ almost no bfloat16. So half tensors are carried as float32 and rounded after eve
 
 from __future__ import annotations
 
-import contextlib
 import random
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -18,9 +16,9 @@ import onnx_ir as ir
 from onnx import helper
 
 from surgery.run.program import FLOATS, HALVES, KEEPS_VALUES, Block, Op, Program
+from surgery.run.weight_file import PAGE, WeightFile
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision", "precision")
-_PAGE = 2**16
 
 
 @dataclass(frozen=True)
@@ -30,21 +28,22 @@ class Mode:
     emulate: bool = True
 
 
-def emit(program: Program, mode: Mode, folder: Path | None = None) -> bytes | Path:
-    """The model's bytes, or with a folder, its path there: the weights are then streamed to a file beside it."""
+def emit(program: Program, mode: Mode, weights: WeightFile | None = None) -> bytes | Path:
+    """The model's bytes. With `weights`, the large ones go there, and the result is the path of a model beside them."""
     model = onnx.ModelProto(ir_version=max(10, helper.find_min_ir_version_for(_opsets(program), ignore_unknown=True)))
     model.opset_import.extend(_opsets(program))
     model.functions.extend(program.functions.values())
     writer = _Writer(program, mode)
     writer.block(model.graph, Block(program.inputs, program.ops, tuple(dict.fromkeys(program.outputs))), nested=False)
-    with (folder / "weights").open("wb") if folder else contextlib.nullcontext() as data:
-        for name in program.used_weights:
-            writer.weight(model.graph.initializer.add(), name, data)
+    if weights:
+        weights.start_model()
+    for name in program.used_weights:
+        writer.weight(model.graph.initializer.add(), name, weights)
     model.graph.initializer.extend(writer.factors.values())
-    if folder is None:
+    if weights is None:
         return model.SerializeToString()
-    (folder / "model.onnx").write_bytes(model.SerializeToString())
-    return folder / "model.onnx"
+    (path := weights.path.with_name("model.onnx")).write_bytes(model.SerializeToString())
+    return path
 
 
 def _opsets(program: Program) -> list[onnx.OperatorSetIdProto]:
@@ -131,7 +130,7 @@ class _Writer:
             return helper.make_attribute(name, onnx.numpy_helper.from_array(wide))
         return attribute
 
-    def weight(self, into: onnx.TensorProto, name: str, data: BinaryIO | None) -> None:
+    def weight(self, into: onnx.TensorProto, name: str, file: WeightFile | None) -> None:
         tensor = self.program.weights[name]
         dtype, into.name = tensor.dtype, name
         into.dims.extend(tensor.shape.dims)  # type: ignore[arg-type]
@@ -139,12 +138,11 @@ class _Writer:
         if dtype == ir.DataType.STRING:
             into.string_data.extend(x if isinstance(x, bytes) else str(x).encode() for x in tensor.numpy().flat)
             return
-        raw = tensor.numpy().astype(np.float32).tobytes() if dtype in self.widened else tensor.tobytes()
-        if data is None or len(raw) < _PAGE:
-            into.raw_data = raw
-            return
-        offset = data.seek(-data.tell() % _PAGE, 1)
-        data.write(raw)
-        into.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in {"location": "weights", "offset": offset, "length": len(raw)}.items():
-            into.external_data.add(key=key, value=str(value))
+
+        def content() -> bytes:
+            return tensor.numpy().astype(np.float32).tobytes() if dtype in self.widened else tensor.tobytes()
+
+        if file is None or tensor.nbytes < PAGE:
+            into.raw_data = content()
+        else:
+            file.place(into, tensor, content)

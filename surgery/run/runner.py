@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -19,12 +19,14 @@ from surgery.run.failure import Cause, Failure, classify
 from surgery.run.program import HALVES, Program
 from surgery.run.scratch import temporary_folder, temporary_space
 from surgery.run.settings import TIMEOUT_SECONDS, Settings
+from surgery.run.weight_file import WeightFile
 
 Feed = dict[str, Any]
 
 _HALF_ARRAYS = frozenset(dtype.numpy() for dtype in HALVES)
 _MAPPED = 2**20  # weights above this go to the worker in a file, which it maps
 _LARGE = 2**25  # and above this get several threads
+_SLOW_UNLESS_PACKED = {"MatMulNBits", "QMoE"}
 
 
 Result = Feed | Failure
@@ -39,6 +41,8 @@ class Runner:
         self.timeout, self.check, self._progress = settings.timeout, settings.stop_if_cancelled, settings.progress
         self._worker: process.Worker | None = None
         self._done, self._total = 0, 1
+        self._weights: WeightFile | None = None
+        self._files = ExitStack()
 
     def __enter__(self) -> Self:
         self.check()
@@ -48,7 +52,8 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         if self._worker:
             process.give_back(self._worker)
-        self._worker = None
+        self._worker = self._weights = None
+        self._files.close()
 
     def finish(self) -> None:
         self.tell("Done", self._total)
@@ -71,38 +76,42 @@ class Runner:
         """Load `program`, or the `file` that it came from, and give a function from a feed to its outputs."""
         mode, large = mode or Mode(), program.weight_bytes > _LARGE
         threads = max(1, min(8, (os.cpu_count() or 1) // 2)) if large else 1
-        with temporary_folder() as folder:
-            with temporary_space():
-                model = file or emit(program, mode, folder if program.weight_bytes > _MAPPED else None)
-            load = ("load", model, mode.optimize, threads, bool(program.random_ops) and file is None)
-            problem: Failure | None = self._ask(load)
-            if problem and problem.cause in missing_ops.MAY_BE_MISSING:
-                known = self.call(kernels)
-                problem = problem if isinstance(known, Failure) else missing_ops.explained(problem, program, known)
-            restarted = False
+        with temporary_space():
+            model = file or emit(program, mode, self._weight_file() if program.weight_bytes > _MAPPED else None)
+        packed = any(op.kind in _SLOW_UNLESS_PACKED for op in program.all_ops)
+        load = ("load", model, mode.optimize, threads, packed, bool(program.random_ops) and file is None)
+        problem: Failure | None = self._ask(load)
+        if problem and problem.cause in missing_ops.MAY_BE_MISSING:
+            known = self.call(kernels)
+            problem = problem if isinstance(known, Failure) else missing_ops.explained(problem, program, known)
+        restarted = False
 
-            def run(feed: Mapping[str, Any]) -> Result:
-                nonlocal problem, restarted
-                if self._worker is None and not problem and not restarted:
-                    problem, restarted = self._ask(load), True  # one new start after a crash or a hang
-                if problem:
-                    return replace(problem, loaded=False)
-                given = {name: feed[name] for name in program.inputs if name in feed}
-                answer = self._ask(("run", {name: _widen(v) for name, v in given.items()} if mode.emulate else given))
-                if isinstance(answer, Failure):
-                    problem = answer if answer.lost and restarted else None
-                    return answer
-                return {n: _narrow(v, program, n) for n, v in zip(dict.fromkeys(program.outputs), answer, strict=False)}
+        def run(feed: Mapping[str, Any]) -> Result:
+            nonlocal problem, restarted
+            if self._worker is None and not problem and not restarted:
+                problem, restarted = self._ask(load), True  # one new start after a crash or a hang
+            if problem:
+                return replace(problem, loaded=False)
+            given = {name: feed[name] for name in program.inputs if name in feed}
+            answer = self._ask(("run", {name: _widen(v) for name, v in given.items()} if mode.emulate else given))
+            if isinstance(answer, Failure):
+                problem = answer if answer.lost and restarted else None
+                return answer
+            return {n: _narrow(v, program, n) for n, v in zip(dict.fromkeys(program.outputs), answer, strict=False)}
 
-            try:
-                yield run
-            finally:
-                if self._worker and self._worker.alive:
-                    self._worker.ask(("unload",), TIMEOUT_SECONDS, lambda: None)
+        try:
+            yield run
+        finally:
+            if self._worker and self._worker.alive:
+                self._worker.ask(("unload",), TIMEOUT_SECONDS, lambda: None)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """What a module-level function returns in the worker, or a `Failure`."""
         return self._ask(("call", function, *arguments))
+
+    def _weight_file(self) -> WeightFile:
+        self._weights = self._weights or WeightFile(self._files.enter_context(temporary_folder()))
+        return self._weights
 
     def _ask(self, request: tuple[Any, ...]) -> Any:
         self.check()

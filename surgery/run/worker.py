@@ -22,16 +22,18 @@ class Host:
 
     def unload(self) -> None:
         self.session: Any = None
-        self.reload: tuple[bytes | Path, bool, int] | None = None
+        self.reload: tuple[bytes | Path, bool, int, bool] | None = None
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Run a module-level function here, such as one that drives another runtime."""
         return function(*arguments)
 
-    def load(self, model: bytes | Path, optimize: bool, threads: int, stateful: bool) -> None:
+    def load(self, model: bytes | Path, optimize: bool, threads: int, packed: bool, stateful: bool) -> None:
+        """Packing the weights for the kernels costs more than it saves on a few runs, unless `packed` says so."""
         self.unload()
-        self.session = session(model, optimize=optimize, threads=threads, thrifty=True)
-        self.reload = (model, optimize, threads) if stateful else None
+        entries = {"session.disable_prepacking": "0" if packed else "1", "session.intra_op.allow_spinning": "0"}
+        self.session = session(model, optimize, threads, entries, thrifty=True)
+        self.reload = (model, optimize, threads, packed) if stateful else None
         self.used = False
 
     def run(self, feed: dict[str, Any]) -> list[Any]:

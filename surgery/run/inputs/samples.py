@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,18 @@ class Draw:
     case: int = 0  # which of its values each switch takes
     rank: int = 2  # of an input that declares none
     override: bool = False  # move the inputs that have defaults
+    scales: Mapping[str, float] = field(default_factory=dict)  # of the real-valued inputs that set the amount of work
 
 
 def shape_of(port: Port, draw: Draw) -> tuple[int, ...]:
     dims = port.dims if port.dims is not None else [f"{port.name}[{axis}]" for axis in range(draw.rank)]
     return tuple(dim if isinstance(dim, int) else draw.sizes.get(dim, 3) for dim in dims)
+
+
+def is_setting(port: Port) -> bool:
+    """Whether an input is a few fixed numbers, such as a speed or a temperature."""
+    dims = port.dims
+    return dims is not None and len(dims) <= 1 and all(isinstance(dim, int) and dim <= 4 for dim in dims)
 
 
 def elements(ports: Sequence[Port], draw: Draw) -> int:
@@ -91,6 +98,8 @@ def _values(port: Port, shape: tuple[int, ...], rng: np.random.Generator, draw: 
         return _padded(shape)
     if port.dtype == ir.DataType.BOOL:
         return rng.random(shape) < 0.5
+    if port.name in draw.scales:
+        return draw.scales[port.name] * _reals(shape, rng, "unit" if is_setting(port) else draw.style)
     if not port.dtype.is_integer():
         return _reals(shape, rng, draw.style)
     if draw.integers in ("ones", "zeros") and port.bound is None:
