@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery import graph
+from surgery.run.scratch import temporary_folder
 from surgery.targets.runtimes import Ncnn
 from surgery.targets.target import CannotRunError, Feed, Job
 
@@ -30,8 +30,8 @@ def convert(job: Job) -> Ncnn:
     ):
         raise CannotRunError("it takes numeric tensors only")
     param = job.folder / f"{job.file.name.removesuffix('.onnx')}.param"
-    with tempfile.TemporaryDirectory(prefix="surgery-", ignore_cleanup_errors=True) as name:
-        folder = Path(name)  # pnnx writes many files beside the model, and builds Python names from the model's
+    # pnnx writes many files beside the model, and builds Python names from the model's.
+    with temporary_folder() as folder:
         graph.save(job.model, folder / "m.onnx", external=False)
         arguments = ["m.onnx", "fp16=0"]
         for key, feed in zip(("input", "input2"), _farthest_apart(job.feeds, names), strict=False):
