@@ -21,6 +21,10 @@ Whatever the rule, a block is refused, and listed as a near miss, when:
 - its result would change type or shape;
 - it would drop an attribute or an optional input that the rule has not read;
 - it needs an op that the opset lacks.
+
+Proofs about sizes take two things for granted, which no runtime checks: that inputs' sizes of one name are equal, and
+that no input is empty. The parity report lists the first where a step compares such sizes, the second where a new op
+would fail on an empty tensor, and whatever else a rule assumes.
 """
 
 

@@ -14,6 +14,7 @@ from surgery.graph import constant, dims, is_random, reads, rename_value, stored
 from surgery.graph.facts import KNOWN, copy_facts
 from surgery.graph.walk import use_count
 from surgery.rewrite.build import Builder
+from surgery.rewrite.empty_tensors import non_empty_assumptions
 from surgery.rewrite.fragment import Change, Fragment
 from surgery.rewrite.match import Match
 from surgery.rewrite.refusal import NoMatchError, RefusalError
@@ -86,7 +87,11 @@ class Edit:
             workspace.path_to(self.graph),
             Fragment.of(workspace.model, workspace.in_order(before), kept),
             Fragment.of(workspace.model, after, results, self.built.functions),
-            (*self.assumptions, *equal_size_assumptions(workspace, self.measured)),
+            (
+                *self.assumptions,
+                *equal_size_assumptions(workspace, self.measured),
+                *non_empty_assumptions(self.removed, self.built.with_contents(self.new_nodes)),
+            ),
         )
 
 

@@ -54,3 +54,15 @@ def test_a_small_fill_that_becomes_an_added_mask_must_lie_below_the_scores():
     original = load(CASES["attention-scores_that_a_shape_reads"])
     assert any("far above -10000" in clause for clause in assumed(original, opset=23))
     assert not any("far above" in clause for clause in assumed(original))
+
+
+def test_a_new_op_that_fails_on_an_empty_tensor_is_stated():
+    original, clause = load(CASES["attention-cross"]), "no dynamic size is 0 at the rewritten nodes"
+    assert clause in assumed(original, opset=23)
+    assert clause not in assumed(original)
+    assert assumed(load(CASES["layout-transpose_that_moves_only_a_unit_axis"])) == {clause}
+
+
+def test_lp_normalization_differs_on_a_vector_of_zeros():
+    (clause,) = assumed(load(CASES["norms-l2_norm_without_epsilon"]))
+    assert "all zeros" in clause

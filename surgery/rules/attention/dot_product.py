@@ -29,9 +29,10 @@ def attention(match: Match, build: Builder) -> Replacement:
     """Fuse scaled dot-product attention, with the splitting and merging of its heads, into one node.
 
     `y = softmax(scale * q @ kᵀ + mask) @ v`, as Attention from opset 23 and otherwise as the function `Attention`.
-    The scale is a constant and may stand on `q`, on `k` or on the scores. Masks may be added or filled in with
-    `Where`, the scores may be soft-capped, keys and values may be shared by groups of heads, and `q`, `k` and `v`
-    may be packed in one tensor. The Softmax must run over the keys, and nothing else may read the scores or weights.
+    The scale is a constant and may stand on `q`, on `k` or on the scores. Masks may be added, filled in with `Where`
+    or, if proven to hold 0 and 1, multiplied in. The scores may be soft-capped, keys and values may be shared by groups
+    of heads, and `q`, `k` and `v` may be packed in one tensor. The Softmax must run over the keys, and nothing else may
+    read the scores or weights.
     A standard Attention takes in the splitting of its heads, and keeps its scale, cap, causal flag and window.
 
     A row that is masked throughout keeps its result: even weights for a finite mask, NaN for minus infinity, or

@@ -76,6 +76,7 @@ def l2_norm(match: Match, build: Builder) -> Tensor | None:
         axes = list(length.axes)
         match.detail = f"axis {', '.join(map(str, axes))}"
         if not length.steps and len(axes) == 1 and x.dtype != ir.DataType.BFLOAT16 and build.has("LpNormalization"):
+            match.assume("no vector that is scaled to length 1 is all zeros, where the model gave NaN")
             return build.op.LpNormalization(x, axis=axes[0], p=2)
         apart = any(kind == "Sqrt" for kind, _ in length.steps)
         divisor = build.op.ReduceSumSquare(x, axes=axes) if apart else build.op.ReduceL2(x, axes=axes)

@@ -26,7 +26,7 @@ _GIVES_ZERO_WEIGHT = -1e4  # beside any ordinary score, this one gets a weight o
 
 @dataclass(frozen=True)
 class Mask:
-    """`scores + tensor`, or with a `fill`, `Where(tensor == keeps, scores, fill)`."""
+    """`scores + tensor`, or with a `fill`, `Where(tensor == keeps, scores, fill)`, where it holds only 0 and 1."""
 
     tensor: Tensor
     fill: float | None = None
@@ -35,7 +35,13 @@ class Mask:
     def applied(self, build: Builder, scores: Tensor) -> Tensor:
         if self.fill is None:
             return build.op.Add(scores, self.tensor)
-        return build.op.Where(self.tensor, *((scores, self.fill) if self.keeps else (self.fill, scores)))
+        return build.op.Where(self.condition(build), *((scores, self.fill) if self.keeps else (self.fill, scores)))
+
+    def condition(self, build: Builder) -> Tensor:
+        """The tensor of a mask with a `fill`, as booleans."""
+        if self.tensor.dtype == ir.DataType.BOOL:
+            return self.tensor
+        return build.op.Cast(self.tensor, to=int(ir.DataType.BOOL))
 
     @property
     def changes_nothing(self) -> bool:
@@ -106,6 +112,20 @@ def _bounds(tensor: Tensor, known: dict[Tensor, Bounds], depth: int) -> Bounds:
             corners = [{"Add": a + b, "Sub": a - b, "Mul": a * b}[tensor.op] for a in of(0) for b in of(1)]
             return _ANYTHING if any(map(math.isnan, corners)) else (min(corners), max(corners))
     return _ANYTHING
+
+
+def is_binary(tensor: Tensor) -> bool:
+    """Whether a tensor is proven to hold only 0 and 1."""
+    for _ in range(_DEEPEST):
+        if tensor.dtype == ir.DataType.BOOL:
+            return True
+        if tensor.is_constant:
+            return tensor.data.size <= _LARGEST_READ and bool(((tensor.array == 0) | (tensor.array == 1)).all())
+        if tensor.op not in _COPY_FIRST_INPUT and tensor.op != "Cast":
+            break
+        tensor.allow(_PLACING)
+        tensor = tensor.inputs[0]
+    return False
 
 
 def is_causal(mask: Mask, shape: Dims, dtype: ir.DataType | None) -> bool:
@@ -212,7 +232,7 @@ def additive(build: Builder, masks: Sequence[Mask], dtype: ir.DataType) -> Tenso
             continue
         zero, fill = (np.array(number, dtype.numpy()) for number in (0, min(mask.fill, _ABSORBS_SCORES)))
         pair = (zero if total is None else total, fill)
-        total = build.op.Where(mask.tensor, *(pair if mask.keeps else pair[::-1]))
+        total = build.op.Where(mask.condition(build), *(pair if mask.keeps else pair[::-1]))
     assert total is not None
     return total
 

@@ -8,11 +8,13 @@ import onnx_ir as ir
 from surgery.graph import Dims
 from surgery.graph.ops import BROADCASTING, RESHAPES
 from surgery.rewrite import Tensor, rounds_to
+from surgery.rules.recognise.algebra import ONE, monomial, over
 from surgery.rules.recognise.heads import scaled_at
-from surgery.rules.recognise.masks import Mask
+from surgery.rules.recognise.masks import Mask, is_binary
 from surgery.rules.recognise.queries import is_call
 
 Order = tuple[int, ...]
+_Masking = tuple[Tensor, Mask, tuple[Tensor, ...]]  # the scores, their mask, and the results of any further ops
 _MOST_PARTS = 16
 _MOST_UNKNOWN_OPS = 2  # up to this many unexpected ops make a block a near miss; with more it is no match
 
@@ -168,8 +170,8 @@ def _scores(tensor: Tensor, core: Core, unknown_left: int) -> Core | None:
         return _scores(tensor.inputs[0], core.flawed(f"{_name(tensor)} changes the scores' type", tensor), unknown_left)
     if tensor.op == "Tanh" and core.softcap is None and core.scale > 0:
         return _scores(tensor.inputs[0], replace(core, softcap=core.scale), unknown_left)
-    for scores, mask in _maskings(tensor):
-        masked = replace(core, masks=((mask, tensor.shape), *core.masks))
+    for scores, mask, between in (*_multiplied_maskings(tensor), *_maskings(tensor)):
+        masked = replace(core, masks=((mask, tensor.shape), *core.masks), parts=(*core.parts, *between))
         if core.softcap is not None or not rounds_to(core.scale, 1, ir.DataType.DOUBLE):
             masked = masked.flawed(f"the scores are scaled after {_name(tensor)} has masked them", tensor)
         if (found := _scores(scores, masked, unknown_left)) is not None:
@@ -181,7 +183,7 @@ def _scores(tensor: Tensor, core: Core, unknown_left: int) -> Core | None:
     )
 
 
-def _maskings(tensor: Tensor) -> Iterator[tuple[Tensor, Mask]]:
+def _maskings(tensor: Tensor) -> Iterator[_Masking]:
     """Each way to read an op as scores and their mask."""
     if tensor.op not in ("Add", "Where") or any(each.shape is None for each in tensor.inputs):
         return
@@ -190,9 +192,24 @@ def _maskings(tensor: Tensor) -> Iterator[tuple[Tensor, Mask]]:
         if scores.rank != tensor.rank or not _may_match(scores.shape or (), tensor.shape or ()):
             continue
         if not condition:
-            yield scores, Mask(other)
+            yield scores, Mask(other), ()
         elif (fill := other.scalar) is not None:
-            yield scores, Mask(condition[0], fill, keeps=scores == first)
+            yield scores, Mask(condition[0], fill, keeps=scores == first), ()
+
+
+def _multiplied_maskings(tensor: Tensor) -> Iterator[_Masking]:
+    """Each way to read an op as `scores * keep + fill * (1 - keep)`, where `keep` holds only 0 and 1."""
+    if tensor.op not in ("Add", "Sub"):
+        return
+    first, second = tensor.inputs
+    sign = 1 if tensor.op == "Add" else -1
+    for kept, filled in ((first, second), (second, first)) if sign > 0 else ((first, second),):
+        for scores, keep in (kept.inputs, kept.inputs[::-1]) if kept.op == "Mul" and not is_call(kept) else ():
+            if keep.shape is None or scores.rank != tensor.rank or (line := over(filled, keep)) is None:
+                continue
+            is_fill = line[ONE] and line.terms == {ONE: line[ONE], monomial(keep): -line[ONE]}
+            if is_fill and _may_match(scores.shape or (), tensor.shape or ()) and is_binary(keep):
+                yield scores, Mask(keep, sign * line[ONE]), (kept,)
 
 
 def _may_match(one: Dims, other: Dims) -> bool:
