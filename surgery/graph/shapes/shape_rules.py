@@ -226,12 +226,13 @@ def _unsqueeze(node: ir.Node) -> Shapes:
 
 @_rule("Concat")
 def _concat(node: ir.Node) -> Shapes:
-    columns = list(zip(*(shape_of(node, index) for index in range(len(node.inputs))), strict=True))
-    result: list[Dim] = [
-        min(column, key=lambda dim: 0 if isinstance(dim, int) else len(str(dim))) for column in columns
-    ]
-    axis = known(node, "axis")
-    result[axis] = sum(columns[axis])
+    parts, axis = [shape_of(node, index) for index in range(len(node.inputs))], known(node, "axis")
+    filled = [part for part in parts if sizes.least(part[axis]) >= 1]  # the runtime ignores an empty part's sizes
+    result: list[Dim | None] = []
+    for column in zip(*filled or parts, strict=True):
+        simplest = min(column, key=lambda dim: 0 if isinstance(dim, int) else len(str(dim)))
+        result.append(simplest if filled or len(set(column)) == 1 else None)
+    result[axis] = sum(part[axis] for part in parts)
     return [result]
 
 

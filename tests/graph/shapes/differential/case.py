@@ -93,7 +93,10 @@ class Case:
 
     def shape(self, low=1, high=4, empty=False):
         rank = self.between(low, min(high, max(low, 3)) if self.known else high)
-        return [0 if empty and self.chance(0.06) else self.size() for _ in range(rank)]
+        return [self._emptied(self.size()) if empty and self.chance(0.12) else self.size() for _ in range(rank)]
+
+    def _emptied(self, size):
+        return self.derived(lambda number: self.pick(0, number), size)
 
     def broadcastable(self, shape):
         """A shape that broadcasts to this one, where a dynamic size may be the 1 in only some feeds."""
@@ -117,13 +120,21 @@ class Case:
         return np.round(self.numbers.uniform(low, high, shape) * 4) / 4
 
     def input(self, shape, dtype, values):
+        """A tensor with these values in each feed. Proofs take inputs not to be empty, so an empty one is sliced."""
         name = self._name("x")
+        cut = [axis for axis, size in enumerate(shape) if isinstance(size, Dynamic) and 0 in size.values]
         stated = [size.name if isinstance(size, Dynamic) else size for size in shape]
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self.graph.input.append(helper.make_tensor_value_info(name, kind, None if self.chance(0.02) else stated))
         for index, feed in enumerate(self.feeds):
-            feed[name] = np.asarray(values(index)).astype(dtype)
-        return name
+            array = np.asarray(values(index)).astype(dtype)
+            feed[name] = np.pad(array, [(0, int(axis in cut)) for axis in range(array.ndim)]) if cut else array
+        if not cut:
+            return name
+        bounds = {"starts": [0] * len(cut), "ends": [-1] * len(cut), "axes": cut}
+        if self.opset < 10:
+            return self.node("Slice", name, **bounds)
+        return self.node("Slice", name, *map(self.constant, bounds.values()))
 
     def constant(self, values, dtype="i8"):
         name = self._name("c")

@@ -58,11 +58,14 @@ def unsqueeze(c):
 
 @generates("Concat")
 def concat(c):
-    shape, dtype, parts = c.shape(empty=True), c.number_type(), []
+    unchecked = c.chance(0.3)  # the runtime does not look at an empty part's other sizes
+    shape, dtype, parts = c.shape(empty=not unchecked), c.number_type(), []
     axis = c.axis(len(shape))
     for _ in range(c.between(1, 3)):
         part = [c.pick(size, c.derived(lambda n: n, size)) for size in shape]
         part[axis] = c.pick(c.size(), c.size(), 0)
+        if part[axis] == 0 and unchecked:
+            part = [size and c.size() for size in part]
         parts.append(c.tensor(*part, dtype=dtype))
     c.op(*parts, axis=axis)
 
