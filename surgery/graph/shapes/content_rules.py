@@ -49,9 +49,16 @@ def evaluate(node: ir.Node, scope: str) -> ir.TensorProtocol | Array | None:
     except UnprovenError:
         return _view(node, dtype, static)
     if result.dtype == object and any(isinstance(item, Size) for item in result.flat):
-        return result if dtype in _INDEX_TYPES else None
+        return result if dtype in _INDEX_TYPES and all(_fits(item, dtype) for item in result.flat) else None
     with np.errstate(over="ignore"):
         return ir.Tensor(result.astype(dtype.numpy()), dtype)
+
+
+def _fits(item: Dim, dtype: ir.DataType) -> bool:
+    """Whether an integer cannot have overflowed, as arithmetic on the bound of an open-ended Slice may."""
+    if isinstance(item, Size):
+        return all(abs(factor) < 2**30 for factor in item.terms.values())
+    return bool(np.iinfo(dtype.numpy()).min <= item <= np.iinfo(dtype.numpy()).max)
 
 
 def _view(node: ir.Node, dtype: ir.DataType, shape: list[int]) -> ir.TensorProtocol | None:

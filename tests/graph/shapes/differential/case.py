@@ -112,7 +112,9 @@ class Case:
             return self.input(shape, dtype, lambda feed: self._draw([at(size, feed) for size in shape], low, high))
         if dtype != "i8" or low >= 0 or self.chance(0.3):
             return self.constant(self._draw(shape, low, high), dtype)
-        sizes = self.ints([self.dynamic(), self.dynamic(), *self.between(-2, 4, 2)], opaque=False)
+        sizes = self.ints(
+            [self.dynamic(), self.dynamic(), self.between(-2, 4), self.pick(-1, 3, 2**63 - 1)], opaque=False
+        )
         pool = self.node("Concat", sizes, self.node("Sub", sizes, self.constant(self.between(1, 3))), axis=0)
         return self.node("Gather", pool, self.constant(self.numbers.integers(0, 8, shape)))
 
