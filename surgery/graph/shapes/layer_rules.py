@@ -35,7 +35,8 @@ def _window(node: ir.Node) -> Shapes:
         elif node.op_type == "ConvTranspose":
             result.append(_transposed(node, axis, count, (size - 1) * stride + span - before - after))
         elif padding.startswith("SAME"):
-            result.append(sizes.floor_divide(size - 1, stride) + 1 if span == kernel[axis] else None)
+            disputed = span != kernel[axis] or (known(node, "ceil_mode") and not sizes.at_most(stride, span))
+            result.append(None if disputed else sizes.floor_divide(size - 1, stride) + 1)
         elif known(node, "ceil_mode"):
             result.append(_rounded_up(node, size + before, after, span, stride))
         elif node.op_type.endswith("Pool"):
