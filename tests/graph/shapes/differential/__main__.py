@@ -1,6 +1,7 @@
 """The long run: python -m tests.graph.shapes.differential [--cases N] [--first SEED] [OPERATOR ...]"""
 
 import argparse
+import itertools
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -9,13 +10,13 @@ from tests.graph.shapes.differential.case import GENERATORS
 from tests.graph.shapes.differential.check import check
 
 
-def outcomes(operator, seeds):
-    """Each seed's outcome, or None where the case crashed the runtime."""
+def outcomes(cases):
+    """The outcome of each operator and seed, or None where the case crashed the runtime."""
     done = 0
-    while done < len(seeds):
+    while done < len(cases):
         with ProcessPoolExecutor(1) as worker:
             try:
-                for outcome in worker.map(check, [operator] * len(seeds), seeds[done:]):
+                for outcome in worker.map(check, *zip(*cases[done:], strict=True)):
                     done += 1
                     yield outcome
             except BrokenProcessPool:
@@ -30,8 +31,10 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     options = parser.parse_args()
     runs = failures = 0
+    seeds = range(options.first, options.first + options.cases)
+    results = outcomes(list(itertools.product(options.operators, seeds)))
     for operator in options.operators:
-        found = list(outcomes(operator, range(options.first, options.first + options.cases)))
+        found = list(itertools.islice(results, len(seeds)))
         ran = [outcome for outcome in found if outcome is not None and outcome.runs]
         faults = [fault for outcome in ran for fault in outcome.faults]
         print(f"{operator}: {len(ran)} ran, {found.count(None)} crashed, {len(faults)} wrong", flush=True)
