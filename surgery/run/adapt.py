@@ -23,7 +23,7 @@ def renamed(program: Program, rename: Callable[[str], str], *, prefix: str = "")
                 name=prefix + op.name,
                 inputs=names(op.inputs),
                 outputs=names(op.outputs),
-                bodies={k: Block(names(b.inputs), ops(b.ops), names(b.outputs)) for k, b in op.bodies.items()},
+                bodies={k: Block(names(b.inputs), ops(b.ops), names(b.outputs), b.ports) for k, b in op.bodies.items()},
             )
             for op in old
         )
@@ -34,7 +34,9 @@ def renamed(program: Program, rename: Callable[[str], str], *, prefix: str = "")
     def table(old: Mapping[str, Any]) -> dict[str, Any]:
         return {rename(name): old[name] for name in used if name in old}
 
-    tables = {key: table(getattr(program, key)) for key in ("weights", "dtypes", "types", "shapes", "seeds", "contents")}
+    tables = {
+        key: table(getattr(program, key)) for key in ("weights", "dtypes", "types", "shapes", "seeds", "contents")
+    }
     return program.replace(inputs=names(program.inputs), ops=ops(program.ops), outputs=names(program.outputs), **tables)
 
 

@@ -15,6 +15,7 @@ import onnx
 import onnx_ir as ir
 from onnx import helper
 
+from surgery.graph.io.body_ports import declare_ports
 from surgery.run.program import FLOATS, HALVES, KEEPS_VALUES, Block, Op, Program
 from surgery.run.weight_file import PAGE, WeightFile
 
@@ -71,6 +72,8 @@ class _Writer:
                 into.node.add(op_type="Identity", input=[name], output=[output.name])
             elif not self.mode.emulate or name not in made or (nested and name in self.program.shapes):
                 self._declare(output, name, with_shape=nested)
+        if block.ports is not None:
+            declare_ports(into, block.ports)
 
     def _declare(self, into: onnx.ValueInfoProto, name: str, *, with_shape: bool) -> None:
         into.name = name

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import onnx
 from onnx_ir import DataType, Shape, TensorProtocol, TypeProtocol
 
+from surgery.graph.io.body_ports import BodyPorts
 from surgery.graph.ops import COPYING, QUANTISING, RANDOM, SHAPE_READERS
 from surgery.graph.weights import Array
 
@@ -73,6 +74,7 @@ class Block:
     inputs: tuple[str, ...]
     ops: tuple[Op, ...]
     outputs: tuple[str, ...]
+    ports: BodyPorts | None = field(default=None, compare=False)  # for an op that finds them by name
 
 
 def walk(ops: Iterable[Op]) -> Iterator[Op]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import onnx
@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from surgery import graph
 from surgery.errors import SurgeryError
+from surgery.graph.io.body_ports import ports_of
 from surgery.graph.ops import RANDOM
 from surgery.graph.schema import schema_at
 from surgery.graph.shapes.inference import Inference
@@ -113,7 +114,7 @@ class _Reader:
         attributes, bodies = {}, {}
         for key, attribute in node.attributes.items():
             if attribute.type == ir.AttributeType.GRAPH:
-                bodies[key] = self._block(attribute.value, scope)
+                bodies[key] = replace(self._block(attribute.value, scope), ports=ports_of(node, attribute.value))
             else:
                 attributes[key] = ir.serde.serialize_attribute(attribute)
         inputs, outputs = tuple(map(self._name, node.inputs)), tuple(map(self._note, node.outputs))

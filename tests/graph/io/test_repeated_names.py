@@ -114,10 +114,13 @@ generate (int32[b, s] input_ids) => (int32[b, 5] tokens) <int32[1] most = {5}, i
 }"""
 
 
-@pytest.mark.parametrize("edited", [False, True])
-def test_a_search_finds_its_decoders_inputs_by_name(edited, tmp_path):
+@pytest.mark.parametrize("edit", ["none", "clean-up", "opset"])
+def test_a_search_finds_its_decoders_inputs_by_name(edit, tmp_path):
     proto, feed = onnx.parser.parse_model(GREEDY_SEARCH), {"input_ids": np.array([[1, 2]], np.int32)}
-    editor = surgery.open(proto)
-    if edited:
+    editor = surgery.open(proto, opset=21 if edit == "opset" else None, inputs=feed)
+    if edit == "clean-up":
         assert editor.approve_all()
-    assert run(editor.to_proto(), feed) == run(proto, feed)
+    report = editor.export(tmp_path / "out.onnx")
+    # Parity cannot capture values inside a search, so a step there may stay open.
+    assert report.verdict in (("pass", "inconclusive") if edit == "clean-up" else ("pass",)), report.reason
+    assert run(onnx.load(tmp_path / "out.onnx"), feed) == run(proto, feed)
