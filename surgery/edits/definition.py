@@ -169,6 +169,7 @@ class HandEdit:
             notes=draft.notes,
             own_nodes=tuple(node.name or "" for node in draft.touched if node.graph is not None),
             by_hand=True,
+            baked_sizes=self.observed.baked if draft.touched else {},
         )
 
     def as_call(self) -> tuple[list[Any], dict[str, Any]]:

@@ -36,6 +36,8 @@ class Step:
     notes: Mapping[str, str] = field(default_factory=dict, repr=False)  # for a node, why it stays in float32
     own_nodes: tuple[str, ...] = field(default=(), repr=False)
     by_hand: bool = field(default=False, repr=False)  # after a hand edit, a name may mean another tensor
+    # By input and axis, the one size that the model took before this step on an axis that it called dynamic.
+    baked_sizes: Mapping[tuple[str, int], int] = field(default_factory=dict, repr=False)
 
     @property
     def nodes(self) -> tuple[str, ...]:

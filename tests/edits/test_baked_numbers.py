@@ -36,6 +36,10 @@ EXPORTS = {
     "sum times 1/n": scalar("s = ReduceSum(x, one)  t = Neg(s)  [it] y = Mul(k, t)", lambda n: 1 / n),
     "divided first": scalar("[it] d = Div(x, k)  y = ReduceSum(d, one)", lambda n: n),
     "variance": scalar("s = ReduceSumSquare <axes = [1]> (x)  [it] y = Div(s, k)", lambda n: n - 1),
+    "unbiased mean": (
+        "m = ReduceMean <axes = [1]> (x)  [it] s = Mul(m, k)  y = Div(s, less)",
+        lambda n: f"float k = {{{n}.0}}, float less = {{{n - 1}.0}}",
+    ),
     "root mean square": scalar("s = ReduceL2 <axes = [1]> (x)  [it] y = Div(s, k)", lambda n: n**0.5),
     "Gram matrix": scalar("t = Transpose <perm = [0,2,1]> (x)  g = MatMul(t, x)  [it] y = Div(g, k)", lambda n: 4 * n),
     "repeated summary": (

@@ -43,10 +43,10 @@ def test_a_kernel_that_we_do_not_know_to_refuse_is_found_by_running(monkeypatch)
 
 @pytest.mark.parametrize("opset", [13, 19, 21, 23])
 def test_a_quantisation_scale_is_not_rounded(opset):
-    text = """net (float[2,2] x) => (float[2,2] y) <int8[2,2] q = {1,2,3,127}, float scale = {0.0123}> {
-        w = DequantizeLinear(q, scale)  t = Tanh(x)  y = MatMul(t, w) }"""
+    text = """net (float[2,2] x) => (float[2,2] y) <float scale = {0.0123}> {
+        q = Cast <to = 3> (x)  [it] w = DequantizeLinear(q, scale)  t = Tanh(x)  y = MatMul(t, w) }"""
     editor, x = surgery.open(original := model(text, opset=opset)), noise(2, 2)
-    editor.to_fp16()
+    assert "it" in editor.to_fp16().notes
     assert {each.name: each.data_type for each in editor.to_proto().graph.initializer}[
         "scale"
     ] == onnx.TensorProto.FLOAT

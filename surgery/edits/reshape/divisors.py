@@ -32,10 +32,10 @@ class Divisors:
         self._input_sizes = {pair for pair in changed if pair[0] >= _TELLING_SIZE}
 
     def note(self, node: ir.Node) -> None:
+        # As in the old graph, since a number that was just made to follow the size is no longer a constant.
+        olds = {value: self._resizing.old.get(value.name) for value in node.inputs if value is not None}
         data = [
-            value
-            for value in node.inputs
-            if value is not None and graph.content(value) is None and graph.constant(value) is None
+            value for value, old in olds.items() if old and graph.content(old) is None and graph.constant(old) is None
         ]
         carried: set[Count] = set()
         if node.op_type in _CARRYING and all(value in self._counts for value in data):
@@ -54,7 +54,9 @@ class Divisors:
         elif node.op_type in _ALONG_ONE_AXIS and isinstance(axis := graph.param(node, "axis"), int):
             groups = [[axis]]
         elif node.op_type in ("MatMul", "Gemm") and len(old) - 1 in inside:
-            groups = [range(first, len(old)) for first in range(len(old))]  # a Gram matrix is divided by any of these
+            batch = self._resizing.changed(data).keys() - inside.keys()
+            # A Gram matrix is divided by any of these.
+            groups = [range(first, len(old)) for first in range(max(batch, default=-1) + 1, len(old))]
         elif node.op_type == "Einsum":
             kept = self._resizing.changed_in_sample(node.outputs[0]).values()
             summed = [axis for axis, pair in inside.items() if pair not in kept]
