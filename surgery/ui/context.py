@@ -60,7 +60,7 @@ class Context:
         self.baseline = store.original if against is None else _copy_of_model(against)
         self.baseline_ops = count_ops(self.baseline)
         self.highest_opset = highest_opset(store.original)
-        self.viewer = Viewer(store.model, self.baseline)
+        self.viewer = Viewer(store.model, self.baseline, edited=against is None)
         self.viewer.shows_diff = against is not None
         self.export_path = f"{Path(editor.name).stem}.fused.onnx"
         self.check: Measured[Report] | None = None

@@ -160,7 +160,8 @@ def summary(context: Context, with_advice: bool = True) -> list[str]:
     lines = [text.clip(title(context), 100), f"{change}{counted(ops, 'op')}, opset {editor.opset}"]
     if context.against is not None:
         statuses = Counter(item.facts.get("status") for item in context.viewer.items.values())
-        return [*lines, ", ".join(f"{statuses[status]} {status}" for status in ("added", "removed", "changed"))]
+        counts = ", ".join(f"{statuses[status]} {status}" for status in ("added", "removed", "changed"))
+        return [*lines, counts, *(text.clip(each.text, 100) for each in context.viewer.model_differences[:MOST_OPS])]
     if context.first_proposal is not None:
         used = Counter(item.title for item in context.viewer.items.values() if item.node is not None)
         lines += ["", f"First proposal: {context.first_proposal.title}", "", "The commonest ops"]

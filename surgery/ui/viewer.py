@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
@@ -18,8 +18,13 @@ from surgery.ui.drawing import diff, folding, text
 from surgery.ui.drawing.items import Item, ItemMaker, bodies, captured
 from surgery.ui.drawing.scene import Placed, TiledDrawing
 
+if TYPE_CHECKING:
+    from surgery.parity.differences.difference import Difference
+    from surgery.ui.drawing.model_diff import ModelDiff
+
 Trail = tuple[tuple[str, str], ...]  # each node that was opened, and the attribute or "function" that was entered
 MOST_HITS = 40
+MOST_LISTED = 200  # differences of the models as a whole
 
 
 @dataclass
@@ -32,25 +37,32 @@ class _GraphView:
 
 
 class Viewer:
-    """Draws `model`. The diff is against `baseline`, whose names also keep fused nodes in their layer."""
+    """Draws `model`. The diff is against `baseline`, whose names also keep fused nodes in their layer.
 
-    def __init__(self, model: ir.Model, baseline: ir.Model) -> None:
-        self.model = model
+    With `edited`, the model was made from the baseline, and the diff also shows what an edit only spelled another way.
+    """
+
+    def __init__(self, model: ir.Model, baseline: ir.Model, *, edited: bool = False) -> None:
+        self.model, self._edited = model, edited
+        self._diff: ModelDiff | None = None
         self.trail: Trail = ()
         self.shows_diff = False
         self.items: dict[str, Item] = {}
         self._baseline = baseline
         self._views: dict[Trail, _GraphView] = {}
-        self._makers: dict[tuple[bool, Trail], ItemMaker] = {}
+        self._makers: dict[tuple[bool, ir.Graph], ItemMaker] = {}
         self._labels: list[str] = []
+        self._baseline_graph = baseline.graph  # the counterpart of the one on show
 
     def update(self, model: ir.Model, touched: Collection[ir.Node] | None) -> None:
         """Show `model` from now on. `touched` are the nodes that changed, or None if any may have."""
-        for (of_baseline, trail), maker in list(self._makers.items()):
+        if touched is None or touched or model is not self.model:
+            self._diff = None
+        for (of_baseline, graph), maker in list(self._makers.items()):
             if touched is not None:
                 maker.forget(touched)
             elif not of_baseline:
-                del self._makers[of_baseline, trail]
+                del self._makers[of_baseline, graph]
         self.model = model
 
     @property
@@ -67,23 +79,48 @@ class Viewer:
         items, view = self._items(), self._view
         members = items
         if self.shows_diff:
-            items = diff.merge(self._items(of_baseline=True), items)
+            items = self._merged(items)
         elif view.folded:
             items = folding.collapse(folding.find_layers(items, self._scopes), view.opened)
         self.items = {item.id: item for item in chain(members, items)}
         return view.drawings.setdefault((self.shows_diff, view.folded), TiledDrawing()).draw(items, as_far_as)
 
-    def _items(self, of_baseline: bool = False) -> list[Item]:
+    def _items(self) -> list[Item]:
+        graph, labels = _follow(self.model, self.trail)
+        return self._items_of(graph, of_baseline=False) if len(labels) == len(self.trail) else []
+
+    def _items_of(self, graph: ir.Graph, *, of_baseline: bool) -> list[Item]:
         model = self._baseline if of_baseline else self.model
-        graph, labels = _follow(model, self.trail)
-        if len(labels) < len(self.trail):
-            return []
-        maker = self._makers.setdefault((of_baseline, self.trail), ItemMaker(model.opset_imports, model.functions))
-        return maker.items(graph)
+        return self._makers.setdefault((of_baseline, graph), ItemMaker(model.opset_imports, model.functions)).items(
+            graph
+        )
+
+    def _merged(self, items: list[Item]) -> list[Item]:
+        from surgery.ui.drawing.model_diff import ModelDiff, Place
+
+        self._diff = self._diff or ModelDiff(self._baseline, self.model)
+        old: Place | None = Place(self._baseline, self._baseline.graph)
+        new = Place(self.model, self.model.graph)
+        for name, part in self.trail:
+            node = _named(new.graph, name)
+            inner = node and new.enter(node, part)
+            assert inner
+            old, new = self._diff.enter(old, inner), inner
+        self._baseline_graph = old.graph if old else self._baseline.graph
+        olds = self._items_of(old.graph, of_baseline=True) if old else []
+        return diff.Merger(self._diff, old, new, self._edited).merge(olds, items)
+
+    @property
+    def model_differences(self) -> list[Difference]:
+        """In a diff, the first of those that belong to no node."""
+        return self._diff.of_model[:MOST_LISTED] if self.shows_diff and self._diff else []
 
     def describe(self) -> dict[str, Any]:
         folded = self._view.folded and not self.shows_diff
-        view = {"id": repr(self.trail), "trail": self._labels, "diff": self.shows_diff}
+        view: dict[str, Any] = {"id": repr(self.trail), "trail": self._labels, "diff": self.shows_diff}
+        view["modelDifferences"] = [
+            [each.kind.value, each.change, text.clip(each.text, 400)] for each in self.model_differences
+        ]
         return view | {"folded": folded, "opened": len(self._view.opened), "inFunction": self.is_in_function}
 
     def count_ops(self) -> int:
@@ -107,7 +144,7 @@ class Viewer:
     def value(self, name: str) -> ir.Value:
         """A tensor of the graph on show, or one that only the other side of a diff has."""
         for model in (self.model, self._baseline):
-            graph = _follow(model, self.trail)[0]
+            graph = _follow(model, self.trail)[0] if model is self.model else self._baseline_graph
             near = (value for node in graph for value in (*node.outputs, *node.inputs, *captured(node)))
             for value in chain(graph.inputs, graph.outputs, near):
                 if value is not None and value.name == name.removeprefix(diff.REMOVED):
@@ -162,7 +199,7 @@ def _follow(model: ir.Model, trail: Trail) -> tuple[ir.Graph, list[str]]:
     """The graph that a trail leads to, as far as it exists, and a label for each level."""
     graph, labels = model.graph, []
     for name, part in trail:
-        node = next((node for at, node in enumerate(graph) if (node.name or f"{node.op_type} #{at}") == name), None)
+        node = _named(graph, name)
         if node is not None and part == "function" and node.op_identifier() in model.functions:
             graph = model.functions[node.op_identifier()].graph
             labels.append(text.clip(node.op_type, 40))
@@ -172,6 +209,10 @@ def _follow(model: ir.Model, trail: Trail) -> tuple[ir.Graph, list[str]]:
         else:
             break
     return graph, labels
+
+
+def _named(graph: ir.Graph, name: str) -> ir.Node | None:
+    return next((node for at, node in enumerate(graph) if (node.name or f"{node.op_type} #{at}") == name), None)
 
 
 def _walk(graph: ir.Graph, trail: Trail) -> Iterator[tuple[Trail, ir.Node]]:

@@ -180,16 +180,19 @@ def test_the_diff_against_the_original_and_of_two_files(show, notebook):
     expect(bench.root.locator(".legend")).to_contain_text("1 added")
     expect(bench.graph.locator(".node.removed")).to_have_count(6)
 
-    notebook.ask("1", before="onnx.save(surgery.sample(), 'a.onnx'); onnx.save(bench.editor.to_proto(), 'b.onnx')")
+    edit = "bench.editor.replace('block2/Sigmoid', 'Tanh'); b = bench.editor.to_proto()"
+    save = "onnx.helper.set_model_props(b, {'alphabet': 'abc'}); onnx.save(surgery.sample(), 'a.onnx')"
+    notebook.ask("1", before=f"{edit}; {save}; onnx.save(b, 'b.onnx')")
     bench = show("'b.onnx', against='a.onnx'")
     rows = bench.root.get_by_role("tabpanel").locator(".row")
-    expect(rows).to_have_count(7)
-    rows.filter(has_text="HardSigmoid").click()
+    expect(rows).to_have_count(3)  # the function is no difference from the block that it holds
+    expect(rows.first).to_contain_text("the metadata 'alphabet' is new")
+    rows.filter(has_text="block2/Sigmoid").filter(has_not_text="Tanh").click()
     expect(bench.card).to_contain_text("Removed")
     expect(bench.button("Export")).to_have_count(0)
     parity = bench.tab("Parity")
     bench.click("Check parity")
-    expect(parity).to_contain_text("Parity: pass")
+    expect(parity).to_contain_text("Parity: fail")
 
 
 def test_names_and_doc_strings_stay_text(show):

@@ -53,16 +53,14 @@ class NodeDifferences:
             if was.get(name) != now.get(name):
                 text = _setting_change(was.get(name), now.get(name))
                 yield self._at(old, new, Kind.ATTRIBUTE, f"{name}: {text}", name)
-        places = [
-            (f"input {index}", a, b)
-            for index, (a, b) in enumerate(self._operands(old, new, ours.operands, theirs.operands))
-        ]
+        operands = enumerate(self._operands(old, new, ours.operands, theirs.operands))
+        places = [(f"input {index}", a or b, a, b) for index, (a, b) in operands]
         for key in sorted(old.bodies.keys() & new.bodies.keys()):
             results = enumerate(zip_longest(old.bodies[key].outputs, new.bodies[key].outputs, fillvalue=""))
-            places += [(f"output {index} of {key}", a, b) for index, (a, b) in results]
-        for label, a, b in places:
+            places += [(f"output {index} of {key}", f"{key}[{index}]", a, b) for index, (a, b) in results]
+        for label, subject, a, b in places:
             if found := self._operand(a, b):
-                yield self._at(old, new, found[0], f"{label}{found[1]}", a or b, rows=found[2])
+                yield self._at(old, new, found[0], f"{label}{found[1]}", subject, rows=found[2])
 
     def _operands(self, old: Op, new: Op, ours: tuple[str, ...], theirs: tuple[str, ...]) -> list[tuple[str, str]]:
         pairs = list(zip_longest(ours, theirs, fillvalue=""))
@@ -87,7 +85,7 @@ class NodeDifferences:
             return None
         if a in self.before.constants and b in self.after.constants:
             change = tensor_change(old.weights[a], new.weights[b])
-            return (Kind.WEIGHT, f": {change[0]}", change[1]) if change else None
+            return (Kind.WEIGHT, *change) if change else None
         ours, theirs = old.producers.get(a), new.producers.get(b)
         if (ours and ours not in self.pairs.edited) or (theirs and theirs not in self.pairs.originals):
             return None
@@ -139,7 +137,7 @@ def _setting(value: Hashable) -> str:
         return str(value)
     if len(value) > _SHOWN_ITEMS:
         return f"{len(value):,} items"
-    return _item(value[0]) if len(value) == 1 else f"[{', '.join(map(_item, value))}]"
+    return ", ".join(map(_item, value)) or "none"
 
 
 def _item(item: object) -> str:

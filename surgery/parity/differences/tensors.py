@@ -15,21 +15,21 @@ _CHUNK = 2**22  # elements that are compared at a time
 
 
 def tensor_change(old: ir.TensorProtocol, new: ir.TensorProtocol) -> tuple[str, tuple[int, ...]] | None:
-    """The difference in words and the first rows that hold it, or None if the two are equal bit for bit."""
+    """The difference as the end of a phrase and the first rows that hold it, or None if the two are equal bit for bit."""
     if old is new:
         return None
     if old.dtype != new.dtype or old.shape != new.shape:
-        return f"{tensor_text(old, typed=True)} → {tensor_text(new, typed=True)}", ()
+        return f": {tensor_text(old, typed=True)} → {tensor_text(new, typed=True)}", ()
     rows = _differing_rows(old.numpy(), new.numpy())
     if not rows.size:
         return None
     first = tuple(rows[:_KEPT_ROWS].tolist()) if old.shape.dims else ()
     if old.size <= _SHOWN_ELEMENTS:
-        return f"{tensor_text(old)} → {tensor_text(new)}", first
+        return f": {tensor_text(old)} → {tensor_text(new)}", first
     noun, total = "row" if len(old.shape) > 1 else "element", old.shape.numpy()[0]
     if rows.size == total:
-        return f"other values in every {noun}", first
-    return f"other values in {plural(rows.size, noun)} {listing(rows.tolist())} of {total:,}", first
+        return " has other values", first
+    return f" has other values in {plural(rows.size, noun)} {listing(rows.tolist())} of {total:,}", first
 
 
 def tensor_text(tensor: ir.TensorProtocol, *, typed: bool = False) -> str:

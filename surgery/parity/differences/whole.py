@@ -36,7 +36,7 @@ def changed_defaults(before: Program, after: Program) -> list[Difference]:
     names = (name for name in before.inputs if name in before.weights and name in after.weights and name in after.fed)
     changes = ((name, tensor_change(before.weights[name], after.weights[name])) for name in names)
     return [
-        Difference(Kind.DEFAULT, "changed", f"the default of '{name}': {change[0]}", name, rows=change[1])
+        Difference(Kind.DEFAULT, "changed", f"the default of '{name}'{change[0]}", name, rows=change[1])
         for name, change in changes
         if change
     ]

@@ -21,9 +21,13 @@ def render(report: dict[str, Any], *, whole: bool) -> str:
     before, after = (Counter(report[side]["op_counts"]) for side in ("before", "after"))
     ops = sorted(before | after, key=lambda op: (-abs(after[op] - before[op]), op))
     steps = report["steps"]
+    differences: dict[str, list[dict[str, Any]]] = {}
+    for difference in report.get("differences", ()):
+        differences.setdefault(difference["state"], []).append(difference)
     return _template().render(
         r=report,
         whole=whole,
+        differences=differences,
         unit="region" if steps and _is_region(steps[0]) else "step",
         attention=[step for step in steps if step["verdict"] in ("fail", "inconclusive")],
         measured=[step for step in steps if step["verdict"] == "measured"],

@@ -2,131 +2,111 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
-from difflib import SequenceMatcher
-from itertools import zip_longest
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-import onnx_ir as ir
-
-from surgery.analysis.constants import stored_tensor
-from surgery.graph import all_nodes
-from surgery.ui.drawing import text
-from surgery.ui.drawing.items import Item, bodies
+from surgery.ui.drawing.items import Item
 from surgery.ui.drawing.order import depth_first, sources_of
 
+if TYPE_CHECKING:  # it brings in the parity packages, which only a diff needs
+    from surgery.parity.differences.difference import Difference
+    from surgery.ui.drawing.model_diff import ModelDiff, Place
+
 REMOVED = "⟨removed⟩"
-MOST_ALIGNED = 10_000
+_MOST_LINES = 6  # for one box
 
 
-def merge(old: Sequence[Item], new: Sequence[Item]) -> list[Item]:
-    pairs = _match(old, new)
-    olds = {match: item for item, match in pairs.items()}
-    renamed = {tensor: REMOVED + tensor for item in old for tensor in item.writes}
-    for item, match in pairs.items():
-        renamed.update(zip(item.writes, match.writes, strict=False))
+@dataclass(frozen=True)
+class Merger:
+    """Merges the boxes of one graph of the new model with those of its counterpart in the old."""
 
-    merged = []
-    for item in old:
-        if item not in pairs:
+    diff: ModelDiff
+    old: Place | None
+    new: Place
+    shows_spelling: bool  # whether a node that only spells the same thing another way counts as added or removed
+
+    def merge(self, old: Sequence[Item], new: Sequence[Item]) -> list[Item]:
+        olds = self._originals(old, new)
+        paired = set(olds.values())
+        removed = [item for item in old if item not in paired and self._counts(0, item)]
+        renamed = {tensor: REMOVED + tensor for item in removed for tensor in item.writes}
+        for item, original in olds.items():
+            renamed.update(zip(original.writes, item.writes, strict=False))
+        merged = []
+        for item in removed:
             reads = tuple(renamed[tensor] for tensor in item.reads if tensor in renamed)
             writes = {renamed[tensor]: label for tensor, label in item.writes.items()}
-            merged.append(replace(item, id=REMOVED + item.id, reads=reads, writes=writes, facts=_mark(item, "removed")))
-    kept = {tensor for item in olds for tensor in item.writes}
-    for item in new:
-        if item not in olds:
-            merged.append(replace(item, facts=_mark(item, "added")))
-            continue
-        before = [renamed.get(tensor, tensor) for tensor in olds[item].reads]
-        differences = _differences(olds[item], item)
-        if before != list(item.reads) and kept.issuperset([*before, *item.reads]):
-            differences.append("its inputs are connected differently")
+            facts = _marked(item, "removed", self._lines(item, None))
+            merged.append(replace(item, id=REMOVED + item.id, reads=reads, writes=writes, facts=facts))
+        merged += [self._new_box(item, olds.get(item), renamed) for item in new]
+        return [merged[index] for index in depth_first(sources_of(merged))]
+
+    def _new_box(self, item: Item, original: Item | None, renamed: dict[str, str]) -> Item:
+        lines = self._lines(original, item)
+        if original is None:
+            return replace(item, facts=_marked(item, "added", lines)) if self._counts(1, item) else item
+        before = (renamed.get(tensor, "") for tensor in original.reads)
         lost = tuple(tensor for tensor in before if tensor.startswith(REMOVED))
-        facts = _mark(item, "changed") | {"differences": differences} if differences else item.facts
-        merged.append(replace(item, reads=lost + item.reads, facts=facts) if lost or differences else item)
-    return [merged[index] for index in depth_first(sources_of(merged))]
+        facts = _marked(item, "changed", lines) if lines else item.facts
+        return replace(item, reads=lost + item.reads, facts=facts) if lost or lines else item
+
+    def _originals(self, old: Sequence[Item], new: Sequence[Item]) -> dict[Item, Item]:
+        if self.old is None:
+            return {}
+        by_address = {self.old.address(item.node): item for item in old if item.node}
+        addresses = {item: self.diff.originals.get(self.new.address(item.node)) for item in new if item.node}
+        olds = {item: by_address[address] for item, address in addresses.items() if address in by_address}
+        for role in ("input", "output") if self.new.holder else ():  # those of a body go by their order
+            ours, theirs = ([item for item in side if item.node is None and item.kind == role] for side in (old, new))
+            olds |= zip(theirs, ours, strict=False)
+        outer = [item for item in old if item.kind == "outer"]
+        for item in (item for item in new if item.kind == "outer"):
+            same = (other for other in outer if self.diff.same_tensor(other.facts["tensor"], item.facts["tensor"]))
+            if original := next(same, None):
+                olds[item] = original
+                outer.remove(original)
+        paired = set(olds.values())
+        free = {(item.id, item.title): item for item in old if item not in paired and not self._differences(0, item)}
+        rest = (item for item in new if item not in olds and (item.node is None or not self._differences(1, item)))
+        return olds | {item: free[item.id, item.title] for item in rest if (item.id, item.title) in free}
+
+    def _counts(self, side: int, item: Item) -> bool:
+        """Whether a box with no counterpart is a difference."""
+        return self.shows_spelling or item.kind in ("input", "output") or bool(self._differences(side, item))
+
+    def _differences(self, side: int, item: Item | None) -> list[Difference]:
+        place = (self.old, self.new)[side]
+        if item is None or item.node is None or place is None:
+            return []
+        address = place.address(item.node)
+        return [*self.diff.own[side].get(address, ()), *self.diff.inner[side].get(address, ())]
+
+    def _lines(self, old: Item | None, new: Item | None) -> list[str]:
+        """What differs at a box and inside it, in words."""
+        if new and new.node is None:
+            return [difference.text for difference in self._at_terminal(new)]
+        own, inner = [], []
+        for side, (place, item) in enumerate(((self.old, old), (self.new, new))):
+            if place and item and item.node:
+                own += self.diff.own[side].get(place.address(item.node), ())
+                inner += self.diff.inner[side].get(place.address(item.node), ())
+        lines = [difference.text for difference in own if difference.change == "changed"]
+        if (old and new) or not own:  # all that is inside an added or removed If goes without saying
+            lines += map(str, inner)
+        lines = list(dict.fromkeys(lines))
+        return lines if len(lines) <= _MOST_LINES else [*lines[:_MOST_LINES], f"and {len(lines) - _MOST_LINES:,} more"]
+
+    def _at_terminal(self, item: Item) -> list[Difference]:
+        name = item.facts["tensor"]
+        if not self.new.holder:
+            return [
+                each for each in self.diff.of_model if each.subject == name and each.kind not in ("metadata", "opset")
+            ]
+        outputs = enumerate(self.new.graph.outputs if item.kind == "output" else ())
+        subjects = {f"{self.new.part}[{index}]" for index, value in outputs if value.name == name}
+        return [each for each in self.diff.own[1].get(self.new.holder, ()) if each.subject in subjects]
 
 
-def _mark(item: Item, status: str) -> dict[str, object]:
-    return item.facts | {"status": status}
-
-
-def _op(item: Item) -> str:
-    return item.kind if item.node is None else f"{item.node.domain}.{item.node.op_type}"
-
-
-def _op_and_weights(item: Item) -> Hashable:
-    return _op(item), *(port[2] for port in item.facts.get("ins", ()) if len(port) > 3)
-
-
-def _match(old: Sequence[Item], new: Sequence[Item]) -> dict[Item, Item]:
-    """Pair nodes of one op: by name where the two graphs share their names, and the rest by their place."""
-    pairs: dict[Item, Item] = {}
-    old, new = ([items[index] for index in depth_first(sources_of(items))] for items in (old, new))
-
-    def by_key(key: Callable[[Item], Hashable]) -> dict[Item, Item]:
-        taken = set(pairs.values())
-        free = {key(item): item for item in new if item not in taken}
-        return {item: free.pop(key(item)) for item in old if item not in pairs and key(item) in free}
-
-    pairs |= by_key(lambda item: (_op(item), next(iter(item.writes), item.id)))
-    pairs |= by_key(lambda item: (_op(item), item.id))
-    # Exporters number their names, so a few equal names in two unrelated exports are chance.
-    if 2 * len(pairs) < min(len(old), len(new)):
-        pairs = {item: match for item, match in pairs.items() if item.node is None}
-    for key in (_op_and_weights, _op):
-        number = {item: index for index, pair in enumerate(pairs.items()) for item in pair}
-        if len(old) + len(new) - len(number) > MOST_ALIGNED and list(map(key, old)) != list(map(key, new)):
-            break
-        # Pairs made so far stand in both sequences as landmarks.
-        a, b = ([number.get(item, key(item)) for item in items] for items in (old, new))
-        blocks = [(0, 0, len(a))] if a == b else SequenceMatcher(None, a, b, autojunk=False).get_matching_blocks()
-        for i, j, size in blocks:
-            pairs.update(zip(old[i : i + size], new[j : j + size], strict=True))
-    return pairs
-
-
-def _differences(old: Item, new: Item) -> list[str]:
-    if old.node is not None and new.node is not None:
-        return _node_differences(old.node, new.node)
-    (_, *before), (_, *after) = ((item.facts.get("ins") or item.facts["outs"])[0] for item in (old, new))
-    return [f"{a} → {b}" for a, b in zip(before, after, strict=True) if a != b]
-
-
-def _node_differences(old: ir.Node, new: ir.Node) -> list[str]:
-    found = []
-    for name in dict.fromkeys([*old.attributes, *new.attributes]):
-        a, b = old.attributes.get(name), new.attributes.get(name)
-        if a is None or b is None or not _same_attribute(old, new, name):
-            before, after = ("unset" if side is None else text.attribute_text(side, 8) for side in (a, b))
-            found.append(f"{name} differs" if before == after else f"{name}: {before} → {after}")
-    for index, pair in enumerate(zip_longest(old.inputs, new.inputs)):
-        x, y = (None if value is None else stored_tensor(value) for value in pair)
-        if (x is None) != (y is None):
-            found.append(f"input {index} is {'no longer' if y is None else 'now'} a constant")
-        elif x is not None and y is not None and not _same_tensor(x, y):
-            before, after = text.tensor_text(x), text.tensor_text(y)
-            found.append(f"input {index} has other values" if before == after else f"input {index}: {before} → {after}")
-    return found
-
-
-def _same_attribute(old: ir.Node, new: ir.Node, name: str) -> bool:
-    a, b = old.attributes[name], new.attributes[name]
-    if a.type != b.type:
-        return False
-    if a.type == ir.AttributeType.TENSOR:
-        return _same_tensor(a.value, b.value)
-    if name not in bodies(old):
-        return repr(a.value) == repr(b.value)
-    return all(
-        x is not None and y is not None and x.op_type == y.op_type and not _node_differences(x, y)
-        for x, y in zip_longest(all_nodes(a.value), all_nodes(b.value))
-    )
-
-
-def _same_tensor(a: ir.TensorProtocol, b: ir.TensorProtocol) -> bool:
-    if a is b:
-        return True
-    if a.dtype != b.dtype or a.shape != b.shape:
-        return False
-    return a.numpy().tolist() == b.numpy().tolist() if a.dtype == ir.DataType.STRING else a.tobytes() == b.tobytes()
+def _marked(item: Item, status: str, lines: list[str]) -> dict[str, object]:
+    return item.facts | {"status": status} | ({"differences": lines} if lines else {})

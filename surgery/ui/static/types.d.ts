@@ -173,7 +173,16 @@ interface State {
   steps: Step[];
   marks: Mark[];
   parity: ParityResult | null;
-  view: { id: string; trail: string[]; folded: boolean; opened: number; diff: boolean; inFunction: boolean };
+  view: {
+    id: string;
+    trail: string[];
+    folded: boolean;
+    opened: number;
+    diff: boolean;
+    inFunction: boolean;
+    /** Of the models as a whole, in a diff: the kind, the status and the text of each. */
+    modelDifferences: [string, "added" | "removed" | "changed", string][];
+  };
   layout: Placement[];
   tiles: Record<string, TileData>;
 }

@@ -1,4 +1,4 @@
-// The nodes that differ between two files.
+// What differs between two files: in the models as a whole, and in the nodes on show.
 import { link } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { STATUS_SIGNS } from "../graph/paint.js";
@@ -6,6 +6,26 @@ import { nameOf } from "../graph/scene.js";
 import { tail } from "./proposals.js";
 
 const PAGE = 200;
+
+/**
+ * A row for each difference that belongs to no node: inputs, outputs, opsets and metadata.
+ * @param {import("../app.js").App} app
+ */
+function modelDifferenceRows(app) {
+  return app.state.view.modelDifferences.map(([kind, status, text]) =>
+    h(
+      "div",
+      { class: "row whole-model" },
+      h(
+        "span",
+        { class: "main" },
+        h("b", { class: `sign ${status}`, title: status }, STATUS_SIGNS[status]),
+        `Model: ${kind}`,
+      ),
+      h("span", { class: "sub" }, text),
+    ),
+  );
+}
 
 /** @param {import("../app.js").App} app */
 export function differencesTab(app) {
@@ -28,13 +48,17 @@ export function differencesTab(app) {
         differences ? h("span", { class: "sub" }, differences.join("; ")) : tail(nameOf(node.data)),
       );
     });
+    const whole = modelDifferenceRows(app);
+    const same =
+      whole.length || app.state.view.trail.length ? "No node of this graph differs." : "The two models are the same.";
     fill(
       list,
-      !nodes.length && h("p", { class: "empty" }, "The two graphs have the same nodes, attributes and weights."),
+      whole,
+      !nodes.length && h("p", { class: "empty" }, `${same} Names, node order and other spellings do not count.`),
       rows,
       nodes.length > limit && link(`Show more of the ${nodes.length}`, () => ((limit += PAGE), draw())),
     );
   };
-  app.on(["selection"], draw);
+  app.on(["state", "selection"], draw);
   return h("div", { class: "pane" }, list);
 }

@@ -142,6 +142,7 @@ function legend(app) {
   ];
   const diffLegend = () => {
     const statuses = [...app.scene.nodes.values()].map(({ data }) => data.status);
+    const whole = app.state.view.modelDifferences.length;
     return [
       h(
         "h4",
@@ -158,6 +159,8 @@ function legend(app) {
           `${statuses.filter((other) => other === status).length} ${status}`,
         ),
       ),
+      ...(app.state.comparing ? [] : app.state.view.modelDifferences.map(([, , text]) => h("small", {}, text))),
+      app.state.comparing && whole > 0 && h("small", {}, `and ${whole} in the model as a whole`),
     ];
   };
   app.on(["state", "overlay"], () => {
