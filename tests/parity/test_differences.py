@@ -141,7 +141,8 @@ def test_lost_or_changed_metadata_is_in_the_report(entries, words, tmp_path):
     assert surgery.Report.load(tmp_path / "r.json").differences == report.differences
 
 
-SHARED = """g (float[batch,seq,8] src, float[batch,seq,8] tgt) => (float[batch,?,8] y) <int64[1] z = {0}, int64[1] o = {1}> {
+SHARED = """g (float[batch,seq,8] src, float[batch,seq,8] tgt) => (float[batch,?,8] y)
+<int64[1] z = {0}, int64[1] o = {1}> {
   s = Shape<start=1, end=2>(tgt)  k = Slice(src, z, s, o)  y = Tanh(k) }"""
 
 

@@ -63,7 +63,7 @@ class _Aligner:
         self.origin = Origin(baseline, baseline.program, lambda key: next(iter(self._members(key)), None))
 
     def run(self) -> Alignment:
-        false_pairs = FalsePairFilter(self.matcher)
+        false_pairs = FalsePairFilter(self.matcher, lambda region: self._evidence([region])[0])
         for _ in range(_ROUNDS):
             found = self.matcher.pair(false_pairs.banned)
             regions = self._regions(found)
@@ -150,9 +150,12 @@ class _Aligner:
         new = [cut for cut in regions if marks[cut] not in self.checked]
         wanted = (name for cut in new for side in regions[cut].keys for key in side for name in self._members(key))
         self.baseline.capture(self.runner).fetch(self.runner, wanted)
-        results = check_regions(self.runner, [regions[cut] for cut in new], self.baseline.seed, self.tolerance)
+        results = self._evidence([regions[cut] for cut in new])
         self.checked |= {marks[cut]: result for cut, result in zip(new, results, strict=True)}
         return {cut: self.checked[marks[cut]] for cut in regions}
+
+    def _evidence(self, regions: list[Region]) -> list[Evidence]:
+        return check_regions(self.runner, regions, self.baseline.seed, self.tolerance)
 
     def _with_branches(self, evidence: Evidence, region: Region, found: Pairing) -> Evidence:
         """The evidence, with a pass made inconclusive if the region holds a changed branch that no feed took."""

@@ -1,15 +1,17 @@
 """Decide whether a cut that fails is a fault, or a pairing of two tensors that were never meant to be equal.
 
 An optimiser may move a scale across a product, or shift what a Softmax reads. So a failing cut is dropped, and the
-larger region is checked, until the difference has either been made up for or been shown to stay.
+larger region is checked, until the difference has either been made up for or been shown to stay. Only a
+region that holds on the very tensors which showed the difference has made up for it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from surgery.graph.ops import QDQ, SHAPE_READERS, names
 from surgery.parity.align.pairing import Matcher, Pair, Pairing
+from surgery.parity.align.replay import Counterexample
 from surgery.parity.evidence import Evidence
 from surgery.parity.regions.region import Region
 from surgery.run.program import FLOATS, Op
@@ -23,13 +25,15 @@ _DEEPEST_REPAIR = 4  # ops with weights in a row; no optimiser cancels a differe
 class FalsePairFilter:
     """Keeps, from round to round, which failing pairs were dropped and which are confirmed as faults."""
 
-    def __init__(self, matcher: Matcher) -> None:
+    def __init__(self, matcher: Matcher, check: Callable[[Region], Evidence]) -> None:
+        self.check = check
         self.matcher, self.after = matcher, matcher.after.program
         self.outputs = set(zip(matcher.before.program.outputs, self.after.outputs, strict=True))
         self.banned: dict[Pair, Pair] = {}  # a pairing that is dropped: the first failure that it grew from
         self.confirmed: set[Pair] = set()
         self._roots: dict[str, Pair] = {}
         self._were_twins: set[Pair] = set()
+        self._counterexamples: dict[Pair, Counterexample | None] = {}  # of each first failure
 
     def weigh(self, found: Pairing, regions: Mapping[Pair, Region], evidence: Mapping[Pair, Evidence]) -> bool:
         """Take in one round's results. Returns whether the tensors have to be paired again."""
@@ -40,8 +44,11 @@ class FalsePairFilter:
             root = min(earlier, key=self._position, default=cut)
             if root in self.confirmed or not diverged.isdisjoint(region.after.inputs):
                 continue
-            if evidence[cut].verdict != "fail":
-                if earlier and self._is_hidden(cut, evidence[cut]):
+            if not earlier and evidence[cut].verdict == "fail":
+                self._counterexamples[cut] = Counterexample.of(region, evidence[cut].case)
+            example = self._counterexamples.get(root) if earlier else None
+            if evidence[cut].verdict != "fail" and not (example and self._fails_on(example, region)):
+                if earlier and (self._is_hidden(cut, evidence[cut]) or (example and evidence[cut].open)):
                     self._confirm(root)
             elif (
                 self._is_irreversible(cut, root, region, found)
@@ -52,6 +59,10 @@ class FalsePairFilter:
                 diverged |= differing
                 self._drop(differing, root, found)
         return state != self.banned
+
+    def _fails_on(self, example: Counterexample, region: Region) -> bool:
+        replay = example.replay(region)
+        return replay is not None and self.check(replay).verdict == "fail"
 
     def _position(self, pair: Pair) -> int:
         op = self.after.producers.get(pair[1])

@@ -15,7 +15,7 @@ _CHUNK = 2**22  # elements that are compared at a time
 
 
 def tensor_change(old: ir.TensorProtocol, new: ir.TensorProtocol) -> tuple[str, tuple[int, ...]] | None:
-    """The difference as the end of a phrase and the first rows that hold it, or None if the two are equal bit for bit."""
+    """The difference as the end of a phrase, and the first rows that hold it. None if the bits are equal."""
     if old is new:
         return None
     if old.dtype != new.dtype or old.shape != new.shape:
