@@ -86,7 +86,8 @@ class Merger:
         """What differs at a box and inside it, in words."""
         if new and new.node is None:
             return [difference.text for difference in self._at_terminal(new)]
-        own, inner = [], []
+        own: list[Difference] = []
+        inner: list[Difference] = []
         for side, (place, item) in enumerate(((self.old, old), (self.new, new))):
             if place and item and item.node:
                 own += self.diff.own[side].get(place.address(item.node), ())
