@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from surgery.graph.facts import DECLARED, STORED_NAME, undeclare
+from surgery.graph.facts import DECLARED, FLOATS, STORED_NAME, undeclare
 from surgery.graph.names import rename_value, unused
 from surgery.graph.operands import literal_type, place_parameters
 from surgery.graph.schema import opset_of, signature
@@ -21,12 +21,14 @@ def names_in(graph: ir.Graph) -> set[str]:
 class NodeWriter:
     """Puts nodes just before `place`, or at the end of a graph, under names that start with `stem`."""
 
-    def __init__(self, model: ir.Model, place: ir.Node | ir.Graph, stem: str, taken: set[str]) -> None:
+    def __init__(
+        self, model: ir.Model, place: ir.Node | ir.Graph, stem: str, taken: set[str], opset: int | None = None
+    ) -> None:
         graph = place if isinstance(place, ir.Graph) else place.graph
         assert graph is not None
         self.model, self.graph, self.stem, self.taken = model, graph, stem, taken
-        self.opset = opset_of(model)
-        self.inference = Inference(model.opset_imports, model.functions)
+        self.opset = opset or opset_of(model)
+        self.inference = Inference({**model.opset_imports, "": self.opset}, model.functions)
         self.written: list[ir.Node] = []
         self._place = place
 
@@ -59,8 +61,16 @@ class NodeWriter:
         return node
 
     def constant(self, values: Any, dtype: ir.DataType | None = ir.DataType.INT64) -> ir.Value:
-        tensor = ir.tensor(np.array(values, None if dtype is None else dtype.numpy()))
-        return self.node("Constant", [], [ir.AttrTensor("value", tensor)]).outputs[0]
+        return self.tensor(ir.tensor(np.array(values, None if dtype is None else dtype.numpy())))
+
+    def tensor(self, tensor: ir.TensorProtocol) -> ir.Value:
+        """A value that holds this tensor: a Constant's, or an initializer where Constant holds only floats."""
+        if self.opset >= 9 or tensor.dtype in FLOATS:
+            return self.node("Constant", [], [ir.AttrTensor("value", tensor)]).outputs[0]
+        kind, shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+        value = ir.Value(name=self.fresh("Constant_output_0"), type=kind, shape=shape, const_value=tensor)
+        self.graph.initializers.add(value)
+        return value
 
     def op(self, op_type: str, *inputs: ir.Value | float | None, **params: Any) -> ir.Value:
         """Add a standard op, and return its result.

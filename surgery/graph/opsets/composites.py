@@ -3,22 +3,21 @@
 ONNX's own definitions of these flatten their input, take the variance as E[x²] - E[x]², or need newer ops.
 """
 
-from collections.abc import Callable
-
 import onnx_ir as ir
 
 from surgery.graph.opsets import activations
+from surgery.graph.opsets.changes import Change, cast
+from surgery.graph.schema import param
 from surgery.graph.write import NodeWriter
 
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-Definition = Callable[[NodeWriter, ir.Node, ir.Value], list[ir.Value] | None]
 
 
 def _attribute(node: ir.Node, name: str, default: float) -> float:
     return node.attributes[name].value if name in node.attributes else default
 
 
-def _layer_norm(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value] | None:
+def layer_norm(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value] | None:
     axis, centred = int(_attribute(node, "axis", -1)), node.op_type == "LayerNormalization"
     if axis >= 0 and x.shape is None:
         return None
@@ -77,13 +76,55 @@ def _trilu(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value]:
     return [write.op("Where", outside, write.constant(0, x.dtype), x)]
 
 
-DEFINITIONS: dict[str, Definition] = {
-    "LayerNormalization": _layer_norm,
-    "RMSNormalization": _layer_norm,
+def standardised(write: NodeWriter, x: ir.Value, axes: list[int]) -> ir.Value:
+    """`x` less its mean, over its standard deviation. There is no epsilon, as in ONNX Runtime."""
+    deviation = write.op("Sub", x, write.op("ReduceMean", x, axes=axes))
+    return write.op(
+        "Div", deviation, write.op("Sqrt", write.op("ReduceMean", write.op("Mul", deviation, deviation), axes=axes))
+    )
+
+
+def _mean_variance(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value] | None:
+    return None if "epsilon" in node.attributes else [standardised(write, x, param(node, "axes"))]
+
+
+def _affine_grid(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value] | None:
+    """The offset, plus for each axis its coordinates times its column of the matrix."""
+    size = node.inputs[1]
+    assert size is not None
+    rank = None if size.shape is None else size.shape[0]
+    if not isinstance(rank, int):
+        return None
+    count = rank - 2
+
+    def column(index: int) -> ir.Value:
+        return write.op("Reshape", write.op("Gather", x, write.constant(index), axis=2), shape=[0, *[1] * count, count])
+
+    grid = column(count)
+    for axis in range(count):
+        length = write.op("Gather", size, write.constant(2 + axis))
+        places, length = (
+            cast(write, each, x.dtype) for each in (write.op("Range", write.constant(0), length, 1), length)
+        )
+        doubled = write.op("Mul", places, 2)
+        if param(node, "align_corners"):
+            shares = write.op("Div", doubled, write.op("Max", write.op("Sub", length, 1), 1))
+        else:
+            shares = write.op("Div", write.op("Add", doubled, 1), length)
+        line = write.op("Reshape", write.op("Sub", shares, 1), shape=[-1, *[1] * (count - axis)])
+        grid = write.op("Add", grid, write.op("Mul", line, column(count - 1 - axis)))
+    return [grid]
+
+
+DEFINITIONS: dict[str, Change] = {
+    "LayerNormalization": layer_norm,
+    "RMSNormalization": layer_norm,
     "Gelu": _gelu,
     "HardSwish": _hard_swish,
     "Mish": _mish,
     "Swish": _swish,
+    "AffineGrid": _affine_grid,
+    "MeanVarianceNormalization": _mean_variance,
     "Trilu": _trilu,
     "CastLike": _cast_like,
 }

@@ -1,8 +1,7 @@
-"""Whole-model changes that ONNX's own tools make: another opset, and functions expanded in place."""
+"""Whole-model changes: another opset, and functions expanded in place."""
 
 from collections.abc import Callable, Collection
 
-import numpy as np
 import onnx
 import onnx.inliner
 import onnx.version_converter
@@ -14,14 +13,18 @@ from surgery.graph.facts import DECLARED, STORED_NAME, declared, undeclare
 from surgery.graph.io.decode import Stash, decode, origin, set_origin, stub
 from surgery.graph.io.encode import encode
 from surgery.graph.io.load import clone
-from surgery.graph.opsets.expand import OLDEST_PORT, CannotWriteError, port
-from surgery.graph.schema import DOMAIN, is_random, opset_of, param, signature
-from surgery.graph.shapes.inference import infer
+from surgery.graph.operands import type_fault
+from surgery.graph.opsets import changes
+from surgery.graph.opsets.changes import CannotWriteError
+from surgery.graph.opsets.element_types import has_kernel, keeps_kernels, widened
+from surgery.graph.opsets.expand import body_versions, is_affected, is_runtime_op, port, replace, writer
+from surgery.graph.opsets.ir_version import oldest_ir_version
+from surgery.graph.schema import DOMAIN, is_random, opset_of, signature
+from surgery.graph.shapes.inference import Inference, infer
 from surgery.graph.walk import all_graphs, all_nodes, all_values
-from surgery.graph.write import NodeWriter, names_in, set_inputs
+from surgery.graph.write import names_in
 
 OLDEST_OPSET = 7
-_CONVERTED = "surgery.converted"  # the domain of nodes that ONNX's converter is to pass over
 _LAST_RANDOM_OPSET = 21  # ONNX Runtime has no kernels for later versions of the Random ops
 
 
@@ -32,112 +35,147 @@ def inline(model: ir.Model, only_ours: bool = True) -> ir.Model:
 
 def highest_opset(model: ir.Model) -> int:
     """The highest opset at which ONNX Runtime can still run this model."""
-    graphs = [model.graph, *(function.graph for function in model.functions.values())]
-    random = any(is_random(node) and node.op_type != "Dropout" for graph in graphs for node in all_nodes(graph))
-    return max(opset_of(model), _LAST_RANDOM_OPSET if random else runtime.NEWEST_OPSET)
+    return max(opset_of(model), runtime.NEWEST_OPSET if _random_node(model) is None else _LAST_RANDOM_OPSET)
 
 
 def convert_opset(model: ir.Model, opset: int) -> ir.Model:
-    """A copy at another opset. A function whose operators change on the way is expanded first."""
+    """A copy at another opset. If a node has no form there, the error names it and the nearest opset that works."""
     current = opset_of(model)
     if opset == current:
         return clone(model)
-    _check_opset(model, opset)
-    changing = [key for key, function in model.functions.items() if not _portable(function, current, opset)]
-    flat = _inlined(model, changing) if changing else model
-    if opset < current and current > OLDEST_PORT:
-        return convert_opset(_lowered(flat, max(opset, OLDEST_PORT)), opset)
-
-    if current < 11 <= opset:
-        flat = _with_typed_inputs(flat)
-
-    def convert(proto: onnx.ModelProto) -> onnx.ModelProto:
-        functions = list(proto.functions)
-        if all(entry.domain for entry in proto.opset_import):
-            proto.opset_import.add(domain="", version=opset)
-        try:
-            result = onnx.version_converter.convert_version(proto, opset)
-        except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-            reason = str(error).rpartition("failed: ")[2].strip().rstrip(".")
-            raise SurgeryError(
-                f"Cannot convert the model from opset {current} to {opset}: {reason}. Choose an opset nearer its own."
-            ) from error
-        del result.functions[:]
-        result.functions.extend(functions)
-        for entry in (entry for function in result.functions for entry in function.opset_import):
-            entry.version = entry.version if entry.domain else opset
-        return result
-
-    converted = _through_proto(flat, convert)
-    if converted.opset_imports.pop(_CONVERTED, None):
-        for node in (node for node in all_nodes(converted.graph) if node.domain == _CONVERTED):
-            node.domain = ""
-        infer(converted)
-    converted.ir_version = max(
-        model.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
-    )
-    return converted
-
-
-def _with_typed_inputs(model: ir.Model) -> ir.Model:
-    """Give Pad and Clip the inputs that they have from opset 11, which ONNX's converter always makes float32."""
-    result = clone(model)
-    taken = names_in(result.graph)
-    for node in list(all_nodes(result.graph)):
-        names = None if node.domain else {"Pad": ("pads", "value"), "Clip": ("min", "max")}.get(node.op_type)
-        dtype = node.inputs[0].dtype if names and node.inputs and node.inputs[0] is not None else None
-        if names is None or node.graph is None or dtype not in (ir.DataType.FLOAT16, ir.DataType.DOUBLE):
-            continue
-        write = NodeWriter(result, node, node.outputs[0].name or node.op_type, taken)
-        with np.errstate(over="ignore"):
-            given = [write.constant(param(node, key), ir.DataType.INT64 if key == "pads" else dtype) for key in names]
-        set_inputs(node, [node.inputs[0], *given])
-        for name in names:
-            node.attributes.pop(name, None)
-        node.domain, result.opset_imports[_CONVERTED] = _CONVERTED, 1
+    if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= runtime.NEWEST_OPSET:
+        raise SurgeryError(f"The opset must be a number from {OLDEST_OPSET} to {runtime.NEWEST_OPSET}, not {opset!r}.")
+    start = _at_oldest_opset(model) if current < OLDEST_OPSET else model
+    try:
+        result = _converted(start, opset)
+    except CannotWriteError as error:
+        nearer = range(opset + 1, current) if opset < current else range(opset - 1, opset_of(start), -1)
+        nearest = next((each for each in nearer if _converts(start, each)), opset_of(start))
+        raise SurgeryError(
+            f"Cannot convert the model from opset {current} to {opset}: {error}. Choose {nearest}."
+        ) from None
+    needed = oldest_ir_version(result)
+    result.ir_version = min(needed, model.ir_version) if opset < current else max(needed, model.ir_version)
     return result
 
 
-def _lowered(model: ir.Model, opset: int) -> ir.Model:
-    """ONNX's converter has few ways down, and none for an op that the older opset lacks."""
-    result, current = clone(model), opset_of(model)
+def _random_node(model: ir.Model) -> ir.Node | None:
+    graphs = [model.graph, *(function.graph for function in model.functions.values())]
+    nodes = (node for graph in graphs for node in all_nodes(graph))
+    return next((node for node in nodes if is_random(node) and node.op_type != "Dropout"), None)
+
+
+def _converts(model: ir.Model, opset: int) -> bool:
+    try:
+        _converted(model, opset)
+    except CannotWriteError:
+        return False
+    return True
+
+
+def _converted(model: ir.Model, opset: int) -> ir.Model:
+    current = opset_of(model)
+    if opset > highest_opset(model) and (random := _random_node(model)) is not None:
+        raise CannotWriteError(
+            random, f"draws random numbers, which ONNX Runtime cannot do past opset {_LAST_RANDOM_OPSET}"
+        )
+    result = _inlined(model, _changing_functions(model, opset))
     for imports in (result.opset_imports, *(function.opset_imports for function in result.functions.values())):
         imports[""] = opset
-    taken = names_in(result.graph)
+    taken, untyped = names_in(result.graph), False
+    as_written = Inference({**result.opset_imports, "": current}, result.functions)
     for node in list(all_nodes(result.graph)):
-        try:
-            if node.graph is not None:
-                port(result, node, taken, current)
-        except CannotWriteError as error:
-            raise SurgeryError(
-                f"Cannot convert the model from opset {current} to {opset}: {error}. Choose an opset nearer its own."
-            ) from None
+        if node.graph is None:
+            continue
+        if untyped:  # what follows an op of the runtime has its types only now
+            as_written.node(node)
+        untyped |= is_runtime_op(node, current)
+        _convert_node(result, node, taken, current)
     infer(result)
     return result
 
 
-def _check_opset(model: ir.Model, opset: object) -> None:
-    if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= runtime.NEWEST_OPSET:
-        raise SurgeryError(f"The opset must be a number from {OLDEST_OPSET} to {runtime.NEWEST_OPSET}, not {opset!r}.")
-    if opset > (highest := highest_opset(model)):
-        raise SurgeryError(
-            f"The model draws random numbers, which ONNX Runtime cannot do past opset {highest}. Choose {highest}."
+def _convert_node(model: ir.Model, node: ir.Node, taken: set[str], source: int) -> None:
+    """Port a node, and see that the opset and ONNX Runtime take the element types of what it has become."""
+    opset, op_type = opset_of(model), node.op_type
+    if not (is_affected(node, source, opset) or is_runtime_op(node, source)):
+        return
+    old = signature(op_type, source)
+    had_kernel = old is not None and has_kernel(node, old)
+    try:
+        for part in port(model, node, taken, source, opset):
+            if part.graph is not None and not part.domain:
+                _fit_types(model, part, taken, needs_kernel=had_kernel or part is not node)
+    except CannotWriteError as error:
+        if error.node is node:
+            raise
+        raise CannotWriteError(node, f"needs {error.node.op_type}, which {error.reason}") from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise CannotWriteError(node, f"is not a valid {op_type} of opset {source}") from error
+
+
+def _fit_types(model: ir.Model, node: ir.Node, taken: set[str], *, needs_kernel: bool) -> None:
+    opset = opset_of(model)
+    if (known := signature(node.op_type, opset)) is None:
+        return
+    fault = type_fault(node, known)
+    needs_kernel &= ("", node.op_type) in runtime.kernels()
+    if fault is None and needs_kernel and not has_kernel(node, known):
+        fault = f"has no kernel in ONNX Runtime for its types at opset {opset}"
+    if fault is not None:
+        write = writer(model, node, taken, opset)
+        if (results := widened(write, node, known)) is None:
+            if type_fault(node, known) is None and body_versions(node, opset):  # the runtime runs its parts
+                return
+            raise CannotWriteError(node, fault)
+        replace(write, node, results)
+        for part in write.written:
+            if (form := signature(part.op_type, opset)) and part.graph is not None and type_fault(part, form):
+                raise CannotWriteError(node, fault)
+
+
+def _at_oldest_opset(model: ir.Model) -> ir.Model:
+    """Opsets before ours are left to ONNX's converter."""
+
+    def convert(proto: onnx.ModelProto) -> onnx.ModelProto:
+        if all(entry.domain for entry in proto.opset_import):
+            proto.opset_import.add(domain="", version=OLDEST_OPSET)
+        try:
+            return onnx.version_converter.convert_version(proto, OLDEST_OPSET)
+        except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+            reason = str(error).rpartition("failed: ")[2].strip().rstrip(".")
+            raise SurgeryError(
+                f"Cannot convert the model from opset {opset_of(model)}: {reason}. Leave it at its own opset."
+            ) from error
+
+    return _through_proto(inline(model, only_ours=False), convert)
+
+
+def _changing_functions(model: ir.Model, opset: int) -> list[ir.OperatorIdentifier]:
+    """The functions to expand before converting: those whose ops change on the way, and their callers."""
+    changing: list[ir.OperatorIdentifier] = []
+    while more := [
+        key
+        for key, function in model.functions.items()
+        if key not in changing
+        and any(
+            node.op_identifier() in changing or not _reads_the_same(node, opset_of(model), opset)
+            for node in all_nodes(function.graph)
         )
+    ]:
+        changing += more
+    return changing
 
 
-def _portable(function: ir.Function, old: int, new: int) -> bool:
-    """Whether a function's body reads the same at both opsets."""
-    for node in all_nodes(function.graph):
-        if node.domain:
-            continue
-        before, after = signature(node.op_type, old), signature(node.op_type, new)
-        if before is None or after is None:
-            return False
-        if before.schema.since_version != after.schema.since_version:
-            same_form = (before.inputs, before.attribute_types, before.defaults)
-            if new < old or same_form != (after.inputs, after.attribute_types, after.defaults):
-                return False
-    return True
+def _reads_the_same(node: ir.Node, old: int, new: int) -> bool:
+    """Whether a node means the same at both opsets, whatever its types."""
+    if not is_affected(node, old, new):
+        return not is_runtime_op(node, old)
+    before, after = signature(node.op_type, old), signature(node.op_type, new)
+    if new < old or before is None or after is None or changes.between(node.op_type, old, new):
+        return False
+    forms = [(each.inputs, each.attribute_types, each.defaults) for each in (before, after)]
+    return forms[0] == forms[1] and keeps_kernels(before, after) and new <= runtime.LAST_OPSET.get(node.op_type, new)
 
 
 def _inlined(model: ir.Model, keys: Collection[ir.OperatorIdentifier]) -> ir.Model:
