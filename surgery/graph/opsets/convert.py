@@ -182,7 +182,7 @@ def _inlined(model: ir.Model, keys: Collection[ir.OperatorIdentifier]) -> ir.Mod
     if not keys:
         return clone(model)
     chosen = [(domain, name) for domain, name, _ in keys]
-    result = _through_proto(model, lambda proto: onnx.inliner.inline_selected_functions(proto, chosen))
+    result = _through_proto(_with_stated_defaults(model), lambda proto: onnx.inliner.inline_selected_functions(proto, chosen))
     for key in keys:
         for domain, version in model.functions[key].opset_imports.items():
             result.opset_imports.setdefault(domain, version)
@@ -190,6 +190,18 @@ def _inlined(model: ir.Model, keys: Collection[ir.OperatorIdentifier]) -> ir.Mod
     used = {node.domain for node in all_nodes(result.graph)} | {key[0] for key in result.functions}
     for domain in {key[0] for key in keys} - used - {""}:
         result.opset_imports.pop(domain, None)
+    return result
+
+
+def _with_stated_defaults(model: ir.Model) -> ir.Model:
+    """A copy whose calls state the attributes that they leave to their function's default, which the inliner drops."""
+    result = clone(model)
+    for graph in (result.graph, *(function.graph for function in result.functions.values())):
+        for node in all_nodes(graph):
+            if (function := result.functions.get(node.op_identifier())) is not None:
+                for name, default in function.attributes.items():
+                    if default.value is not None and name not in node.attributes:
+                        node.attributes[name] = default
     return result
 
 

@@ -40,7 +40,7 @@ def oldest_ir_version(model: ir.Model) -> int:
 
 
 def _for_type(kind: ir.TypeProtocol | None) -> int:
-    if kind is None:
+    if kind is None or kind.dtype is None:
         return 3
     container = {ir.SequenceType: 6, ir.SparseTensorType: 8, ir.OptionalType: 8}.get(type(kind), 3)
     return max(container, next((version for name, version in _TYPES.items() if kind.dtype.name.startswith(name)), 3))

@@ -133,9 +133,8 @@ def _range(write: NodeWriter, node: ir.Node, x: ir.Value) -> Results:
     """Count by the places of the ones in a list of the right length."""
     if constant(node.outputs[0]) is not None:
         return None
-    span, step = (
-        cast(write, each, ir.DataType.DOUBLE) for each in (write.op("Sub", node.inputs[1], x), node.inputs[2])
-    )
+    span = cast(write, write.op("Sub", node.inputs[1], x), ir.DataType.DOUBLE)
+    step = write.op("Cast", node.inputs[2], to=ir.DataType.DOUBLE)
     steps = write.op("Div", span, step)
     whole = cast(write, steps, ir.DataType.INT64)
     partial, positive = write.op("Greater", steps, cast(write, whole, steps.dtype)), write.op("Greater", steps, 0)

@@ -148,7 +148,7 @@ def _geometry(write: NodeWriter, node: ir.Node, x: ir.Value) -> tuple[Array, Arr
             lengths[axis], sizes[axis] = (static(node, each, axis, write.opset) for each in (x, node.outputs[0]))
     else:
         lengths[axes], sizes[axes] = [static(node, x, a, write.opset) for a in axes], fixed(node, "sizes", write.opset)
-    scales = sizes.astype(np.float32) / lengths.astype(np.float32)
+    scales[:] = sizes / lengths
     if policy != "stretch":
         scales[axes] = min(scales[axes]) if policy == "not_larger" else max(scales[axes])
         sizes = np.floor(np.float32(lengths) * scales + 0.5).astype(np.int64)
@@ -193,7 +193,7 @@ def _source_places(coordinates: str, length: int, size: int, scale: np.float32) 
     centres: Array = (places + 0.5) / scale
     if coordinates == "half_pixel_symmetric":
         offset = np.float32(length / 2) * (1 - np.float32(size) / (scale * length))
-        return np.float32(np.float64(offset) + (places.astype(float) + 0.5) / float(scale) - 0.5)
+        return (float(offset) + (places.astype(float) + 0.5) / float(scale) - 0.5).astype(np.float32)
     return centres if coordinates == "tf_half_pixel_for_nn" else centres - 0.5
 
 

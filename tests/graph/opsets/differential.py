@@ -87,7 +87,7 @@ def draw_model(rng, op, opset, schema):
         if isinstance(value, dict):
             [(maker, feed[f"{name}_plain"])] = value.items()
             nodes.insert(0, helper.make_node(maker, [f"{name}_plain"], [name]))
-        elif name == "x0" and op != "ConstantOfShape" or rng.random() < 0.2:
+        elif (name == "x0" and op != "ConstantOfShape") or rng.random() < 0.2:
             feed[name] = value
         else:
             weights.append(numpy_helper.from_array(value, name))

@@ -83,9 +83,9 @@ def body(text):
 
 
 makes(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cos Cosh Erf Exp Floor HardSwish Identity Log Mish Neg NonZero
-    Not Reciprocal Relu Round Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Tan Tanh Optional SequenceConstruct
-    MemcpyFromHost MemcpyToHost""",
+    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cos Cosh Erf Exp Floor HardSwish Identity Log Mish Neg
+    NonZero Not Reciprocal Relu Round Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Tan Tanh Optional
+    SequenceConstruct MemcpyFromHost MemcpyToHost""",
     lambda d: ([d.any()], {}),
 )
 makes(
@@ -479,12 +479,19 @@ def causal_convolution(d):
 @makes("LinearAttention")
 def linear_attention(d):
     d.outputs = 2
-    return [d.x(2, 3, 4) for _ in "qkv"], {"q_num_heads": 2, "kv_num_heads": 2, "update_rule": "linear", "scale": d.number()}
+    return [d.x(2, 3, 4) for _ in "qkv"], {
+        "q_num_heads": 2,
+        "kv_num_heads": 2,
+        "update_rule": "linear",
+        "scale": d.number(),
+    }
 
 
 @makes("SequenceMap")
 def sequence_map(d):
-    return [{"SplitToSequence": d.x(3, 2, dtype="f4")}], {"body": body("g (float[1,2] a) => (float[1,2] b) { b = Neg(a) }")}
+    return [{"SplitToSequence": d.x(3, 2, dtype="f4")}], {
+        "body": body("g (float[1,2] a) => (float[1,2] b) {b = Neg(a)}")
+    }
 
 
 @makes("If")
@@ -498,7 +505,8 @@ def branch(d):
 @makes("Loop")
 def loop(d):
     d.outputs = 2
-    text = "g (int64 i, bool c, float[2] s) => (bool e, float[2] t, float[2] u) { e = Identity(c) t = Add(s, s) u = Neg(t) }"
+    text = """g (int64 i, bool c, float[2] s) => (bool e, float[2] t, float[2] u) {
+        e = Identity(c)  t = Add(s, s)  u = Neg(t) }"""
     return [np.array(3), np.array(True), d.x(2, dtype="f4")], {"body": body(text)}
 
 

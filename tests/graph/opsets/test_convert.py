@@ -67,7 +67,8 @@ CONVERTS = {
     "a function's default attribute": (
         17,
         picture("own.F(x)")
-        + '<domain: "own", opset_import: ["": 17]> F <on: ints = [1]> (a) => (b) { b = ReduceMax <axes: ints = @on> (a) }',
+        + """<domain: "own", opset_import: ["": 17]>
+        F <on: ints = [1]> (a) => (b) { b = ReduceMax <axes: ints = @on> (a) }""",
         [12, 18],
     ),
 }

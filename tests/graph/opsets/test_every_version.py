@@ -9,8 +9,11 @@ from tests.graph.opsets.differential import OPSETS, cases, check, neighbours, ve
 from tests.graph.opsets.nodes import GENERATORS
 
 # They have one version and no parts, so below it they can only be refused.
-ONLY_REFUSED = """ConcatFromSequence ImageDecoder MatMulInteger MelWeightMatrix QLinearConv RegexFullMatch STFT SequenceAt
-SequenceEmpty SequenceErase SequenceInsert SequenceLength StringConcat StringNormalizer StringSplit TfIdfVectorizer""".split()  # noqa: SIM905
+ONLY_REFUSED = ops.names(
+    """ConcatFromSequence ImageDecoder MatMulInteger MelWeightMatrix QLinearConv RegexFullMatch STFT SequenceAt
+    SequenceEmpty SequenceErase SequenceInsert SequenceLength StringConcat StringNormalizer StringSplit
+    TfIdfVectorizer"""
+)
 # The versions that ONNX Runtime cannot run, by their first opset: there is nothing to hold a conversion against.
 NOT_RUN = {
     *((op, 22) for op in (*ops.RANDOM, "GlobalLpPool", "MaxRoiPool", "RoiAlign")),
@@ -20,7 +23,7 @@ NOT_RUN = {
 
 def test_every_op_that_changes_has_a_generator():
     changing = {op for op, spans in versions().items() if spans and list(spans) != [OPSETS]}
-    assert changing - set(GENERATORS) == set(ONLY_REFUSED)
+    assert changing - set(GENERATORS) == ONLY_REFUSED
     assert all(len(versions()[op]) == 1 for op in ONLY_REFUSED)
 
 
