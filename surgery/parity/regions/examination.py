@@ -8,6 +8,7 @@ from typing import Any
 
 from surgery.parity.evidence import Case, Evidence, Finding, capitalised, figure, uncapitalised
 from surgery.parity.regions.aiming.aim import Aim, Run, Trial
+from surgery.parity.regions.aiming.domain import Domain
 from surgery.parity.regions.aiming.finders import find_aims
 from surgery.parity.regions.aiming.sides import Sides
 from surgery.parity.regions.aiming.sizes import SizeFindings
@@ -19,18 +20,20 @@ from surgery.run.failure import Failure
 from surgery.text import plural
 
 ATTEMPTS = 4  # rounds in which an aim may propose trials
+_SIZE_ADVICE = "Pass shapes= with the sizes that matter, or inputs= that lead there."
 
 
 class Examination:
     def __init__(self, sides: Sides, at_sizes: SizeFindings, tolerance: float | None) -> None:
         self.at_sizes = at_sizes
         self.sides, self.plan, self.region, self.judge = sides, sides.plan, sides.region, Judge(sides, tolerance)
-        self.aims = find_aims(sides) if self.plan.trials and not sides.identical else []
+        self.domain = Domain(sides)
+        self.aims = find_aims(self.domain) if self.plan.trials else []
         self.pending: list[Aim] = self.aims
         self.runs: list[Run] = []  # those that tell something
         self.seen: list[Comparison] = []
         self.decided: Evidence | None = None
-        self.unconfirmed: list[Evidence] = []  # differences on tensors that the model may be unable to produce
+        self.retries: list[Trial] = []  # synthetic trials that failed outside the model's ranges, now within them
         self.attempt = -1
         if not self.region.before.outputs:
             self.decided = Evidence("pass", "It removes only what nothing reads.", 0.0, 0.0)
@@ -40,11 +43,13 @@ class Examination:
         if self.decided:
             return None
         if self.attempt < 0:
-            trials = [Trial(f"{s.label} values", t, captured=s.captured) for s, t in self.plan.trials.items()]
+            trials = [Trial(s.label, t, captured=s.captured) for s, t in self.plan.trials.items()]
             return Order(self.sides, trials, self.aims)
-        while self.pending and self.attempt < ATTEMPTS:
-            if trials := list(dict.fromkeys(t for aim in self.pending for t in aim.propose(self.runs, self.attempt))):
-                return Order(self.sides, trials, self.pending)
+        while (self.pending or self.retries) and self.attempt < ATTEMPTS:
+            proposed = (trial for aim in self.pending for trial in aim.propose(self.runs, self.attempt))
+            trials, self.retries = [*self.retries, *proposed], []
+            if trials:
+                return Order(self.sides, trials, self.aims)
             self.attempt += 1
         return None
 
@@ -59,9 +64,11 @@ class Examination:
         seen = self.judge.compare([run for run in runs if not run.failure])
         self.seen += seen
         self.decided = self._first_fault([run for run in runs if run.failure], seen)
-        noisy = {one.run for one in seen if one.noisy}
-        self.runs += [run for run in runs if run not in noisy]
+        telling = {one.run for one in self.seen} - {one.run for one in seen if one.noisy}
+        self.runs += [run for run in runs if run in telling]
         self.attempt += 1
+        if not self.region.gated and any(one.run.trial.captured and one.difference.error for one in seen):
+            self.aims = self.pending = []  # the change has been measured where it counts
         if not self.decided:
             self.pending = [aim for aim in self.pending if not aim.reached(self.runs)]
 
@@ -70,39 +77,42 @@ class Examination:
         failed = [one for one in seen if one.exceeds_limit and self.region.gated]
         failed.sort(key=lambda one: (one.run.trial.captured, one.difference.error), reverse=True)
         faults += [(one.run, self._failure(one)) for one in failed]
-        for run, evidence in sorted(faults, key=lambda fault: bool(fault[0].trial.doubt)):
-            trial = run.trial
-            if not trial.doubt or (confirmed := trial.confirm() if trial.confirm else None):
+        for run, evidence in faults:
+            if run.trial.captured or self._is_fair(run.trial):
                 return evidence
             self.seen = [one for one in self.seen if one.run is not run]
-            if confirmed is None:
-                reason = f"{evidence.reason[:-1]}, but {trial.doubt}. Pass inputs= that lead there."
-                self.unconfirmed.append(replace(evidence, verdict="inconclusive", reason=reason, missed=(trial.label,)))
         return None
+
+    def _is_fair(self, trial: Trial) -> bool:
+        """Whether the model can produce a trial's tensors, and the original computes them without an overflow."""
+        if self.attempt >= 0:
+            return trial.strict or not self.judge.overflows(trial)
+        tensors = trial.tensors
+        if outside := {key: value for key, value in tensors.items() if not self.domain.is_possible(key, value)}:
+            self.retries.append(Trial(trial.label, self.domain.tensors(outside, tensors)))
+        return not outside
 
     def evidence(self) -> Evidence:
         if self.decided:
             return self.decided
         missed = {aim.goal: aim.advice for aim in self.pending if aim.required}
-        missed |= dict.fromkeys(self.at_sizes.missed, Aim.advice)
+        missed |= dict.fromkeys(self.at_sizes.missed, _SIZE_ADVICE)
         reached = dict.fromkeys(aim.goal for aim in self.aims if aim.goal and aim not in self.pending)
         found = self._success() if self.region.gated else self._measured()
         found = replace(found, reached=(*reached, *self.at_sizes.reached), missed=tuple(missed))
         found = replace(found, assumptions=self.region.assumptions)
         if not self.region.gated:
             return found
-        if self.unconfirmed:
-            return replace(self.unconfirmed[0], case=None)
         for goal, advice in missed.items():
             return replace(found, verdict="inconclusive", reason=f"No input reached {goal}. {advice}")
         return found
 
     def _stopped(self, run: Run) -> Evidence:
         assert run.failure
-        if run.failure.lost or not self.plan.certain:
-            unreached = not self.plan.reached or self.attempt >= 0
+        if run.failure.lost or run.failure.lacks_op or not self.plan.certain:
+            unreached = not self.plan.reached or self.attempt >= 0 or run.failure.lacks_op
             return Evidence("inconclusive", f"The new region did not run ({run.failure}).", unreached=unreached)
-        where = f" on {run.trial.label}" if self.attempt >= 0 else ""
+        where = f" on {run.trial.label}" if self.attempt >= 0 or run.trial.label in self.at_sizes.trials else ""
         return Evidence("fail", f"The new region does not run{where} ({run.failure}).", case=self._case(run), runs=1)
 
     def _case(self, run: Run) -> Case:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,7 @@ from surgery.run.batching import run_jobs
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
 from surgery.run.inputs import synthetic
+from surgery.run.program import FLOATS
 
 _NOISE_RUNS = 3
 _FLIPPED_SHARE = 0.1  # of a quantised result's elements may sit one step away
@@ -60,13 +61,20 @@ class Judge:
         names = {key: name for name, key in ours.items()}
         return changed_number(before, after, {name: names[key] for name, key in theirs.items() if key in names})
 
+    def overflows(self, trial: Trial) -> bool:
+        """Whether a trial's finite values overflow inside the original, which makes its result no reference."""
+        program, feed = self.sides.programs[0], self.region.feed(0, trial.tensors)
+        inner = tuple(name for op in program.ops for name in op.outputs if program.dtypes.get(name) in FLOATS)
+        ((result,),) = run_jobs(self.sides.runner, [(program.replace(outputs=inner), [feed])])
+        return not isinstance(result, Failure) and _any_infinite(result.values()) and not _any_infinite(feed.values())
+
     def pair(self, run: Run, index: int) -> tuple[Any, Any]:
         return run.values[0][self.region.before.outputs[index]], run.values[1][self.region.after.outputs[index]]
 
     def _compare(self, run: Run, index: int) -> Comparison:
         want, have = self.pair(run, index)
         before = self.region.before
-        difference = measure.difference(want, have, where_finite=not run.trial.captured)
+        difference = measure.difference(want, have, where_finite=not (run.trial.captured or run.trial.strict))
         limit = max(measure.precision(before, want).limit, self.tolerance or 0)
         if before.quantises and not difference.fault and difference.error > limit:
             errors = measure.element_errors(want, have)
@@ -78,7 +86,7 @@ class Judge:
 
     def _against_noise(self, seen: list[Comparison]) -> list[Comparison]:
         """The comparisons, with each exceeded limit raised to a multiple of the original's own rounding noise."""
-        doubtful = [one for one in seen if one.exceeds_limit and not one.difference.fault and not one.run.trial.tie]
+        doubtful = [one for one in seen if one.exceeds_limit and not one.difference.fault]
         runs = list(dict.fromkeys(one.run for one in doubtful))
         noise = dict.fromkeys(((one.run, one.output) for one in doubtful), 0.0)
         for seed in range(1, 1 + _NOISE_RUNS) if runs else ():
@@ -94,6 +102,8 @@ class Judge:
         def allowed(one: Comparison) -> Comparison:
             level = noise.get((one.run, one.output), 0.0)
             ceiling = measure.precision(self.region.before, self.pair(one.run, one.output)[0]).ceiling
+            if (tie := one.run.trial.tie) and level > ceiling and tie(one.run):
+                level = ceiling  # a nudge breaks the tie, and that is no rounding
             return replace(one, limit=max(one.limit, measure.MARGIN * level), noisy=level > ceiling)
 
         return [allowed(one) if one.exceeds_limit else one for one in seen]
@@ -104,3 +114,7 @@ class Judge:
             key: synthetic.nudged(value, rng) if key in data and synthetic.is_maskless(value) else value
             for key, value in trial.tensors.items()
         }
+
+
+def _any_infinite(tensors: Iterable[Any]) -> bool:
+    return any(measure.is_float(tensor) and bool((measure.widen(tensor) == np.inf).any()) for tensor in tensors)

@@ -5,16 +5,20 @@ The same kernels then run in the same order, so rounding cannot explain a differ
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 
 from surgery.graph.schema import schema_at
+from surgery.run import measure
 from surgery.run.program import FLOATS, Op, Program
 
 _RESPELLED = 1e-3  # two numbers this close may be one constant, written with other digits
+_FLUSHED = 1e-6  # of a weight's typical element: tools set smaller ones to 0
+_NO_BOUND = 1e30
+_FEW = 0.01  # of a weight's elements. More may be a shift or a scale that the ops around it ignore
 
 
 class _Unlike(Exception):
@@ -30,7 +34,21 @@ def changed_number(before: Program, after: Program, same: Mapping[str, str]) -> 
     if len(changes) != 1:
         return None
     what, old, new = changes[0]
-    return None if math.isclose(old, new, rel_tol=_RESPELLED) else f"{what} went from {old:.6g} to {new:.6g}"
+    return f"{what} went from {old:.6g} to {new:.6g}" if really_differs(np.array(old), np.array(new)) else None
+
+
+def really_differs(old: Any, new: Any) -> bool:
+    """Whether two constants differ by more than the digits that they are written with."""
+    return bool(_changed_elements(old, new).any())
+
+
+def _changed_elements(old: Any, new: Any) -> Any:
+    if not measure.is_float(old) or not measure.is_float(new):
+        return np.asarray(old != new)
+    old, new = measure.widen(old), measure.widen(new)
+    unbounded = (np.minimum(np.abs(old), np.abs(new)) >= _NO_BOUND) & (np.sign(old) == np.sign(new))
+    least = _FLUSHED * float(np.median(np.abs(measure.thin(old, 2**10)))) if old.size > 1 else 0.0
+    return ~np.isclose(old, new, _RESPELLED, least if np.isfinite(least) else 0.0, equal_nan=True) & ~unbounded
 
 
 def _changes(before: Program, after: Program, same: dict[str, str]) -> Iterator[tuple[str, float, float]]:
@@ -67,5 +85,12 @@ def _constants(before: Program, a: str, after: Program, b: str) -> Iterator[tupl
         values = float(old.numpy().item()), float(new.numpy().item())
         if values[0] != values[1]:
             yield values
-    elif old is not new and (old.dtype.is_string() or old.shape != new.shape or old.tobytes() != new.tobytes()):
+    elif old is not new and (old.dtype.is_string() or old.shape != new.shape):
         raise _Unlike
+    elif old is not new and old.tobytes() != new.tobytes():
+        first, second = old.numpy().ravel(), new.numpy().ravel()
+        places = np.flatnonzero(first != second)
+        if old.dtype not in FLOATS or places.size > max(1, _FEW * first.size):
+            raise _Unlike
+        changed = np.flatnonzero(_changed_elements(first, second))
+        yield from ((float(first[place]), float(second[place])) for place in changed[:1])

@@ -93,7 +93,7 @@ def inputs_for(region: Region, seed: int, further: Mapping[str, Tensors]) -> Reg
     indices = sorted(set.intersection(*map(set, values.values()))) if keys else [0]
     for index in indices:
         if region.only is None or index in region.only or not keys:
-            plan.trials[Source("captured", index)] = {key: values[key][index] for key in keys}
+            plan.trials[Source("captured values", index)] = {key: values[key][index] for key in keys}
     plan.trials |= {Source(label, -1): tensors for label, tensors in further.items()}
     if plan.trials:
         like = min(plan.trials.values(), key=lambda tensors: sum(map(size_of, tensors.values())))
@@ -107,7 +107,7 @@ def inputs_for(region: Region, seed: int, further: Mapping[str, Tensors]) -> Reg
     if data and data == region.data_keys(1):
         ranges = {k: _narrowed(region.free[k], values[k]) for k in keys if k in data and synthetic.is_maskless(like[k])}
         if ranges:
-            plan.trials |= {Source(scale): tensors for scale, tensors in synthetic.drawn(like, ranges, seed).items()}
+            plan.trials |= {Source(f"{scale} values"): tensors for scale, tensors in synthetic.drawn(like, ranges, seed).items()}
     return plan
 
 

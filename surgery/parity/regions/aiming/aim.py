@@ -14,17 +14,12 @@ from surgery.run.program import Op
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Tensors for every input of a region.
-
-    Where the model may be unable to produce them, `doubt` says why, as a clause. A difference on such a trial is a
-    failure if `confirm()` gives True, is dropped if it gives False, and stays open if it gives None or is missing.
-    """
+    """Tensors for every input of a region, which the model can produce there."""
 
     label: str  # completes "On ... 'y' differs", as in "values around 255"
     tensors: Tensors
-    doubt: str = ""
-    confirm: Callable[[], bool | None] | None = None
-    tie: bool = False  # it holds values exactly at a threshold, which must not be nudged to measure noise
+    tie: Callable[[Run], bool] | None = None  # whether its run met a jump exactly, so that noise excuses nothing
+    strict: bool = False  # the original's NaN and Inf count too, as they do on captured tensors
     captured: bool = False  # the original computed these tensors on one of its feeds
 
 

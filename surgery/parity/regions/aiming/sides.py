@@ -15,6 +15,7 @@ from surgery.graph.ops import COMMUTATIVE
 from surgery.graph.schema import schema_at
 from surgery.parity.regions.aiming.inlining import inlined
 from surgery.parity.regions.region import RegionInputs, Tensors
+from surgery.run.failure import Failure
 from surgery.run.program import Op
 from surgery.run.runner import Runner
 
@@ -34,6 +35,7 @@ class Sides:
         )  # of each side's inputs, by name
         self._numbers: dict[Hashable, int] = {}
         self._weights: dict[Hashable, list[Any]] = {}
+        self._attributes: dict[Op, dict[str, bytes]] = {}
         self._weight_numbers: dict[int, int] = {}
 
     def constant(self, side: int, name: str) -> Any:
@@ -41,11 +43,27 @@ class Sides:
         program = self.programs[side]
         return program.weights[name].numpy() if name in program.weights and name not in program.fed else None
 
-    def attributes(self, side: int, op: Op) -> dict[str, onnx.AttributeProto]:
-        """An op's attributes, with the defaults of those that it leaves out."""
-        schema = schema_at(op.kind, self.programs[side].opsets.get(op.domain, 1), op.domain)
-        formals = schema.attributes.items() if schema else ()
-        return {name: formal.default_value for name, formal in formals if formal.default_value.type} | {**op.attributes}
+    def computed_constant(self, side: int, name: str) -> Any:
+        """A weight, or a tensor that follows from weights alone, as an array. None for any other."""
+        program = self.programs[side]
+        if name not in program.producers:
+            return self.constant(side, name)
+        part = program.reaching([name], ())
+        if part.inputs or part.random_ops or not program.fed.isdisjoint(part.used_weights):
+            return None
+        (result,) = self.runner.run(part, [{}])
+        return None if isinstance(result, Failure) else result[name]
+
+    def attributes(self, side: int, op: Op) -> dict[str, bytes]:
+        """A digest of each attribute that is not at its default."""
+        if op not in self._attributes:
+            schema = schema_at(op.kind, self.programs[side].opsets.get(op.domain, 1), op.domain)
+            formals = schema.attributes if schema and op.attributes else {}
+            defaults = {name: formals[name].default_value for name in op.attributes if name in formals}
+            plain = {name: _content(value) for name, value in defaults.items() if value.type}
+            stated = {name: _content(value) for name, value in op.attributes.items()}
+            self._attributes[op] = {name: value for name, value in stated.items() if plain.get(name) != value}
+        return self._attributes[op]
 
     @cached_property
     def numbers(self) -> tuple[dict[str, int], dict[str, int]]:
@@ -82,13 +100,17 @@ class Sides:
     def each_own(self) -> Iterator[tuple[int, Op]]:
         return ((side, op) for side in (0, 1) for op in self.own[side])
 
+    def partner(self, side: int, op: Op) -> Op | None:
+        """The own op of the other side that has the same kind, and the same place among those of its kind."""
+        ours, theirs = ([o for o in self.own[s] if (o.domain, o.kind) == (op.domain, op.kind)] for s in (side, 1 - side))
+        return theirs[ours.index(op)] if op in ours and len(ours) == len(theirs) else None
+
     def likeness(self, side: int, op: Op) -> Hashable:
         """What an op is apart from its wiring: its kind, attributes and constants."""
         return self.settings(side, op), _ordered(op, [self.weight_number(side, name) for name in op.inputs])
 
     def settings(self, side: int, op: Op) -> Hashable:
-        values = sorted((name, _content(value)) for name, value in self.attributes(side, op).items())
-        return op.domain, op.kind, tuple(values)
+        return op.domain, op.kind, tuple(sorted(self.attributes(side, op).items()))
 
     def weight_number(self, side: int, name: str) -> int:
         """A number that equal weights share. It is -1 for a computed tensor, and -2 for an input that is left out."""

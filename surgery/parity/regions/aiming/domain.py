@@ -1,0 +1,208 @@
+"""Which inputs of a region a trial may change, and to what: the values that the model can produce there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from onnx_ir import DataType
+
+from surgery.graph.ops import COMPARISONS, PRODUCTS, SHAPE_READERS
+from surgery.parity.regions.aiming.inlining import inlined
+from surgery.parity.regions.aiming.ranges import FLAG, LARGEST_SIZE, Range, Ranges, of_type
+from surgery.parity.regions.aiming.sides import Sides
+from surgery.parity.regions.region import Origin, Tensors
+from surgery.run import measure
+from surgery.run.inputs import synthetic
+from surgery.run.inputs.ports import Port, ports_of
+from surgery.run.program import Program
+
+_NEAR = 64  # tensors looked at upstream of an input, to see whether it is tied to another
+
+
+class _Model:
+    """What the whole original tells about its tensors."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    @cached_property
+    def data(self) -> set[str]:
+        """The tensors that depend on the values of an input or on a loop's iteration, and not just on sizes."""
+        found = set(self.program.inputs)
+        found.update(name for op in self.program.all_ops for body in op.bodies.values() for name in body.inputs)
+        for op in self.program.all_ops:
+            reads = (*op.inputs, *(name for body in op.bodies.values() for name in body.outputs))
+            if op.random or (op.kind not in SHAPE_READERS and not found.isdisjoint(reads)):
+                found.update(filter(None, op.outputs))
+        return found
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        program = inlined(self.program)
+        return Ranges(program, {port.name: _of_input(program, port) for port in ports_of(program)})
+
+    def near(self, name: str) -> set[str]:
+        """A tensor and those that it follows from, up to the nearest products."""
+        found = [name]
+        for each in found:
+            if (op := self.program.producers.get(each)) and op.kind not in PRODUCTS and len(found) < _NEAR:
+                found += [source for source in op.reads if source in self.data and source not in found]
+        return set(found)
+
+
+_MODELS: WeakKeyDictionary[Origin, _Model] = WeakKeyDictionary()
+
+
+def _of_input(program: Program, port: Port) -> Range:
+    if port.role == "mask":
+        return FLAG
+    if port.bound is not None:
+        tests = (op for op in program.readers.get(port.name, ()) if op.kind in COMPARISONS | {"Clip", "Max"})
+        tested = [(op.kind, program.constant(name, 1)) for op in tests for name in op.inputs]
+        signed = any(value is not None and value.item() < (kind != "Equal") for kind, value in tested)
+        return Range(-float(port.bound) if signed else 0.0, port.bound - 1.0, 1.0)
+    return Range(0.0, LARGEST_SIZE, 1.0) if port.role in ("positions", "length", "count") else of_type(port.dtype)
+
+
+class Domain:
+    def __init__(self, sides: Sides) -> None:
+        self.sides, self.region, self.like = sides, sides.region, sides.like
+        origin = sides.region.origin
+        self._model = _MODELS.setdefault(origin, _Model(origin.program)) if origin else None
+        self._names = {key: name for key in self.like if origin and (name := origin.name(key))}
+        self._ranges: dict[int, Ranges] = {}
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.sides.seed)
+
+    @cached_property
+    def data(self) -> list[Hashable]:
+        """The inputs whose values are read, and follow from the values of the model's inputs."""
+        read = self._read[0] | self._read[1]
+        model, names = self._model, self._names
+        return [key for key in self.like if key in read and (not model or key not in names or names[key] in model.data)]
+
+    @cached_property
+    def _read(self) -> list[set[Hashable]]:
+        pairs = zip(self.sides.programs, self.sides.keys, strict=True)
+        return [{key for name, key in keys.items() if synthetic.reads_values(program, name)} for program, keys in pairs]
+
+    @cached_property
+    def variable(self) -> list[Hashable]:
+        """The inputs that a trial may change. One that only one side reads may be tied to the others."""
+        arrays = [key for key in self.data if isinstance(self.like[key], np.ndarray) and self.like[key].size]
+        extra = [[key for key in self.data if key not in self._read[1 - side]] for side in (0, 1)]
+        if not any(extra):
+            return arrays
+        if not self._model or not self._names.keys() >= set(self.data):
+            return []
+        near = {key: self._model.near(self._names[key]) for key in self.data}
+
+        def is_free(key: Hashable) -> bool:
+            if key in extra[0] or key in extra[1]:
+                return not all(extra) and all(near[key].isdisjoint(near[other]) for other in self.data if other != key)
+            return all(near[key].isdisjoint(near[other]) for other in (*extra[0], *extra[1]))
+
+        return list(filter(is_free, arrays))
+
+    @cached_property
+    def reals(self) -> list[Hashable]:
+        """The variable inputs that hold real-valued data, and so can be scaled."""
+        return [key for key in self.variable if key in self.region.free and synthetic.is_maskless(self.like[key])]
+
+    @cached_property
+    def _roots(self) -> list[dict[str, frozenset[Hashable]]]:
+        found = []
+        for program, keys in zip(self.sides.programs, self.sides.keys, strict=True):
+            roots = {name: frozenset([key]) for name, key in keys.items() if key in self.data}
+            everything = frozenset(self.data)
+            roots |= {n: everything for op in program.all_ops for body in op.bodies.values() for n in body.inputs}
+            for op in program.all_ops:
+                reads = (*op.inputs, *(name for body in op.bodies.values() for name in body.outputs))
+                parts = [roots[name] for name in reads if name in roots and op.kind not in SHAPE_READERS]
+                roots |= dict.fromkeys(filter(None, op.outputs), frozenset().union(*parts))
+            found.append(roots)
+        return found
+
+    def roots(self, side: int, *names: str) -> frozenset[Hashable]:
+        """The data inputs that some tensors follow from."""
+        return frozenset().union(*(self._roots[side].get(name, ()) for name in names))
+
+    def of_key(self, key: Hashable) -> Range:
+        """The values that the model can give an input."""
+        like = self.like[key]
+        if not isinstance(like, np.ndarray) or like.dtype.kind in "OUS":
+            return Range()
+        if self._model and key in self._names:
+            found = self._model.ranges[self._names[key]]
+        else:
+            found = Range(*self.region.free[key]) if key in self.region.free else of_type(DataType.from_numpy(like.dtype))
+        if like.dtype == np.float16 and not found.ends_only:
+            found = replace(found, low=np.maximum(found.low, -65504.0), high=np.minimum(found.high, 65504.0))
+        return found
+
+    def range(self, side: int, name: str) -> Range:
+        """The values that can arrive at a tensor of the region."""
+        if side not in self._ranges:
+            given = {name: self.of_key(key) for name, key in self.sides.keys[side].items()}
+            self._ranges[side] = Ranges(self.sides.programs[side], given)
+        return self._ranges[side][name]
+
+    def fitted(self, key: Hashable, values: Any) -> Any:
+        """The nearest values that the model can give an input, in its type."""
+        dtype, bounds = self.like[key].dtype, self.of_key(key)
+        if dtype.kind in "OUS":
+            return np.asarray(values, object)
+        if np.shape(values) != self.like[key].shape:
+            bounds = bounds.hull
+        if np.asarray(values).dtype == dtype and bounds.holds(values).all():
+            return np.asarray(values)
+        with np.errstate(all="ignore"):
+            values = np.asarray(values, np.float64)
+            if bounds.ends_only:
+                low, high = np.maximum(bounds.low, -1e4), np.minimum(bounds.high, 1e4)
+                values = np.where(np.abs(values - low) < np.abs(values - high), bounds.low, bounds.high)
+            elif step := bounds.step or float(not measure.is_float(self.like[key])):
+                values = np.round(np.nan_to_num(values) / step) * step
+            values = np.clip(values, bounds.low, bounds.high)
+            return np.asarray(values if measure.is_float(self.like[key]) else np.clip(values, -(2**62), 2**62)).astype(dtype)
+
+    def tensors(self, changed: Mapping[Hashable, Any], base: Tensors | None = None) -> Tensors:
+        """The tensors of a trial in which some inputs take the nearest possible to the given values."""
+        return (base or self.like) | {key: self.fitted(key, values) for key, values in changed.items()}
+
+    def drawn(self, key: Hashable, width: float = 1.0) -> Any:
+        """Random values for an input: all over its range if that is narrow, else of about `width`."""
+        bounds, shape = self.of_key(key).hull, self.like[key].shape
+        if bounds.ends_only:
+            return self.rng.choice([bounds.low, bounds.high], shape)
+        if bounds.step and bounds.magnitude < LARGEST_SIZE:
+            return self.rng.uniform(bounds.low - 0.5, bounds.high + 0.5, shape)
+        return width * self.rng.standard_normal(shape)
+
+    def most_selected(self, key: Hashable) -> float:
+        """The largest k of the TopK ops that an input follows from, which bounds its length. Infinite if there is none."""
+        if not self._model or key not in self._names:
+            return math.inf
+        model = self._model
+        makers = (model.program.producers.get(name) for name in model.near(self._names[key]))
+        counts = [op.inputs[1] for op in makers if op and op.kind == "TopK" and len(op.inputs) > 1]
+        return max((float(model.ranges[name].hull.high) for name in counts), default=math.inf)
+
+    def is_possible(self, key: Hashable, value: Any) -> bool:
+        """Whether a drawn tensor stays within the bounds of its input."""
+        bounds = self.of_key(key).hull
+        return not measure.is_float(value) or not ((value < bounds.low) | (value > bounds.high)).any()
+
+    def can_grow(self, key: Hashable, axis: int) -> bool:
+        """Whether an axis of an input is declared dynamic."""
+        names = (name for name, each in self.sides.keys[0].items() if each == key)
+        dims = self.sides.programs[0].dims(next(names, ""))
+        return bool(dims) and not isinstance(dims[axis], int)  # type: ignore[index]
