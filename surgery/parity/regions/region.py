@@ -107,7 +107,9 @@ def inputs_for(region: Region, seed: int, further: Mapping[str, Tensors]) -> Reg
     if data and data == region.data_keys(1):
         ranges = {k: _narrowed(region.free[k], values[k]) for k in keys if k in data and synthetic.is_maskless(like[k])}
         if ranges:
-            plan.trials |= {Source(f"{scale} values"): tensors for scale, tensors in synthetic.drawn(like, ranges, seed).items()}
+            plan.trials |= {
+                Source(f"{scale} values"): tensors for scale, tensors in synthetic.drawn(like, ranges, seed).items()
+            }
     return plan
 
 

@@ -52,7 +52,9 @@ def _may_hide(domain: Domain) -> bool:
     choosing = (op for side, op in sides.each_differing() if op not in sides.own[side])
     gated = any(op.kind in ("Where", "If", "Min", "Max", "And", "Or") for op in choosing)
     whole = any(domain.like[key].dtype.kind in "iu" for key in domain.variable)
-    computes = any(op.kind in ("Add", "Sub", "Mul", "Div", "Pow") or op.kind.startswith("Bit") for _, op in sides.each_own())
+    computes = any(
+        op.kind in ("Add", "Sub", "Mul", "Div", "Pow") or op.kind.startswith("Bit") for _, op in sides.each_own()
+    )
     return (gated and not (sides.own[0] and sides.own[1])) or (whole and computes and not domain.reals)
 
 

@@ -57,7 +57,9 @@ class Boxes(Aim):
         self.goal = f"{wanted.get(slot, f'a score {between}')} at {op}"
 
     def reached(self, runs: Sequence[Run]) -> bool:
-        arrived = [run.values[0] for run in runs if run.trial.label == self.goal and self.op.outputs[0] in run.values[0]]
+        arrived = [
+            run.values[0] for run in runs if run.trial.label == self.goal and self.op.outputs[0] in run.values[0]
+        ]
         if any(self._tells_apart(*(values[name] for name in self.op.inputs[:2])) for values in arrived):
             return True
         scores = self.domain.range(0, self.op.inputs[1]).hull
@@ -117,7 +119,9 @@ class Boxes(Aim):
         size = np.full((count, 2), cell / 2)
         if self.slot == _OVERLAP and count > 1:
             first[1], size[1, 1] = first[0], size[1, 1] * sum(self.limits) / 2
-        return np.concatenate([first + size / 2, size] if self.op.get("center_point_box", 0) else [first, first + size], 1)
+        return np.concatenate(
+            [first + size / 2, size] if self.op.get("center_point_box", 0) else [first, first + size], 1
+        )
 
     def _scores(self, count: int) -> Any:
         """Falling scores: between the two thresholds if these differ, else above them."""

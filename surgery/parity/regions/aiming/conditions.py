@@ -27,7 +27,9 @@ def condition_aims(domain: Domain) -> Iterator[Aim]:
                 continue
             for outcome in (True, False):
                 branch = op.bodies.get("then_branch" if outcome else "else_branch")
-                changed = branch is not None and (not branch.ops or not set(walk(branch.ops)).isdisjoint(sides.differing[side]))
+                changed = branch is not None and (
+                    not branch.ops or not set(walk(branch.ops)).isdisjoint(sides.differing[side])
+                )
                 yield Outcome(domain, side, op, outcome, required=own or changed or not any(sides.own))
         elif own and domain.roots(side, *op.inputs) and (values := _tested_for(op)):
             if _guards_attention(domain, side, op):

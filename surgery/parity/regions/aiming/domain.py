@@ -143,7 +143,9 @@ class Domain:
         if self._model and key in self._names:
             found = self._model.ranges[self._names[key]]
         else:
-            found = Range(*self.region.free[key]) if key in self.region.free else of_type(DataType.from_numpy(like.dtype))
+            found = (
+                Range(*self.region.free[key]) if key in self.region.free else of_type(DataType.from_numpy(like.dtype))
+            )
         if like.dtype == np.float16 and not found.ends_only:
             found = replace(found, low=np.maximum(found.low, -65504.0), high=np.minimum(found.high, 65504.0))
         return found
@@ -172,7 +174,9 @@ class Domain:
             elif step := bounds.step or float(not measure.is_float(self.like[key])):
                 values = np.round(np.nan_to_num(values) / step) * step
             values = np.clip(values, bounds.low, bounds.high)
-            return np.asarray(values if measure.is_float(self.like[key]) else np.clip(values, -(2**62), 2**62)).astype(dtype)
+            return np.asarray(values if measure.is_float(self.like[key]) else np.clip(values, -(2**62), 2**62)).astype(
+                dtype
+            )
 
     def tensors(self, changed: Mapping[Hashable, Any], base: Tensors | None = None) -> Tensors:
         """The tensors of a trial in which some inputs take the nearest possible to the given values."""

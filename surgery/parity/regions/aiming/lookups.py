@@ -32,7 +32,9 @@ def lookup_aims(domain: Domain) -> Iterator[Aim]:
         own = op in domain.sides.own[side]
         if op.kind in _TABLE_SLOTS:
             yield from _table_aims(domain, side, op)
-        elif op.kind in _ENCODERS and domain.roots(side, op.inputs[0]) and (keys := _keys(domain, side, op)) is not None:
+        elif (
+            op.kind in _ENCODERS and domain.roots(side, op.inputs[0]) and (keys := _keys(domain, side, op)) is not None
+        ):
             yield EachValue(domain, side, op, op.inputs[0], keys, "key", required=own)
         elif op.kind == "Equal" and own and domain.roots(side, *op.inputs):
             for tensor, other in (op.inputs, op.inputs[::-1]):
@@ -161,7 +163,9 @@ class EachValue(Aim):
         possible = self.domain.range(self.side, self.tensor).hull.holds(self.missing)
         if self.path.key is not None and self.path.is_one_to_one and runs:
             possible &= self.domain.of_key(self.path.key).hull.holds(self.path.back(self.missing, runs[0]))
-        return possible | (np.isnan(self.missing) & all(not np.isnan(r.values[self.side].get(self.tensor, 0)).any() for r in runs))
+        return possible | (
+            np.isnan(self.missing) & all(not np.isnan(r.values[self.side].get(self.tensor, 0)).any() for r in runs)
+        )
 
     def propose(self, runs: Sequence[Run], attempt: int) -> Iterable[Trial]:
         domain, key, base = self.domain, self.path.key, base_run(self.domain, runs, self.side, self.tensor)

@@ -34,7 +34,9 @@ def magnitude_aims(domain: Domain) -> Iterator[Aim]:
     scales = set[float]()
     for side, op in sides.each_own():
         for number in numbers_of(domain, side, op) if op.kind not in _WITHOUT_SCALE and not linear else ():
-            matched = any(math.isclose(1, ratio, rel_tol=1e-3) for o in held[1 - side] for ratio in (number / o, number * o))
+            matched = any(
+                math.isclose(1, ratio, rel_tol=1e-3) for o in held[1 - side] for ratio in (number / o, number * o)
+            )
             if not matched and (only_change or number > _MASK):
                 scales.update(_scales(abs(number), op, NEGLIGIBLE if not only_change else 0.0))
     if scales:

@@ -102,7 +102,9 @@ class Sides:
 
     def partner(self, side: int, op: Op) -> Op | None:
         """The own op of the other side that has the same kind, and the same place among those of its kind."""
-        ours, theirs = ([o for o in self.own[s] if (o.domain, o.kind) == (op.domain, op.kind)] for s in (side, 1 - side))
+        ours, theirs = (
+            [o for o in self.own[s] if (o.domain, o.kind) == (op.domain, op.kind)] for s in (side, 1 - side)
+        )
         return theirs[ours.index(op)] if op in ours and len(ours) == len(theirs) else None
 
     def likeness(self, side: int, op: Op) -> Hashable:

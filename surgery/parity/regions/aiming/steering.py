@@ -147,7 +147,11 @@ def filled(domain: Domain, values: Any, shape: tuple[int, ...], *, in_place: boo
     if not usable.size:
         return np.full(shape, np.nan)
     drawn = domain.rng.choice(usable, shape) if usable.size > 1 else np.full(shape, usable[0])
-    if in_place and values.ndim <= len(shape) and all(a in (1, b) for a, b in zip(values.shape[::-1], shape[::-1], strict=False)):
+    if (
+        in_place
+        and values.ndim <= len(shape)
+        and all(a in (1, b) for a, b in zip(values.shape[::-1], shape[::-1], strict=False))
+    ):
         return np.where(np.isnan(values), drawn, values)
     return drawn
 

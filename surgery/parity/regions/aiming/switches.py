@@ -76,7 +76,9 @@ def _jumps(op: Op) -> tuple[float, ...]:
     if op.kind == "Shrink":
         return -op.get("lambd", 0.5), op.get("lambd", 0.5)
     if op.kind == "Imputer":
-        level = op.get("replaced_value_int64", 0) if op.get("imputed_value_int64s") else op.get("replaced_value_float", 0.0)
+        level = (
+            op.get("replaced_value_int64", 0) if op.get("imputed_value_int64s") else op.get("replaced_value_float", 0.0)
+        )
         return () if np.isnan(level) else (level,)
     levels = {"Sign": 0.0, "ThresholdedRelu": op.get("alpha", 1.0), "Binarizer": op.get("threshold", 0.0)}
     return (levels[op.kind],) if op.kind in levels else ()

@@ -221,7 +221,9 @@ def _is_clean_tie(domain: Domain, jumps: list[tuple[int, Switch]], run: Run) -> 
             level = np.round(x - level) + level
         computed = switch.tensor in domain.sides.programs[side].producers
         with np.errstate(all="ignore"):
-            near = (x != level) & (np.abs(x - level) <= _ROUNDING * np.maximum(np.abs(level), np.abs(x).max() * computed))
+            near = (x != level) & (
+                np.abs(x - level) <= _ROUNDING * np.maximum(np.abs(level), np.abs(x).max() * computed)
+            )
         if computed and near.any():
             return False
     return bool(jumps)

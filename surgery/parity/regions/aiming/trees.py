@@ -159,7 +159,9 @@ class Leaves(Aim):
             return
         usual, like = base.values[self.side][self.tensor], base.trial.tensors[key]
         leaves = self.missing[: _LEAVES_AT_ONCE * 4**attempt]
-        rows = np.array([row for leaf in leaves for row in self._rows(leaf, usual)] or usual.reshape(-1, usual.shape[-1]))
+        rows = np.array(
+            [row for leaf in leaves for row in self._rows(leaf, usual)] or usual.reshape(-1, usual.shape[-1])
+        )
         starts = self.path.back(rows, base)
         if like.shape[-1:] != starts.shape[-1:]:
             return
