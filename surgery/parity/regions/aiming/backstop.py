@@ -18,9 +18,9 @@ from surgery.run.program import FLOATS, Op
 
 # At given sizes, random values show whatever the integer settings of these ops do.
 _PLAIN = (COPYING | PRODUCTS | REDUCTIONS | NORMALISING | SHAPE_READERS | QDQ) | names(
-    """Add Sub Mul Div Sum Mean Neg Pow Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Erf Softplus Gelu Mish Swish Pad Trilu
-    Resize Upsample MaxPool AveragePool LpPool GlobalMaxPool GlobalAveragePool BatchNormalization CumSum Dropout Cast
-    CastLike ConstantOfShape Range TopK If Loop Scan Where And Or Xor Not Scaler SequenceAt SplitToSequence
+    """Add Sub Mul Div Sum Mean Neg Pow Sqrt Reciprocal Exp Log Sin Cos Tanh Sigmoid Erf Softplus Gelu Mish Swish Pad
+    Trilu Resize Upsample MaxPool AveragePool LpPool GlobalMaxPool GlobalAveragePool BatchNormalization CumSum Dropout
+    Cast CastLike ConstantOfShape Range TopK If Loop Scan Where And Or Xor Not Scaler SequenceAt SplitToSequence
     ConcatFromSequence SequenceConstruct"""
 )
 _SIZED = COPYING | REDUCTIONS | names("Pad Trilu TopK ConstantOfShape Range CumSum Loop SplitToSequence")

@@ -69,7 +69,8 @@ class Boxes(Aim):
 
     def _most_boxes(self) -> float:
         dims = self.domain.sides.programs[0].dims(self.op.inputs[1]) or [None]
-        return dims[-1] if isinstance(dims[-1], int) else self.domain.most_selected(self.paths[1].key)
+        picked = max(self.domain.most_selected(path.key) for path in self.paths)
+        return dims[-1] if isinstance(dims[-1], int) else picked
 
     def _tells_apart(self, boxes: Any, scores: Any) -> bool:
         low, high = self.limits

@@ -66,7 +66,7 @@ class Outcome(Aim):
         return not self.domain.range(self.side, self.condition).hull.holds(float(self.outcome))
 
     def propose(self, runs: Sequence[Run], attempt: int) -> Iterable[Trial]:
-        """The aims at the comparisons go first. Then their trials are mixed, for conditions that have to hold at once."""
+        """The aims at the comparisons go first. Then their trials are mixed, for conditions that must hold at once."""
         keys = [key for key in self.domain.variable if key in self.domain.roots(self.side, self.condition)]
         if attempt == 0:
             flags = [key for key in keys if self.domain.of_key(key).ends_only]

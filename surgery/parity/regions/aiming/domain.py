@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from onnx_ir import DataType
 
-from surgery.graph.ops import COMPARISONS, PRODUCTS, SHAPE_READERS
+from surgery.graph.ops import COMPARISONS, PRODUCTS, RESHAPES, SHAPE_READERS, UNARY
 from surgery.parity.regions.aiming.inlining import inlined
 from surgery.parity.regions.aiming.ranges import FLAG, LARGEST_SIZE, Range, Ranges, of_type
 from surgery.parity.regions.aiming.sides import Sides
@@ -192,13 +192,15 @@ class Domain:
         return width * self.rng.standard_normal(shape)
 
     def most_selected(self, key: Hashable) -> float:
-        """The largest k of the TopK ops that an input follows from, which bounds its length. Infinite if there is none."""
+        """The largest k of the TopK that picked an input's elements. It is infinite if none did."""
         if not self._model or key not in self._names:
             return math.inf
-        model = self._model
-        makers = (model.program.producers.get(name) for name in model.near(self._names[key]))
-        counts = [op.inputs[1] for op in makers if op and op.kind == "TopK" and len(op.inputs) > 1]
-        return max((float(model.ranges[name].hull.high) for name in counts), default=math.inf)
+        producers = self._model.program.producers
+        op = producers.get(self._names[key])
+        while op and op.kind in RESHAPES | UNARY | {"Transpose", "Gather", "GatherElements"}:
+            op = producers.get(op.inputs[1 if op.kind.startswith("Gather") else 0])
+        picks = op is not None and op.kind == "TopK" and len(op.inputs) > 1
+        return float(self._model.ranges[op.inputs[1]].hull.high) if op and picks else math.inf
 
     def is_possible(self, key: Hashable, value: Any) -> bool:
         """Whether a drawn tensor stays within the bounds of its input."""

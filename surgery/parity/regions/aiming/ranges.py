@@ -33,7 +33,7 @@ class Range:
     @property
     def hull(self) -> Range:
         """The same with one bound for all elements."""
-        if np.ndim(self.low) == np.ndim(self.high) == 0:
+        if isinstance(self.low, float) and isinstance(self.high, float):
             return self
         ends_only = self.ends_only and np.size(self.low) == np.size(self.high) == 1
         return Range(float(np.min(self.low)), float(np.max(self.high)), self.step, ends_only)
@@ -123,7 +123,10 @@ class Ranges:
 
     def _block(self, ops: Sequence[Op]) -> None:
         for op in ops:
-            results = self._of_subgraphs(op) if op.bodies else self._of_op(op)
+            try:
+                results = self._of_subgraphs(op) if op.bodies else self._of_op(op)
+            except ValueError:  # constants that do not broadcast: running the op will report it
+                results = []
             for index, name in enumerate(op.outputs):
                 found = results[index] if index < len(results) else Range()
                 self._known[name] = _within_type(found, self.program.dtypes.get(name))
