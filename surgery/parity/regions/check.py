@@ -11,6 +11,7 @@ from surgery.parity.regions.aiming.sizes import aim_at_sizes
 from surgery.parity.regions.examination import Examination
 from surgery.parity.regions.region import Region, RegionInputs, inputs_for
 from surgery.parity.regions.running import run_orders
+from surgery.parity.regions.untying import untied
 from surgery.run.runner import Runner
 from surgery.run.tensor_store import size_of
 
@@ -25,13 +26,23 @@ def check_regions(runner: Runner, regions: Sequence[Region], seed: int, toleranc
         if len(regions) > 1:
             runner.tell(f"Checking regions: {len(found)} of {len(regions)}")
         examinations = [Examination(Sides(runner, plan, seed), at_sizes[plan.region], tolerance) for plan in batch]
-        while orders := {each: order for each in examinations if (order := each.next_order())}:
-            for each, runs in zip(orders, run_orders(runner, list(orders.values())), strict=True):
-                each.take(runs)
+        _finish(runner, examinations)
+        again = {
+            each: Examination(Sides(runner, inputs_for(grown, seed, {}), seed), each.at_sizes, tolerance)
+            for each in examinations
+            if each.has_missed and (grown := untied(each.domain))
+        }
+        _finish(runner, list(again.values()))
         for each in examinations:
-            region = each.region
-            found[region] = replace(each.evidence(), nodes=region.nodes, edited_nodes=region.edited_nodes)
+            region, evidence = each.region, again.get(each, each).evidence()
+            found[region] = replace(evidence, nodes=region.nodes, edited_nodes=region.edited_nodes)
     return [found[region] for region in regions]
+
+
+def _finish(runner: Runner, examinations: Sequence[Examination]) -> None:
+    while orders := {each: order for each in examinations if (order := each.next_order())}:
+        for each, runs in zip(orders, run_orders(runner, list(orders.values())), strict=True):
+            each.take(runs)
 
 
 def _batches(plans: Iterable[RegionInputs]) -> Iterator[list[RegionInputs]]:

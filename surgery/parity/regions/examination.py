@@ -92,6 +92,10 @@ class Examination:
             self.retries.append(Trial(trial.label, self.domain.tensors(outside, tensors)))
         return not outside
 
+    @property
+    def has_missed(self) -> bool:
+        return not self.decided and any(aim.required for aim in self.pending)
+
     def evidence(self) -> Evidence:
         if self.decided:
             return self.decided

@@ -85,12 +85,16 @@ class Domain:
     @cached_property
     def data(self) -> list[Hashable]:
         """The inputs whose values are read, and follow from the values of the model's inputs."""
-        read = self._read[0] | self._read[1]
-        model, names = self._model, self._names
-        return [key for key in self.like if key in read and (not model or key not in names or names[key] in model.data)]
+        read = self.read[0] | self.read[1]
+        return [key for key in self.like if key in read and (key not in self._names or self.is_data(self._names[key]))]
+
+    def is_data(self, name: str) -> bool:
+        """Whether a tensor of the whole original follows from more than sizes and weights."""
+        return self._model is None or name in self._model.data
 
     @cached_property
-    def _read(self) -> list[set[Hashable]]:
+    def read(self) -> list[set[Hashable]]:
+        """For each side, the inputs of which it uses more than the shape."""
         pairs = zip(self.sides.programs, self.sides.keys, strict=True)
         return [{key for name, key in keys.items() if synthetic.reads_values(program, name)} for program, keys in pairs]
 
@@ -98,7 +102,7 @@ class Domain:
     def variable(self) -> list[Hashable]:
         """The inputs that a trial may change. One that only one side reads may be tied to the others."""
         arrays = [key for key in self.data if isinstance(self.like[key], np.ndarray) and self.like[key].size]
-        extra = [[key for key in self.data if key not in self._read[1 - side]] for side in (0, 1)]
+        extra = [[key for key in self.data if key not in self.read[1 - side]] for side in (0, 1)]
         if not any(extra):
             return arrays
         if not self._model or not self._names.keys() >= set(self.data):

@@ -109,7 +109,7 @@ def _keys(domain: Domain, side: int, op: Op) -> Any:
 
 def _mapping(op: Op, reads_text: bool) -> dict[Any, Any]:
     def listed(prefix: str) -> list[Any]:
-        found = next((op.get(name) for name in op.attributes if name.startswith(prefix)), [])
+        found: Any = next((op.get(name) for name in op.attributes if name.startswith(prefix)), [])
         if isinstance(found, onnx.TensorProto):
             return list(found.string_data) or onnx.numpy_helper.to_array(found).tolist()
         return list(found)

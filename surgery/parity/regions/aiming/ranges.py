@@ -62,8 +62,13 @@ _RISING: dict[str, Callable[[Any], Any]] = {
     "Erf": np.vectorize(math.erf),
     "Sqrt": lambda x: np.sqrt(np.maximum(x, 0)),
     "Log": lambda x: np.log(np.maximum(x, 0)),
-    "Tanh": np.tanh, "Exp": np.exp, "Atan": np.arctan,
-    "Floor": np.floor, "Ceil": np.ceil, "Round": np.round, "Sign": np.sign,
+    "Tanh": np.tanh,
+    "Exp": np.exp,
+    "Atan": np.arctan,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Round": np.round,
+    "Sign": np.sign,
 }
 _FIXED = {
     **dict.fromkeys(names("Softmax HardSigmoid"), Range(0.0, 1.0)),

@@ -78,8 +78,9 @@ class Path:
         if op.kind == "LabelEncoder" and op.get("keys_int64s") and op.get("values_int64s"):
             return np.array(op.get("keys_int64s")), np.array(op.get("values_int64s"))
         table = self.domain.sides.constant(self.side, op.inputs[0]) if op.kind == "Gather" else None
-        is_list = table is not None and table.ndim == 1 and table.dtype.kind == "i"
-        return (np.arange(len(table)), table) if is_list else None
+        if table is None or table.ndim != 1 or table.dtype.kind != "i":
+            return None
+        return np.arange(len(table)), table
 
     def back(self, wanted: Any, run: Run) -> Any:
         """The values at the start that lead to the wanted ones, with NaN where there are none."""

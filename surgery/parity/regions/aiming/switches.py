@@ -92,7 +92,7 @@ def _of_cast(op: Op, source: DataType | None, target: DataType | None) -> Iterat
     if target == DataType.BOOL:
         yield Switch(op, x, 0.0, jumps=True)
     elif target.is_integer():
-        yield from (Switch(op, x, float(level)) for level in (target.min, target.max) if abs(level) < 2**62)
+        yield from (Switch(op, x, float(level)) for level in (target.min, target.max) if abs(float(level)) < 2**62)
         if not from_integer:
             yield from (Switch(op, x, level, jumps=True, sample=True) for level in (-1.0, 1.0))
     elif from_integer and target in _WHOLE_UP_TO:

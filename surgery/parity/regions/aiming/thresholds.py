@@ -164,8 +164,8 @@ class Threshold(Aim):
         if np.isnan(centre).any():
             return
         tie = partial(_is_clean_tie, domain, self.jumps)
-        if self.level is not None and not self.switch.jumps and domain.sides.partner(self.side, self.switch.op) is None:
-            centre = np.where(np.abs(self.level).max() < NEGLIGIBLE and np.abs(centre) < NEGLIGIBLE, 0, centre)
+        if not self.switch.jumps and domain.sides.partner(self.side, self.switch.op) is None:
+            centre = np.where(np.abs(centre) < NEGLIGIBLE, 0, centre)
         for middle in (centre, -centre) if self.path.is_even else (centre,):
             with np.errstate(invalid="ignore"):
                 reach = np.where(middle == 0, 1, np.abs(middle)) * 10 ** domain.rng.uniform(-2, 0, shape)
