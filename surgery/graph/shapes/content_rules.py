@@ -115,7 +115,9 @@ def _small(node: ir.Node, shape: list[int], scope: str) -> Any:
         case "Where":
             return np.where(operand(0), operand(1), operand(2))
         case "ReduceProd" if math.prod(shape) == 1 and node.outputs[0].dtype in _INDEX_TYPES:
-            return _objects([sizes.product(operand(0).reshape(-1).tolist())])
+            product = sizes.product(operand(0).reshape(-1).tolist())
+            if _fits(product, ir.DataType.INT32):  # the runtime rounds a huge one
+                return _objects([product])
         case "Range" if node.outputs[0].dtype in _INDEX_TYPES and object not in (operand(0).dtype, operand(2).dtype):
             return operand(0) + operand(2) * np.arange(shape[0])
     raise UnprovenError

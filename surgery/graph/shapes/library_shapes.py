@@ -58,9 +58,20 @@ def type_of(stated: onnx.TypeProto) -> ir.TypeProtocol | None:
 def infer(node: ir.Node, opsets: Mapping[str, int]) -> list[Result]:
     """The type and shape of each output. A dynamic size is kept only where it is one of the inputs' own."""
     results = _by_library(node, opsets)
-    trusted = 0 if operator(node) not in CHECKED else 1 if node.op_type in _WITH_CACHE else len(results)
+    trusted = _trusted_outputs(node)
     ranks: list[Result] = [(kind, None if shape is None else [None] * len(shape)) for kind, shape in results[trusted:]]
     return results[:trusted] + ranks
+
+
+def _trusted_outputs(node: ir.Node) -> int:
+    """For how many of a node's outputs the library's sizes can be taken."""
+    if operator(node) not in CHECKED:
+        return 0
+    if node.op_type not in _WITH_CACHE:
+        return len(node.outputs)
+    # It guesses the result's width unless those of the first three inputs are stated.
+    shapes = [dims(value) for value in node.inputs[:3] if value is not None]
+    return 1 if all(shape and isinstance(shape[-1], int) for shape in shapes) else 0
 
 
 def _by_library(node: ir.Node, opsets: Mapping[str, int]) -> list[Result]:
