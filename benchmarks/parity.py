@@ -1,12 +1,13 @@
 """False alarms and cost of the parity check, with no inputs given.
 
-python -m benchmarks.parity alarms [--opset N] [MODEL ...]   verdicts after approve_all, and on onnxslim's output
+python -m benchmarks.parity alarms [--opset N] [MODEL ...]   verdicts after approve_all, and on the peers' outputs
+python -m benchmarks.parity ratio [MODEL ...]                CPU time of `surgery fuse` over that of --no-parity
 python -m benchmarks.parity cost                             the whole job on ppocr_v3_det, against onnxsim's
+
+A MODEL is a reference model's name, or the path of an .onnx file.
 """
 
 import argparse
-import contextlib
-import io
 import statistics
 import subprocess
 import sys
@@ -17,7 +18,11 @@ from pathlib import Path
 import psutil
 
 import surgery
+from benchmarks.processes import measure
 from tests import corpus
+
+PEERS = ("onnxslim", "onnxsim")
+LOAD = "import onnxruntime, sys; onnxruntime.InferenceSession(sys.argv[1], providers=['CPUExecutionProvider'])"
 
 
 def cpu_seconds() -> float:
@@ -32,22 +37,44 @@ def summary(report: surgery.Report, seconds: float) -> str:
     return f"{verdict} | {len(report.steps)} | {worst:.0e} | {seconds:.0f}"
 
 
-def alarms(names: list[str], opset: int | None, folder: Path) -> None:
-    import onnxslim
+def path_of(model: str) -> Path:
+    return Path(model) if model.endswith(".onnx") else corpus.path(model)
 
-    print("| Model | After `approve_all` | Steps | Error | CPU s | onnxslim's output | Regions | Error | CPU s |")
-    print("|---" * 9 + "|")
-    for name in names:
-        editor = surgery.open(corpus.path(name), opset=opset)
+
+def peer_summary(peer: str, source: Path) -> str:
+    """The cells for `compare` on a peer's output. A file that is no model for plain ONNX Runtime is left out."""
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "out.onnx")
+        if subprocess.run([sys.executable, "-m", peer, source, output], capture_output=True, check=False).returncode:
+            return f"left out: {peer} fails | | |"
+        if subprocess.run([sys.executable, "-c", LOAD, output], capture_output=True, check=False).returncode:
+            return "left out: ONNX Runtime cannot load it | | |"
+        start = cpu_seconds()
+        return summary(surgery.compare(source, output), cpu_seconds() - start)
+
+
+def alarms(models: list[str], opset: int | None) -> None:
+    columns = ["Model", "After `approve_all`", "Steps", "Error", "CPU s"]
+    for peer in PEERS:
+        columns += [f"{peer}'s output", "Regions", "Error", "CPU s"]
+    print(f"| {' | '.join(columns)} |\n" + "|---" * len(columns) + "|")
+    for source in map(path_of, models):
+        editor = surgery.open(source, opset=opset)
         editor.approve_all()
         start = cpu_seconds()
         ours = summary(editor.parity(), cpu_seconds() - start)
         del editor
-        with contextlib.redirect_stdout(io.StringIO()):
-            onnxslim.slim(str(corpus.path(name)), str(folder / "slim.onnx"))
-        start = cpu_seconds()
-        theirs = summary(surgery.compare(corpus.path(name), folder / "slim.onnx"), cpu_seconds() - start)
-        print(f"| {name} | {ours} | {theirs} |", flush=True)
+        theirs = " | ".join(peer_summary(peer, source) for peer in PEERS)
+        print(f"| {source.stem} | {ours} | {theirs} |", flush=True)
+
+
+def ratio(models: list[str], folder: Path) -> None:
+    """Whole processes with their workers. A check that does not pass stops the benchmark."""
+    print("| Model | `--no-parity`, CPU s | With the check | Ratio |\n|---|---|---|---|")
+    for source in map(path_of, models):
+        fuse = [sys.executable, "-m", "surgery", "fuse", source, "-o", folder / "out.onnx"]
+        plain, checked = measure([*fuse, "--no-parity"]).seconds, measure(fuse).seconds
+        print(f"| {source.stem} | {plain:.1f} | {checked:.1f} | {checked / plain:.1f} |", flush=True)
 
 
 def cost(folder: Path, rounds: int = 3) -> None:
@@ -77,15 +104,17 @@ def cost(folder: Path, rounds: int = 3) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["alarms", "cost"])
+    parser.add_argument("what", choices=["alarms", "ratio", "cost"])
     parser.add_argument("models", nargs="*", default=corpus.NAMES)
     parser.add_argument("--opset", type=int)
     arguments = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.what == "cost":
             cost(Path(folder))
+        elif arguments.what == "ratio":
+            ratio(arguments.models, Path(folder))
         else:
-            alarms(arguments.models, arguments.opset, Path(folder))
+            alarms(arguments.models, arguments.opset)
 
 
 if __name__ == "__main__":
