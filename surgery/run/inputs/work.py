@@ -18,7 +18,7 @@ from surgery.run.inputs.samples import Draw, is_setting, sample
 from surgery.run.program import Op, Program
 from surgery.run.runner import Runner
 
-BUDGET = 3 * 2**29  # multiplications in one run, counting each weight once for each position
+BUDGET = 2**30  # multiplications in one run, counting each weight once for each position
 _LEAST_WEIGHTS = 2**20  # a model with fewer is cheap at any likely length
 _LENGTH_INPUTS = {"Range": 1, "ConstantOfShape": 0, "Expand": 1, "Tile": 1, "Pad": 1, "OneHot": 1, "Loop": 0}
 _WORTHWHILE = 0.8  # a change of scale is kept if it cuts the work to this share
