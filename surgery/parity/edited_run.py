@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from surgery.run.emit import Mode
 from surgery.run.failure import Cause, Failure
-from surgery.run.program import Program
+from surgery.run.measure import is_float
+from surgery.run.program import FLOATS, Program
 from surgery.run.runner import Feed, Result, Runner
 
 Files = tuple[Path | None, Path | None]  # the original's and the edited model's, where they have one
@@ -54,9 +57,19 @@ def _as_it_is(runner: Runner, program: Program, file: Path | None, feeds: Sequen
     exchangeable = all(program.dtypes.get(name) != ir.DataType.BFLOAT16 for name in ports)
     with runner.session(program, _AS_IT_IS, file) as run:
         if feeds and exchangeable:
-            return [run(feed) for feed in feeds]
+            return [run({name: _as_type(v, program.dtypes.get(name)) for name, v in feed.items()}) for feed in feeds]
         result = run({})
     return [result] if isinstance(result, Failure) and not result.loaded else []
+
+
+def _as_type(value: Any, dtype: ir.DataType | None) -> Any:
+    """The value in the float type that the input has, since a step may have changed its width."""
+    if isinstance(value, list):
+        return [_as_type(item, dtype) for item in value]
+    if dtype is None or dtype not in FLOATS or not is_float(value):
+        return value
+    with np.errstate(over="ignore"):
+        return value.astype(dtype.numpy(), copy=False)
 
 
 def _excused(runner: Runner, before: Program, original: Path | None, failure: Failure, feed: Feed) -> bool:

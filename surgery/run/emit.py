@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import random
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -29,22 +28,17 @@ class Mode:
     emulate: bool = True
 
 
-def emit(program: Program, mode: Mode, weights: WeightFile | None = None) -> bytes | Path:
-    """The model's bytes. With `weights`, the large ones go there, and the result is the path of a model beside them."""
+def emit(program: Program, mode: Mode, weights: WeightFile | None = None) -> bytes:
+    """The model's bytes. With `weights`, the large ones go there, and the model has to be saved beside that file."""
     model = onnx.ModelProto(ir_version=max(10, helper.find_min_ir_version_for(_opsets(program), ignore_unknown=True)))
     model.opset_import.extend(_opsets(program))
     model.functions.extend(program.functions.values())
     writer = _Writer(program, mode)
     writer.block(model.graph, Block(program.inputs, program.ops, tuple(dict.fromkeys(program.outputs))), nested=False)
-    if weights:
-        weights.start_model()
     for name in program.used_weights:
         writer.weight(model.graph.initializer.add(), name, weights)
     model.graph.initializer.extend(writer.factors.values())
-    if weights is None:
-        return model.SerializeToString()
-    (path := weights.path.with_name("model.onnx")).write_bytes(model.SerializeToString())
-    return path
+    return model.SerializeToString()
 
 
 def _opsets(program: Program) -> list[onnx.OperatorSetIdProto]:

@@ -41,6 +41,7 @@ class Runner:
         self.timeout, self.check, self._progress = settings.timeout, settings.stop_if_cancelled, settings.progress
         self._worker: process.Worker | None = None
         self._done, self._total = 0, 1
+        self._open_sessions = 0
         self._weights: WeightFile | None = None
         self._files = ExitStack()
 
@@ -73,45 +74,59 @@ class Runner:
 
     @contextmanager
     def session(self, program: Program, mode: Mode | None = None, file: Path | None = None) -> Iterator[Run]:
-        """Load `program`, or the `file` that it came from, and give a function from a feed to its outputs."""
+        """Load `program`, or the `file` that it came from, and give a function from a feed to its outputs.
+
+        Sessions can be nested.
+        """
         mode, large = mode or Mode(), program.weight_bytes > _LARGE
         threads = max(1, min(8, (os.cpu_count() or 1) // 2)) if large else 1
-        with temporary_space():
-            model = file or emit(program, mode, self._weight_file() if program.weight_bytes > _MAPPED else None)
-        packed = any(op.kind in _SLOW_UNLESS_PACKED for op in program.all_ops)
-        load = ("load", model, mode.optimize, threads, packed, bool(program.random_ops) and file is None)
+        slot, packed = self._open_sessions, any(op.kind in _SLOW_UNLESS_PACKED for op in program.all_ops)
+        model = file or self._emitted(program, mode, slot)
+        load = ("load", slot, model, mode.optimize, threads, packed, bool(program.random_ops) and file is None)
         problem: Failure | None = self._ask(load)
+        host = self._worker
         if problem and problem.cause in missing_ops.MAY_BE_MISSING:
             known = self.call(kernels)
             problem = problem if isinstance(known, Failure) else missing_ops.explained(problem, program, known)
         restarted = False
 
         def run(feed: Mapping[str, Any]) -> Result:
-            nonlocal problem, restarted
-            if self._worker is None and not problem and not restarted:
+            nonlocal problem, restarted, host
+            if self._worker is not host and not problem:
                 problem, restarted = self._ask(load), True  # one new start after a crash or a hang
+                host = self._worker
             if problem:
                 return replace(problem, loaded=False)
             given = {name: feed[name] for name in program.inputs if name in feed}
-            answer = self._ask(("run", {name: _widen(v) for name, v in given.items()} if mode.emulate else given))
+            given = {name: _widen(value) for name, value in given.items()} if mode.emulate else given
+            answer = self._ask(("run", given, slot))
             if isinstance(answer, Failure):
                 problem = answer if answer.lost and restarted else None
                 return answer
             return {n: _narrow(v, program, n) for n, v in zip(dict.fromkeys(program.outputs), answer, strict=False)}
 
+        self._open_sessions += 1
         try:
             yield run
         finally:
+            self._open_sessions -= 1
             if self._worker and self._worker.alive:
-                self._worker.ask(("unload",), TIMEOUT_SECONDS, lambda: None)
+                self._worker.ask(("unload", slot), TIMEOUT_SECONDS, lambda: None)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """What a module-level function returns in the worker, or a `Failure`."""
         return self._ask(("call", function, *arguments))
 
-    def _weight_file(self) -> WeightFile:
+    def _emitted(self, program: Program, mode: Mode, slot: int) -> bytes | Path:
+        if program.weight_bytes <= _MAPPED:
+            return emit(program, mode)
         self._weights = self._weights or WeightFile(self._files.enter_context(temporary_folder()))
-        return self._weights
+        with temporary_space():
+            if not self._open_sessions:
+                self._weights.release()
+            path = self._weights.path.with_name(f"{slot}.onnx")
+            path.write_bytes(emit(program, mode, self._weights))
+        return path
 
     def _ask(self, request: tuple[Any, ...]) -> Any:
         self.check()

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 PAGE = 2**16  # runtimes can map what starts on this boundary, on any system
-_LARGEST = 2**32  # bytes, past which the file starts afresh with the next model
+_LARGEST = 2**32  # bytes, past which the file starts afresh
 
 
 class WeightFile:
@@ -21,8 +21,8 @@ class WeightFile:
         self._tensors: list[ir.TensorProtocol] = []  # held, so that no other object takes their ids
         self._size = 0
 
-    def start_model(self) -> None:
-        """Say that no earlier model is in use any longer."""
+    def release(self) -> None:
+        """Say that no model which refers to the file is in use any longer."""
         if self._size > _LARGEST:
             self.path.unlink()
             self._places, self._tensors, self._size = {}, [], 0

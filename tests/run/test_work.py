@@ -26,7 +26,7 @@ def test_a_setting_that_sets_the_length_is_scaled_until_the_work_is_affordable(o
     program = read(graph.load(model(SPEECH.replace("OP", op), weights="lift w")))
     with Runner() as runner:
         first, again = (Baseline(program, [], {}, 3).trials(runner).runs for _ in range(2))
-    assert all(50 < len(trial.outputs["y"]) < 1000 for trial in first)
+    assert all(50 < len(trial.outputs["y"]) <= 500 for trial in first)
     speeds = [trial.feed["speed"].item() for trial in first]
     assert speeds == [trial.feed["speed"].item() for trial in again]
     assert len(set(speeds)) == len(first) > 1

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +16,7 @@ from surgery.run.failure import Cause, Failure
 from surgery.run.inputs.given import Point, dim_text, signature
 from surgery.run.inputs.ports import Axis, axes_of, ports_of, total_stride
 from surgery.run.inputs.samples import LARGEST_FEED, STYLES, Draw, elements, sample
-from surgery.run.inputs.work import affordable_scales
+from surgery.run.inputs.work import affordable
 from surgery.run.measure import is_float, leaves, responds, widen
 from surgery.run.program import Program
 from surgery.run.runner import Feed, Result, Run, Runner
@@ -63,10 +63,11 @@ def find_trials(
         )
     if not probe:
         return Trials(search.guesses(given, points, Failure("not run", Cause.NO_MEMORY)))
-    if points or not given:
-        search.scales = affordable_scales(program, runner, search.ports, search.start(1, seed=seed))
     conditions = [op.inputs[0] for op in program.ops if op.kind == "If" and op.inputs[0] not in program.weights]
-    with runner.session(program.replace(outputs=(*program.outputs, *conditions))) as run:
+    with (
+        runner.session(program.replace(outputs=(*program.outputs, *conditions))) as run,
+        affordable(program, runner, search.ports) as search.scaled,
+    ):
         search.run = run
         runs = [Trial("given", feed, run(feed)) for feed in given]
         runs += [trial for label, point in points.items() for trial in search.at_shapes(label, point)]
@@ -97,6 +98,7 @@ class _FeedSearch:
     """Tries sizes and kinds of values until the program runs and its outputs vary."""
 
     run: Run
+    scaled: Callable[[Draw], Draw]
 
     def __init__(self, program: Program, seed: int) -> None:
         self.program, self.seed = program, seed
@@ -104,12 +106,11 @@ class _FeedSearch:
         self.axes = axes_of(program, [port for port in self.ports if port.name not in program.weights])
         self.strides = total_stride(program, 0), total_stride(program, -1)
         self.fixed: dict[str, int] = {}
-        self.scales: dict[str, float] = {}
         self.drawn = itertools.count()
         self.deadline = time.monotonic() + _PROBE_SECONDS
         self.positions = {op.name: index for index, op in enumerate(program.all_ops)}
 
-    def start(self, turn: int, seed: int | None = None) -> Draw:
+    def start(self, turn: int) -> Draw:
         """First guesses. They differ from turn to turn, and from axis to axis so that a swap shows."""
         least = 8 if any(len(port.dims or ()) > 4 for port in self.ports) else 32
         high, wide = (stride * math.ceil(least / stride) if stride <= 128 else 32 for stride in self.strides)
@@ -131,12 +132,13 @@ class _FeedSearch:
             for port in self.ports
         )
         style = "strokes" if small and len(self.ports) > 1 else "normal"  # settings beside the data stay positive
-        return Draw(sizes | self.fixed, self._next_seed() if seed is None else seed, style, scales=self.scales)
+        return Draw(sizes | self.fixed, self._next_seed(), style)
 
     def _next_seed(self) -> int:
         return self.seed * 10_000 + next(self.drawn)
 
     def attempt(self, draw: Draw, source: str = "generated") -> Trial:
+        draw = self.scaled(draw)
         feed = sample(self.ports, self.program.weights, draw)
         return Trial(source, feed, self.run(feed), draw)
 

@@ -7,7 +7,9 @@ run for it, so no long run is ever started.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -25,26 +27,34 @@ _WORTHWHILE = 0.8  # a change of scale is kept if it cuts the work to this share
 _MOST_CHANGES = 6
 
 
-def affordable_scales(program: Program, runner: Runner, ports: Sequence[Port], draw: Draw) -> dict[str, float]:
-    """A factor for each real-valued input that sets a length, chosen to bring the work on `draw` within the budget."""
+@contextmanager
+def affordable(program: Program, runner: Runner, ports: Sequence[Port]) -> Iterator[Callable[[Draw], Draw]]:
+    """Give a function that scales a draw's real-valued inputs, where they set a length, until its work is in budget."""
     reals = [p for p in ports if p.role == "data" and p.dtype.is_floating_point() and p.name not in program.weights]
     setters = _first_length_setters(program, [port.name for port in reals])
     if (weights := _weights_after(program, setters)) < _LEAST_WEIGHTS:
-        return {}
+        yield lambda draw: draw
+        return
     lengths = list(dict.fromkeys(op.inputs[_LENGTH_INPUTS[op.kind]] for op in setters))
     head = program.reaching(lengths, [])
     reals = [port for port in reals if port.name in head.inputs]
+    scales = {port.name: 1.0 for port in reals if is_setting(port)}  # each draw starts from those of the last
     with runner.session(head) as run:
 
-        def work(scales: dict[str, float]) -> float:
+        def work(draw: Draw, scales: dict[str, float]) -> float:
             found = run(sample(ports, program.weights, replace(draw, scales=scales)))
             if isinstance(found, Failure):
                 return np.inf
             longest = max(float(np.max(found[name], initial=0)) for name in lengths)
             return weights * longest if longest >= 1 else np.inf  # on an empty result no fault would show
 
-        scales = {port.name: 1.0 for port in reals if is_setting(port)}
-        return _lowered(work, scales, list(_changes(reals)))
+        def scaled(draw: Draw) -> Draw:
+            if (lowered := _lowered(partial(work, draw), scales, list(_changes(reals)))) is None:
+                return draw
+            scales.update(lowered)
+            return replace(draw, scales=dict(scales))
+
+        yield scaled
 
 
 def _changes(ports: Sequence[Port]) -> Iterator[tuple[str, float]]:
@@ -55,9 +65,10 @@ def _changes(ports: Sequence[Port]) -> Iterator[tuple[str, float]]:
 
 def _lowered(
     work: Callable[[dict[str, float]], float], scales: dict[str, float], changes: Sequence[tuple[str, float]]
-) -> dict[str, float]:
+) -> dict[str, float] | None:
+    """The scales after each change that helps, up to the budget. None if the work cannot be counted at all."""
     if (least := work(scales)) == np.inf:
-        return {}
+        return None
     for name, factor in changes:
         for _ in range(_MOST_CHANGES):
             if least <= BUDGET:
