@@ -11,7 +11,7 @@ import onnx.inliner
 import onnx_ir as ir
 
 from surgery.run.adapt import renamed
-from surgery.run.program import Block, Op, Program
+from surgery.run.program import Op, Program
 from surgery.run.reading import read
 
 
@@ -30,7 +30,7 @@ def inlined(program: Program) -> Program:
                 dtypes.update(body.dtypes)
                 yield from body.ops
             elif op.bodies:
-                bodies = {k: Block(b.inputs, tuple(expanded(b.ops)), b.outputs) for k, b in op.bodies.items()}
+                bodies = {k: dataclasses.replace(b, ops=tuple(expanded(b.ops))) for k, b in op.bodies.items()}
                 yield dataclasses.replace(op, bodies=bodies)
             else:
                 yield op

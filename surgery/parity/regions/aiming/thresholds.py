@@ -184,7 +184,8 @@ class Threshold(Aim):
         domain = self.domain
         keys = [key for key in domain.reals if key in domain.roots(self.side, self.switch.tensor)]
         wanted = float(np.abs(start[np.isfinite(start)]).max(initial=0))
-        arrived = ((run, run.values[self.side].get(self.path.start)) for run in runs)
+        name = self.path.start
+        arrived = ((run, run.values[self.side][name]) for run in runs if name in run.values[self.side])
         sizes = {run: float(np.abs(x[np.isfinite(x)]).max(initial=0)) for run, x in arrived if measure.is_float(x)}
         sizes = {run: size for run, size in sizes.items() if size and not run.trial.tie}
         if not keys or not sizes:
