@@ -1,6 +1,7 @@
 """Turn a ModelProto into a sorted, uniquely named model, keeping aside what onnx-ir would drop."""
 
 import contextlib
+import itertools
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -69,7 +70,9 @@ def decode(proto: onnx.ModelProto, path: Path | None = None, stash: Stash | None
         raise SurgeryError(f"The model has {count:,} nodes, and the limit is {MOST_NODES:,}. Split it into parts.")
     folders = list(dict.fromkeys([path.parent.resolve(), path.resolve().parent])) if path else []
     stubbed, stash = stash is not None, stash or []
-    graph_protos = [body for body in bodies if isinstance(body, onnx.GraphProto)]
+    # The graphs within functions come after the first function. They are saved as onnx-ir reads them.
+    outside = itertools.takewhile(lambda body: isinstance(body, onnx.GraphProto), bodies)
+    graph_protos = [body for body in outside if isinstance(body, onnx.GraphProto)]
     taken = {name for body in bodies for node in body.node for name in node.output}
     taken.update(info.name for body in graph_protos for info in body.input)
     taken.update(tensor.name for body in graph_protos for tensor in body.initializer)
@@ -89,7 +92,7 @@ def decode(proto: onnx.ModelProto, path: Path | None = None, stash: Stash | None
         model = ir.serde.deserialize_model(proto)
 
     graphs = list(all_graphs(model.graph))
-    for graph, graph_proto, stated in zip(graphs, graph_protos, annotations, strict=False):
+    for graph, graph_proto, stated in zip(graphs, graph_protos, annotations, strict=True):
         _restore(graph, graph_proto, stated)
         for value in own_values(graph) if spares else ():
             if value.name in spares:

@@ -124,3 +124,13 @@ def test_a_search_finds_its_decoders_inputs_by_name(edit, tmp_path):
     # Parity cannot capture values inside a search, so a step there may stay open.
     assert report.verdict in (("pass", "inconclusive") if edit == "clean-up" else ("pass",)), report.reason
     assert run(onnx.load(tmp_path / "out.onnx"), feed) == run(proto, feed)
+
+
+def test_a_body_within_a_function_keeps_its_names_and_types():
+    proto = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17, "own" : 1]>
+    g (float[1] x, bool c) => (float[1] y) {{ y = own.Twice(x, c) }}
+    <domain: "own", opset_import: ["" : 17]> Twice (t, c) => (u) {{ {loop("t", "r = Exp(t)")} }}""")
+    saved = surgery.open(proto).to_proto()
+    before, after = (each.functions[0].node[1].attribute[0].g for each in (proto, saved))
+    assert (after.input, after.output) == (before.input, before.output)
+    assert run(saved) == run(proto)
