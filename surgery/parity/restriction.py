@@ -32,6 +32,16 @@ def restricted(before: Program, after: Program, renames: Mapping[str, str]) -> P
     return result.replace(shapes={**before.shapes, **shapes}, dtypes={**dtypes, **before.dtypes}, contents=contents)
 
 
+def with_fixed_sizes(program: Program, sizes: Mapping[tuple[str, int], int]) -> Program:
+    """The program with a fixed size for each of these axes of its inputs."""
+    shapes = {
+        name: ir.Shape([sizes.get((name, axis), dim) for axis, dim in enumerate(program.shapes[name])])
+        for name, _ in sizes
+        if name in program.shapes
+    }
+    return program.replace(shapes={**program.shapes, **shapes}) if shapes else program
+
+
 def resized(before: Program, after: Program) -> bool:
     """Whether an input has gone from one fixed size to another, so that no feed suits both as they are declared."""
     shapes = ((before.shapes.get(name) or (), after.shapes.get(name) or ()) for name in after.inputs)

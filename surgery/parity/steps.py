@@ -30,7 +30,7 @@ from surgery.parity.evidence import Evidence, combined
 from surgery.parity.findings import Findings, StepKind, StepResult, check_result
 from surgery.parity.outputs import EndToEnd, check_outputs
 from surgery.parity.regions.rewrites import RewriteChecker
-from surgery.parity.restriction import resized, restricted
+from surgery.parity.restriction import resized, restricted, with_fixed_sizes
 from surgery.parity.type_audit import audit_types
 from surgery.rewrite import Change
 from surgery.rewrite.step import Step
@@ -306,7 +306,7 @@ class HistoryChecker:
             if (reference := _carried_over(before, after, step)) is not None:
                 baseline, after = self._sides(runner, history, reference, after, index + 1)
                 known[tolerance] = _compared(runner, baseline, after, step, tolerance)
-            elif not resized(before, after):
+            elif not resized(with_fixed_sizes(before, step.baked_sizes), after):
                 reason = "It adds inputs or outputs that the model before it has no match for."
                 return Evidence("inconclusive" if step.exact else "measured", reason, outputs_can_tell=True)
             elif problem := self.baseline(runner, history, after, index + 1).trials(runner).problem:
@@ -367,6 +367,7 @@ def _compared(runner: Runner, baseline: Baseline, after: Program, step: Step, to
 
 def _carried_over(before: Program, after: Program, step: Step) -> Program | None:
     """`before` with the interface that it has after a step, or None if the two cannot be run on one feed."""
+    before = with_fixed_sizes(before, step.baked_sizes)
     if step.own_nodes and resized(before, after):  # the step mended the sizes that were baked into `before`
         return None
     return restricted(before, after, step.renames)

@@ -69,6 +69,29 @@ def test_equal_symbolic_sizes_and_constants_are_proofs():
     assert (report.verdict, report.steps, states(report)) == ("pass", [], {("op", "proved")})
 
 
+@pytest.mark.parametrize("change", ["m = Min(n, cap)", "m = Mod(n, cap)"])
+def test_sizes_that_agree_on_the_feeds_are_no_proof(change):
+    text = "g (float[N,4] x) => (float[?,4] y) <%s> { n = Shape<end=1>(x)  %s  s = Slice(x, zero, m)  y = Sin(s) }"
+    report = surgery.compare(model(text % (SIZES, "m = Identity(n)")), model(text % (SIZES, change)))
+    assert [output.verdict for output in report.outputs] == ["pass"]
+    assert states(report) == {("op", "failed")}
+
+
+def test_a_failure_is_not_lost_in_a_larger_region():
+    body = "a = Sin(z)  %s  s = Add(c, a)  y = Mul(s, a)"
+    report = surgery.compare(plain(body % "c = Identity(x)"), plain(body % "c = Min(x, k)", "float k = {5000}"))
+    assert first_failure(report)["edited_nodes"][0].startswith("Min")
+
+
+def test_a_change_that_the_outputs_do_not_show_is_aimed_at():
+    editor = surgery.open(plain("c = Min(x, k)  y = Add(c, z)", "float k = {5000}"))
+    editor.set_weight("k", np.float32(6000))
+    report = editor.parity()
+    assert (report.verdict, report.steps[0].evidence.verdict) == ("pass", "measured")
+    assert report.steps[0].evidence.error > 0
+    assert "moves by 0" not in report.to_json()
+
+
 def test_a_change_in_a_branch_that_no_feed_takes_is_checked_there():
     text = BRANCH.replace(", bool c", "").replace(
         "{ [NAME]", "<float k = {1e9}> { m = ReduceMax<keepdims=0>(x)  c = Equal(m, k)"

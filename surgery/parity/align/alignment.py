@@ -115,7 +115,7 @@ class _Aligner:
                 {key: bounds for key, bounds in ranges.items() if bounds},
                 _likeliest_first(before, self.matcher.before, after, self.matcher.after),
                 _likeliest_first(after, self.matcher.after, before, self.matcher.before),
-                only=self.matcher.before.sketches.forms.get(cut[0], ()),
+                only=None if cut[0] in self.before.weights else self.matcher.before.sketches.forms.get(cut[0], ()),
                 origin=self.origin,
             )
 

@@ -15,6 +15,7 @@ from surgery.parity.align.spelling import is_copy, source_of
 from surgery.run.program import Op, Program
 
 _MOST_ALIGNED = 5_000  # ops; aligning two sequences takes quadratic time
+_WIDEST_GAP = 8  # ops that were added, removed or replaced in a row, and that pairing goes on after
 
 Key = Callable[[KeyedProgram, Op], Hashable]
 
@@ -44,7 +45,7 @@ class Counterparts:
         self._pair_backwards(
             [*pairing.cuts, *zip(self.before.program.outputs, self.after.program.outputs, strict=False)]
         )
-        self._pair_forwards()
+        self._pair_forwards(across_gaps=True)
         for key in (KeyedProgram.likeness, lambda _, op: _operator(op)):
             self._pair_in_order(key)
         self._pair_forwards()
@@ -98,14 +99,16 @@ class Counterparts:
             if counts[found] == 2 and found in olds:
                 self._join(olds[found], op)
 
-    def _pair_forwards(self, *, exactly: bool = False) -> None:
+    def _pair_forwards(self, *, exactly: bool = False, across_gaps: bool = False) -> None:
         """Pair ops that read the same tensors: with the same attributes and weights, or else as the only such ops."""
+        gaps: dict[str, tuple[int, int]] = {}
         equal: dict[Hashable, list[Op]] = {}
         similar: dict[Hashable, list[Op]] = {}
         for op in reversed(list(self._free(self.before))):
             for key in self.before.keys(op, self.matcher.classes):
                 equal.setdefault((key, self._subgraph(op)), []).append(op)
-            similar.setdefault(self._data(self.before, op, self.matcher.classes), []).append(op)
+            if not exactly:
+                similar.setdefault(self._data(self.before, op, self.matcher.classes), []).append(op)
         for op in self.after.program.all_ops:
             if is_copy(op) and op.inputs[0] in self.classes:
                 self.classes.setdefault(op.outputs[0], self.classes[op.inputs[0]])
@@ -117,6 +120,27 @@ class Counterparts:
                     self._join(candidates.pop(), op)
             if not exactly and len(only := similar.get(self._data(self.after, op, self.classes), [])) == 1:
                 self._join(only[0], op)
+            if across_gaps and op not in self.originals:
+                self._pair_across_gap(op, gaps)
+
+    def _pair_across_gap(self, op: Op, gaps: dict[str, tuple[int, int]]) -> None:
+        """Pair an op with its like a few ops downstream of the last tensor that both programs have.
+
+        `gaps` holds that tensor's class for each edited tensor that has none, and how many ops lie between them.
+        """
+        computed = (name for name in op.inputs if name and name not in self.after.constants)
+        starts = [(self.classes[name], 0) if name in self.classes else gaps.get(name) for name in computed]
+        if (start := max(filter(None, starts), key=lambda start: start[1], default=None)) is None:
+            return
+        tensors, likeness = self.matcher.members.get(start[0], [])[:_WIDEST_GAP], self.after.likeness(op)
+        for _ in range(_WIDEST_GAP):
+            readers = (reader for name in tensors for reader in self.before.program.readers.get(name, ())[:_WIDEST_GAP])
+            free = [reader for reader in readers if reader not in self.edited][:_WIDEST_GAP]
+            if any(self.before.likeness(reader) == likeness and self._join(reader, op) for reader in free):
+                return
+            tensors = [name for reader in free for name in reader.outputs]
+        if start[1] < _WIDEST_GAP:
+            gaps |= dict.fromkeys(op.outputs, (start[0], start[1] + 1))
 
     def _data(self, side: KeyedProgram, op: Op, classes: Mapping[str, int]) -> Hashable:
         """A key for an op's operator and the computed tensors that it reads, in any order."""
