@@ -182,7 +182,9 @@ def _inlined(model: ir.Model, keys: Collection[ir.OperatorIdentifier]) -> ir.Mod
     if not keys:
         return clone(model)
     chosen = [(domain, name) for domain, name, _ in keys]
-    result = _through_proto(_with_stated_defaults(model), lambda proto: onnx.inliner.inline_selected_functions(proto, chosen))
+    result = _through_proto(
+        _with_stated_defaults(model), lambda proto: onnx.inliner.inline_selected_functions(proto, chosen)
+    )
     for key in keys:
         for domain, version in model.functions[key].opset_imports.items():
             result.opset_imports.setdefault(domain, version)
@@ -194,7 +196,9 @@ def _inlined(model: ir.Model, keys: Collection[ir.OperatorIdentifier]) -> ir.Mod
 
 
 def _with_stated_defaults(model: ir.Model) -> ir.Model:
-    """A copy whose calls state the attributes that they leave to their function's default, which the inliner drops."""
+    """The model with calls that state what they leave to their function's defaults, which the inliner drops."""
+    if all(each.value is None for function in model.functions.values() for each in function.attributes.values()):
+        return model
     result = clone(model)
     for graph in (result.graph, *(function.graph for function in result.functions.values())):
         for node in all_nodes(graph):

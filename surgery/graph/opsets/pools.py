@@ -60,6 +60,14 @@ def _ceil_mode(write: NodeWriter, node: ir.Node, x: ir.Value) -> None:
     set_attributes(node, auto_pad=None, pads=np.add(pads, extra).tolist())
 
 
+@down_from(12, "MaxPool")
+def _integers(write: NodeWriter, node: ir.Node, x: ir.Value) -> None:
+    """They are pooled as floats from here on, where ONNX Runtime refuses the negative padding that SAME may ask for."""
+    skips = np.greater(param(node, "strides") or 1, param(node, "kernel_shape")).any()
+    if skips and param(node, "auto_pad").startswith("SAME") and x.dtype is not None and x.dtype.is_integer():
+        raise CannotWriteError(node, "pools integers with SAME padding and gaps, which came with opset 12")
+
+
 def _pads(node: ir.Node) -> list[int]:
     return list(param(node, "pads") or [0] * 2 * len(param(node, "kernel_shape")))
 
