@@ -101,11 +101,11 @@ def _convert_node(model: ir.Model, node: ir.Node, taken: set[str], source: int) 
     if not (is_affected(node, source, opset) or is_runtime_op(node, source)):
         return
     old = signature(op_type, source)
-    had_kernel = old is not None and has_kernel(node, old)
+    ran = old is not None and (has_kernel(node, old) or bool(body_versions(node, source)))
     try:
         for part in port(model, node, taken, source, opset):
             if part.graph is not None and not part.domain:
-                _fit_types(model, part, taken, needs_kernel=had_kernel or part is not node)
+                _fit_types(model, part, taken, needs_kernel=ran or part is not node)
     except CannotWriteError as error:
         if error.node is node:
             raise
@@ -120,13 +120,12 @@ def _fit_types(model: ir.Model, node: ir.Node, taken: set[str], *, needs_kernel:
         return
     fault = type_fault(node, known)
     needs_kernel &= ("", node.op_type) in runtime.kernels()
+    needs_kernel &= not body_versions(node, opset)  # without one, the runtime runs its parts
     if fault is None and needs_kernel and not has_kernel(node, known):
         fault = f"has no kernel in ONNX Runtime for its types at opset {opset}"
     if fault is not None:
         write = writer(model, node, taken, opset)
         if (results := widened(write, node, known)) is None:
-            if type_fault(node, known) is None and body_versions(node, opset):  # the runtime runs its parts
-                return
             raise CannotWriteError(node, fault)
         replace(write, node, results)
         for part in write.written:

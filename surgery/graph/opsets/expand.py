@@ -7,15 +7,15 @@ import onnx
 import onnx_ir as ir
 
 from surgery.graph import runtime
-from surgery.graph.facts import annotation, constant
+from surgery.graph.facts import DECLARED, annotation, constant
 from surgery.graph.names import rename_value
 from surgery.graph.operands import trimmed, with_operand
-from surgery.graph.opsets import changes, newer, older, oldest, pools, quantising, resize  # noqa: F401  (they register)
+from surgery.graph.opsets import changes, newer, older, oldest, pools, quantising, resize  # noqa: F401  (registered)
 from surgery.graph.opsets.changes import CannotWriteError as CannotWriteError
 from surgery.graph.opsets.composites import DEFINITIONS
 from surgery.graph.opsets.runtime_ops import RUNTIME_OPS
 from surgery.graph.schema import Signature, first_opset, opset_of, schema_at, signature
-from surgery.graph.walk import all_nodes, all_values
+from surgery.graph.walk import all_graphs, all_nodes, all_values
 from surgery.graph.write import NodeWriter, drop_unread, remove, set_inputs, take_over
 
 # From this opset on, a node goes to any other in one step, and parts are written for the opset that they will have.
@@ -147,8 +147,8 @@ def _parts(write: NodeWriter, node: ir.Node, source: int) -> list[ir.Value]:
     if results is None:
         function = write.model.functions.get(node.op_identifier()) or _standard_body(node, source)
         results = _splice(write, node, function)
-    if not node.domain and node.op_type == "Attention" and node.attributes.get_int("qk_matmul_output_mode") == 2:
-        # ONNX's definition gives a masked score as -inf, and ONNX Runtime as the lowest number.
+    if source < 25 and newer.gives_masked_scores(node):
+        # ONNX's definition gives a masked score as -inf, and ONNX Runtime's kernel as the lowest number.
         results[3:] = [
             write.op("Max", scores, float((scores.dtype or ir.DataType.FLOAT).min)) for scores in results[3:]
         ]
@@ -193,6 +193,10 @@ def _standard_body(node: ir.Node, opset: int) -> ir.Function:
 
 def _splice(write: NodeWriter, call: ir.Node, function: ir.Function) -> list[ir.Value]:
     body = write.inference.body_of_call(call, function)
+    for stated, inner in list(zip(all_graphs(function.graph), all_graphs(body), strict=True))[1:]:
+        for formal, value in zip(stated.inputs, inner.inputs, strict=True):
+            if formal.type is not None:  # a Loop does not run without the shapes of its body's inputs
+                value.meta.setdefault(DECLARED, ir.serde.serialize_value(formal))
     actuals = dict(zip(body.inputs, call.inputs, strict=False))
     nodes, results = list(body), [actuals.get(value) or value for value in body.outputs]
     for value in list(all_values(body)):

@@ -7,6 +7,7 @@ from surgery.graph.facts import constant, dims
 from surgery.graph.opsets.changes import (
     CannotWriteError,
     Results,
+    down_from,
     set_attributes,
     set_operand,
     size_of,
@@ -135,3 +136,16 @@ def _scale_for_each_channel(write: NodeWriter, node: ir.Node, x: ir.Value) -> No
         set_operand(node, index, spread)
     if x.dtype == ir.DataType.DOUBLE:
         set_attributes(node, stash_type=int(x.dtype))
+
+
+def gives_masked_scores(node: ir.Node) -> bool:
+    is_attention = not node.domain and node.op_type == "Attention"
+    return is_attention and len(node.outputs) > 3 and node.attributes.get_int("qk_matmul_output_mode") == 2
+
+
+@up_to(25, "Attention")
+@down_from(25, "Attention")
+def _masked_scores(write: NodeWriter, node: ir.Node, x: ir.Value) -> None:
+    """Refusing here has the op written as its parts, which keep the old value."""
+    if gives_masked_scores(node):
+        raise CannotWriteError(node, "gives masked scores, which ONNX Runtime makes -inf only from opset 25")

@@ -13,6 +13,7 @@ from surgery.graph.opsets.changes import (
     set_attributes,
     set_operand,
     size_of,
+    up_to,
 )
 from surgery.graph.schema import param
 from surgery.graph.write import NodeWriter
@@ -21,11 +22,30 @@ _BOTH = ("QuantizeLinear", "DequantizeLinear")
 _FLOAT = ir.DataType.FLOAT
 
 
-@down_from(23, *_BOTH)
+@up_to(23, "QuantizeLinear")
+def _divides_in_float(write: NodeWriter, node: ir.Node, x: ir.Value) -> None:
+    """ONNX Runtime divides in float32 before opset 23, and from there in the scale's type unless it is told."""
+    if _precision(node) not in (None, _FLOAT):
+        set_attributes(node, precision=int(_FLOAT))
+
+
+@down_from(23, "QuantizeLinear")
+def _divides_in_half(write: NodeWriter, node: ir.Node, x: ir.Value) -> Results:
+    if _precision(node) not in (None, _FLOAT):
+        return _arithmetic(write, node, x, _precision(node))
+    set_attributes(node, precision=None)
+    return None
+
+
+def _precision(node: ir.Node) -> ir.DataType | None:
+    scale, given = node.inputs[1], param(node, "precision")
+    return ir.DataType(given) if given else None if scale is None else scale.dtype
+
+
+@down_from(23, "DequantizeLinear")
 def _type_of_the_scale(write: NodeWriter, node: ir.Node, x: ir.Value) -> None:
-    name, scale = "precision" if node.op_type == "QuantizeLinear" else "output_dtype", node.inputs[1]
-    if scale is not None and param(node, name) == scale.dtype:
-        set_attributes(node, **{name: None})
+    if (scale := node.inputs[1]) is not None and param(node, "output_dtype") == scale.dtype:
+        set_attributes(node, output_dtype=None)
 
 
 @down_from(21, *_BOTH)
@@ -44,7 +64,7 @@ def _blocks_and_16_bits(write: NodeWriter, node: ir.Node, x: ir.Value) -> Result
 @down_from(19, *_BOTH)
 def _float_scale(write: NodeWriter, node: ir.Node, x: ir.Value) -> Results:
     scale = node.inputs[1]
-    if scale is None or scale.dtype in (None, _FLOAT) or param(node, "precision"):
+    if scale is None or scale.dtype in (None, _FLOAT):
         return None
     first = cast(write, x, _FLOAT) if node.op_type == "QuantizeLinear" else x
     if write.opset < 13 and not _one_scale(node):
@@ -72,9 +92,9 @@ def _grid(node: ir.Node) -> ir.DataType | None:
     return None if value is None else value.dtype
 
 
-def _arithmetic(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value]:
+def _arithmetic(write: NodeWriter, node: ir.Node, x: ir.Value, precision: ir.DataType | None = None) -> list[ir.Value]:
     grid = _grid(node)
-    if grid is None or not grid.is_integer() or grid.bitwidth < 8 or param(node, "precision"):
+    if grid is None or not grid.is_integer() or grid.bitwidth < 8:
         raise CannotWriteError(node, f"has types that it lacks at opset {write.opset}")
 
     def spread(value: ir.Value | None) -> ir.Value:
@@ -93,6 +113,6 @@ def _arithmetic(write: NodeWriter, node: ir.Node, x: ir.Value) -> list[ir.Value]
     if node.op_type == "DequantizeLinear":
         y = write.op("Mul", y if zero is None else write.op("Sub", y, spread(zero)), scale)
     else:
-        y = write.op("Round", write.op("Div", y, scale))
+        y = write.op("Round", cast(write, cast(write, write.op("Div", y, scale), precision), _FLOAT))
         y = write.op("Clip", y if zero is None else write.op("Add", y, spread(zero)), int(grid.min), int(grid.max))
     return [cast(write, y, node.outputs[0].dtype)]

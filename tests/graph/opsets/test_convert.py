@@ -27,6 +27,8 @@ NORM = "float[7] w = {1, 2, 3, 4, 5, 6, 7}"
 FLOOR = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
 GROUPS = picture("GroupNormalization <num_groups = 2> (x, w, b)", "float[2] w = {1, 2}, float[2] b = {0, 1}")
 CEIL = "kernel_shape = [2, 3], strides = [2, 3], pads = [1, 1, 1, 1], ceil_mode = 1"
+HALVES = """(float[N,400] x) => (int8[N,400] y) <float s = {0.07}, int8 z = {0}> {
+    h = Cast <to = 10> (x)  t = Cast <to = 10> (s)  y = QuantizeLinear(h, t, z) }"""
 # The opset, the model, and the opsets that it must reach.
 CONVERTS = {
     "a scale for each group": (18, GROUPS, [7, 13, 21, 23]),
@@ -64,6 +66,8 @@ CONVERTS = {
         picture("DequantizeLinear(q, s)", "float[4] s = {1, 2, 3, 4}").replace("{ y", "{ q = QuantizeLinear(x, s) y"),
         [11, 12],
     ),
+    "quantising in float32": (21, HALVES, [13, 23, 25]),
+    "quantising in float16": (23, HALVES, [13, 21, 25]),
     "a function's default attribute": (
         17,
         picture("own.F(x)")
