@@ -205,8 +205,11 @@ class _OpPattern(Pattern):
         node = tensor.inner_node
         assert node is not None
         stated = (*binding.stated, *((node, name) for name in self.params)) if self.params else binding.stated
-        if node.domain:  # no schema may say which of its inputs are optional
-            stated += tuple((node, index) for index in range(len(self.inputs)))
+        for index, (pattern, value) in enumerate(zip(self.inputs, node.inputs, strict=False)):
+            # Listing a parameter such as `axes` names it. In another domain, no schema may tell what an input is.
+            is_parameter = value is not None and value.dtype == ir.DataType.INT64 and not isinstance(pattern, _Optional)
+            if index and (is_parameter or node.domain):
+                stated += ((node, index),)
         binding = Binding(binding.captures, (*binding.matched, tensor), stated, binding.numbers)
         if self.open_ended and not self.inputs:
             yield binding

@@ -102,6 +102,14 @@ def test_a_lost_optional_input_is_a_near_miss(rest):
     assert "input B of conv" in outcome(convolution(bias=", b"), -op.Conv(x, const("w"), rest), negated)
 
 
+def test_an_integer_input_counts_as_read_only_if_the_pattern_lists_it():
+    original = model("""g (float[2,3] x) => (float[2,3] y) <int64[1] a = {0}, int64[1] b = {9}, int64[1] c = {1}> {
+      y = Slice (x, a, b, c) }""")
+    bounds = (x, var("starts"), var("ends"))
+    assert outcome(original, op.Slice(*bounds, var("axes")), lambda match, build, x: x) is None
+    assert "input axes" in outcome(original, op.Slice(*bounds), lambda match, build, x: x)
+
+
 def test_defaults_that_exporters_write_out_need_not_be_read():
     written = "<strides = [1, 1], dilations = [1, 1], pads = [0, 0, 0, 0], kernel_shape = [1, 1], group = 1>"
     assert outcome(convolution(written), -op.Conv(x, const("w")), negated) is None
