@@ -14,12 +14,17 @@ from surgery.parity.align.pairing import Matcher, Pair, Pairing
 from surgery.parity.align.replay import Counterexample
 from surgery.parity.evidence import Evidence
 from surgery.parity.regions.region import Region
-from surgery.run.program import FLOATS, Op
+from surgery.run.program import FLOATS, Op, Program
 
 _WEIGHTED = {"Conv", "ConvTranspose", "MatMul", "Gemm", "MatMulInteger", "ConvInteger", "LSTM", "GRU"}
 # These can shrink a difference until it passes, but never cancel it exactly.
 _HIDING = QDQ | names("Add Sub Div Sum Concat BatchNormalization Sigmoid Tanh Erf Sqrt")
+_DEQUANTISING = names("DequantizeLinear MatMulInteger ConvInteger MatMulNBits GatherBlockQuantized")
 _DEEPEST_REPAIR = 4  # ops with weights in a row; no optimiser cancels a difference further downstream
+
+
+def _rounds(program: Program) -> bool:
+    return program.quantises or program.has_halves or any(op.kind in _DEQUANTISING for op in program.all_ops)
 
 
 class FalsePairFilter:
@@ -30,6 +35,7 @@ class FalsePairFilter:
         self.matcher, self.after = matcher, matcher.after.program
         self.outputs = set(zip(matcher.before.program.outputs, self.after.outputs, strict=True))
         self.banned: dict[Pair, Pair] = {}  # a pairing that is dropped: the first failure that it grew from
+        self._rounding = _rounds(matcher.before.program), _rounds(self.after)
         self.confirmed: set[Pair] = set()
         self._roots: dict[str, Pair] = {}
         self._were_twins: set[Pair] = set()
@@ -82,9 +88,11 @@ class FalsePairFilter:
                     self.matcher.hints[pair[1]] = pair[0]
 
     def _is_irreversible(self, cut: Pair, root: Pair, region: Region, found: Pairing) -> bool:
-        """Whether the difference can no longer be cancelled: it has left its graph, or passed through weights."""
+        """Whether the difference can no longer be cancelled: it has left its graph, lost bits, or passed weights."""
         leaving = (name for op in found.twins for body in op.bodies.values() for name in body.outputs)
         if cut in self.outputs or cut[1] in leaving:
+            return True
+        if self._rounds_alone(region):
             return True
         if cut not in found.by_value:
             return False
@@ -95,6 +103,11 @@ class FalsePairFilter:
                     return True
                 reached.update(op.outputs)
         return False
+
+    def _rounds_alone(self, region: Region) -> bool:
+        """Whether one side quantises or halves values, in a model whose counterpart does so nowhere."""
+        sides = (region.before, region.after)
+        return any(_rounds(side) and not theirs for side, theirs in zip(sides, reversed(self._rounding), strict=True))
 
     def _applies_weights(self, op: Op) -> bool:
         weighted = any(name in self.after.weights and len(self.after.weights[name].shape) > 1 for name in op.inputs)

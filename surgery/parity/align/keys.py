@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterator, Mapping
 
+import onnx_ir as ir
+
 from surgery.graph.ops import COMMUTATIVE
 from surgery.parity.align.spelling import Form, forms_of
 from surgery.run.program import Op, Program
 from surgery.run.sketches import Sketches, weight_digest
 
 _LARGE = 4096  # elements
+_HASHED = 2**16  # elements
+_SAMPLE_STEP = 1021  # bytes
 
 
 def constant_keys(before: Program, after: Program) -> tuple[dict[str, Hashable], dict[str, Hashable]]:
@@ -17,10 +21,22 @@ def constant_keys(before: Program, after: Program) -> tuple[dict[str, Hashable],
     ours, theirs = ({name: side.weights[name] for name in side.used_weights} for side in (before, after))
     shared = {id(tensor) for tensor in ours.values() if tensor.size > _LARGE} & set(map(id, theirs.values()))
     keys: dict[int, Hashable] = {number: number for number in shared}
+    by_sample: dict[Hashable, list[ir.TensorProtocol]] = {}
     for tensor in (*ours.values(), *theirs.values()):
         if id(tensor) not in keys:
-            keys[id(tensor)] = weight_digest(tensor)
+            hashed = tensor.size <= _HASHED or tensor.dtype == ir.DataType.STRING
+            keys[id(tensor)] = weight_digest(tensor) if hashed else id(_first_equal(tensor, by_sample))
     return {name: keys[id(t)] for name, t in ours.items()}, {name: keys[id(t)] for name, t in theirs.items()}
+
+
+def _first_equal(tensor: ir.TensorProtocol, by_sample: dict[Hashable, list[ir.TensorProtocol]]) -> ir.TensorProtocol:
+    """The first weight seen that has the same bytes. Comparing them is several times faster than hashing."""
+    data = tensor.tobytes()
+    alike = by_sample.setdefault((tensor.dtype, tensor.shape.numpy(), data[::_SAMPLE_STEP]), [])
+    if (equal := next((other for other in alike if other.tobytes() == data), None)) is not None:
+        return equal
+    alike.append(tensor)
+    return tensor
 
 
 class KeyedProgram:

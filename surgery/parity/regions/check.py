@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from surgery.parity.evidence import Evidence
 from surgery.parity.regions.aiming.sides import Sides
 from surgery.parity.regions.aiming.sizes import aim_at_sizes
 from surgery.parity.regions.examination import Examination
-from surgery.parity.regions.region import Region, RegionInputs, inputs_for
+from surgery.parity.regions.region import Region, Tensors, inputs_for
 from surgery.parity.regions.running import run_orders
 from surgery.parity.regions.untying import untied
 from surgery.run.runner import Runner
@@ -22,13 +22,13 @@ def check_regions(runner: Runner, regions: Sequence[Region], seed: int, toleranc
     """The evidence for each region, in order."""
     found: dict[Region, Evidence] = {}
     at_sizes = dict(zip(regions, aim_at_sizes(runner, regions, seed), strict=True))
-    for batch in _batches(inputs_for(region, seed, at_sizes[region].trials) for region in regions):
+    for batch in _batches(_prepared(runner, region, seed, at_sizes[region].trials) for region in regions):
         if len(regions) > 1:
             runner.tell(f"Checking regions: {len(found)} of {len(regions)}")
-        examinations = [Examination(Sides(runner, plan, seed), at_sizes[plan.region], tolerance) for plan in batch]
+        examinations = [Examination(sides, at_sizes[sides.region], tolerance) for sides in batch]
         _finish(runner, examinations)
         again = {
-            each: Examination(Sides(runner, inputs_for(grown, seed, {}), seed), each.at_sizes, tolerance)
+            each: Examination(_prepared(runner, grown, seed, {}), each.at_sizes, tolerance)
             for each in examinations
             if each.has_missed and (grown := untied(each.domain))
         }
@@ -39,17 +39,26 @@ def check_regions(runner: Runner, regions: Sequence[Region], seed: int, toleranc
     return [found[region] for region in regions]
 
 
+def _prepared(runner: Runner, region: Region, seed: int, further: Mapping[str, Tensors]) -> Sides:
+    """The region with its ordinary trials. Made-up values can add nothing to a proof, so then none are drawn."""
+    sides = Sides(runner, inputs_for(region, further), seed)
+    if not (sides.plan.reached and sides.proved_equal):
+        sides.plan.add_synthetic(seed)
+    return sides
+
+
 def _finish(runner: Runner, examinations: Sequence[Examination]) -> None:
     while orders := {each: order for each in examinations if (order := each.next_order())}:
         for each, runs in zip(orders, run_orders(runner, list(orders.values())), strict=True):
             each.take(runs)
 
 
-def _batches(plans: Iterable[RegionInputs]) -> Iterator[list[RegionInputs]]:
-    batch: list[RegionInputs] = []
+def _batches(regions: Iterable[Sides]) -> Iterator[list[Sides]]:
+    batch: list[Sides] = []
     size = 0
-    for plan in plans:
-        batch.append(plan)
+    for sides in regions:
+        batch.append(sides)
+        plan = sides.plan
         size += plan.region.before.weight_bytes + sum(size_of(v) for t in plan.trials.values() for v in t.values())
         if len(batch) >= _BATCH_JOBS or size > _BATCH_BYTES:
             yield batch

@@ -159,7 +159,8 @@ class Examination:
                     f"Rounding alone moves '{name}' by {figure(worst.limit / measure.MARGIN)}, so a fault could hide."
                 )
                 return self._evidence_from("inconclusive", reason, worst, unreached=unreached, outputs_can_tell=True)
-            if self.region.data_keys(0) and name in before.activations and not measure.responds(results, 0.0):
+            should_vary = self.region.data_keys(0) and name in before.activations and not self.sides.proved_equal
+            if should_vary and not measure.responds(results, 0.0):
                 reason = f"'{name}' is the same on every input tried, so a fault would not show."
                 return self._evidence_from("inconclusive", reason, worst, unreached=unreached)
         runs = {one.run for one in self.seen}

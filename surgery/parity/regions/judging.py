@@ -87,6 +87,14 @@ class Judge:
     def _against_noise(self, seen: list[Comparison]) -> list[Comparison]:
         """The comparisons, with each exceeded limit raised to a multiple of the original's own rounding noise."""
         doubtful = [one for one in seen if one.exceeds_limit and not one.difference.fault]
+        captured = [one for one in doubtful if one.run.trial.captured]
+        if captured and len(doubtful) > 1:
+            worst = max(captured, key=lambda one: one.difference.error)
+            if (judged := self._with_noise([worst], [worst])[0]).exceeds_limit:  # it fails, whatever the others' noise
+                return [judged, *(one for one in seen if one not in doubtful)]
+        return self._with_noise(seen, doubtful)
+
+    def _with_noise(self, seen: list[Comparison], doubtful: list[Comparison]) -> list[Comparison]:
         runs = list(dict.fromkeys(one.run for one in doubtful))
         noise = dict.fromkeys(((one.run, one.output) for one in doubtful), 0.0)
         for seed in range(1, 1 + _NOISE_RUNS) if runs else ():

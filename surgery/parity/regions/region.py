@@ -81,10 +81,16 @@ class RegionInputs:
     like: Tensors = field(default_factory=dict)  # the smallest captured tensors, or stand-ins for them
     reached: bool = True  # some feed of the model leads to the region
     certain: bool = True  # the trials' shapes are ones that the model can have
+    ranges: dict[Hashable, Range] = field(default_factory=dict)  # of the inputs that get synthetic values
+
+    def add_synthetic(self, seed: int) -> None:
+        """Add trials of the same shapes as `like`, at several scales."""
+        drawn = synthetic.drawn(self.like, self.ranges, seed) if self.ranges else {}
+        self.trials |= {Source(f"{scale} values"): tensors for scale, tensors in drawn.items()}
 
 
-def inputs_for(region: Region, seed: int, further: Mapping[str, Tensors]) -> RegionInputs:
-    """The region's inputs as captured on each feed, and synthetic ones of the same shapes at several scales.
+def inputs_for(region: Region, further: Mapping[str, Tensors]) -> RegionInputs:
+    """The region's inputs as captured on each feed, and the ranges from which to draw synthetic ones.
 
     `further` holds tensors captured on other feeds, by label.
     """
@@ -105,11 +111,8 @@ def inputs_for(region: Region, seed: int, further: Mapping[str, Tensors]) -> Reg
     plan.like, data = like, region.data_keys(0)
     # Inputs that only one side reads may be tied to the others, so they keep their captured values.
     if data and data == region.data_keys(1):
-        ranges = {k: _narrowed(region.free[k], values[k]) for k in keys if k in data and synthetic.is_maskless(like[k])}
-        if ranges:
-            plan.trials |= {
-                Source(f"{scale} values"): tensors for scale, tensors in synthetic.drawn(like, ranges, seed).items()
-            }
+        drawable = (key for key in keys if key in data and synthetic.is_maskless(like[key]))
+        plan.ranges = {key: _narrowed(region.free[key], values[key]) for key in drawable}
     return plan
 
 

@@ -77,6 +77,14 @@ class Sides:
         return ours == theirs and None not in ours
 
     @cached_property
+    def proved_equal(self) -> bool:
+        """Whether the sides are `identical`, and each op means the same on both."""
+        ours, theirs = self.programs
+        domains = {op.domain for op in ours.all_ops}
+        same_opsets = all(ours.opsets.get(domain) == theirs.opsets.get(domain) for domain in domains)
+        return same_opsets and not ours.random_ops and ours.fed.isdisjoint(ours.weights) and self.identical
+
+    @cached_property
     def differing(self) -> tuple[list[Op], list[Op]]:
         """Each side's ops whose result the other side does not compute in the same way."""
 
