@@ -86,5 +86,6 @@ def _excused(runner: Runner, before: Program, original: Path | None, failure: Fa
 
 def _with_lost_functions(results: list[Result], before: Program, after: Program) -> list[Result]:
     """The results, with the blame on the model if the op that the runtime lacks is a function that the edit dropped."""
-    lost = {name for _, name, _ in before.functions.keys() - after.functions.keys()}
+    defined = {name for _, name, _ in before.functions} | {op.call.function for op in before.all_ops if op.call}
+    lost = {op.kind for op in after.all_ops if op.kind in defined and op.domain in before.opsets}
     return [replace(r, lacks_op=False) if isinstance(r, Failure) and r.op in lost else r for r in results]

@@ -44,7 +44,8 @@ def test_a_function_that_was_dropped_is_no_plugin():
 
 
 SCATTER = """g (float[4,4] x, float[2,4] u) => (float[4,4] y) <int64[2,1] rows = {0, 2}> {
-  a = Cast<to=TYPE>(x) b = Cast<to=TYPE>(u) c = ScatterND<reduction="add">(a, rows, b) y = Cast<to=1>(c) }"""
+  s = Tanh(x) t = Tanh(u) a = Cast<to=TYPE>(s) b = Cast<to=TYPE>(t)
+  c = ScatterND<reduction="add">(a, rows, b) y = Cast<to=1>(c) }"""
 
 
 @pytest.mark.parametrize("saved", [False, True])
