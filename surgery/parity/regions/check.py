@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from surgery.parity.evidence import Evidence
 from surgery.parity.regions.aiming.sides import Sides
-from surgery.parity.regions.aiming.sizes import aim_at_sizes
+from surgery.parity.regions.aiming.sizes import SizeFindings, aim_at_sizes
 from surgery.parity.regions.examination import Examination
 from surgery.parity.regions.region import Region, Tensors, inputs_for
 from surgery.parity.regions.running import run_orders
 from surgery.parity.regions.untying import untied
+from surgery.run.program import Program
 from surgery.run.runner import Runner
 from surgery.run.tensor_store import size_of
 
@@ -20,9 +21,10 @@ _BATCH_JOBS, _BATCH_BYTES = 400, 2**26
 
 def check_regions(runner: Runner, regions: Sequence[Region], seed: int, tolerance: float | None) -> list[Evidence]:
     """The evidence for each region, in order."""
-    found: dict[Region, Evidence] = {}
-    at_sizes = dict(zip(regions, aim_at_sizes(runner, regions, seed), strict=True))
-    for batch in _batches(_prepared(runner, region, seed, at_sizes[region].trials) for region in regions):
+    found = dict(_plain_failures(runner, regions, seed, tolerance))
+    left = [region for region in regions if region not in found]
+    at_sizes = dict(zip(left, aim_at_sizes(runner, left, seed), strict=True))
+    for batch in _batches(_prepared(runner, region, seed, at_sizes[region].trials) for region in left):
         if len(regions) > 1:
             runner.tell(f"Checking regions: {len(found)} of {len(regions)}")
         examinations = [Examination(sides, at_sizes[sides.region], tolerance) for sides in batch]
@@ -34,9 +36,23 @@ def check_regions(runner: Runner, regions: Sequence[Region], seed: int, toleranc
         }
         _finish(runner, list(again.values()))
         for each in examinations:
-            region, evidence = each.region, again.get(each, each).evidence()
-            found[region] = replace(evidence, nodes=region.nodes, edited_nodes=region.edited_nodes)
-    return [found[region] for region in regions]
+            found[each.region] = again.get(each, each).evidence()
+    return [replace(found[region], nodes=region.nodes, edited_nodes=region.edited_nodes) for region in regions]
+
+
+def _plain_failures(
+    runner: Runner, regions: Sequence[Region], seed: int, tolerance: float | None
+) -> Iterator[tuple[Region, Evidence]]:
+    """The regions that round on one side only and fail on captured tensors. Most such do, and then need no aims."""
+
+    def rounding(side: Program) -> tuple[bool, bool]:
+        return side.quantises, side.has_halves
+
+    likely = (region for region in regions if region.gated and rounding(region.before) != rounding(region.after))
+    for batch in _batches(Sides(runner, inputs_for(region, {}), seed) for region in likely):
+        examinations = [Examination(sides, SizeFindings(), tolerance, aimed=False) for sides in batch]
+        _finish(runner, examinations)
+        yield from ((e.region, e.decided) for e in examinations if e.decided and e.decided.verdict == "fail")
 
 
 def _prepared(runner: Runner, region: Region, seed: int, further: Mapping[str, Tensors]) -> Sides:

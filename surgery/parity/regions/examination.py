@@ -24,11 +24,11 @@ _SIZE_ADVICE = "Pass shapes= with the sizes that matter, or inputs= that lead th
 
 
 class Examination:
-    def __init__(self, sides: Sides, at_sizes: SizeFindings, tolerance: float | None) -> None:
+    def __init__(self, sides: Sides, at_sizes: SizeFindings, tolerance: float | None, *, aimed: bool = True) -> None:
         self.at_sizes = at_sizes
         self.sides, self.plan, self.region, self.judge = sides, sides.plan, sides.region, Judge(sides, tolerance)
         self.domain = Domain(sides)
-        self.aims = find_aims(self.domain) if self.plan.trials else []
+        self.aims = find_aims(self.domain) if aimed and self.plan.trials else []
         self.pending: list[Aim] = self.aims
         self.runs: list[Run] = []  # those that tell something
         self.seen: list[Comparison] = []
