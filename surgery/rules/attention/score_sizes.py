@@ -6,6 +6,7 @@ from surgery.graph import Dim
 from surgery.rewrite import Builder, Match, Tensor, only_with, op, rule
 from surgery.rules.recognise.attention_block import AttentionBlock, attention_at
 from surgery.rules.recognise.queries import data_readers, plain_op
+from surgery.rules.recognise.scores import core_at
 
 _FARTHEST = 16
 _FEW_READERS = 16
@@ -49,6 +50,7 @@ def _block_around(scores: Tensor) -> AttentionBlock | None:
         if len(readers) != 1 or not plain_op(tensor := readers[0]):
             return None
         if tensor.op in ("MatMul", "Einsum"):
-            block = attention_at(tensor)
-            return block if isinstance(block, AttentionBlock) and scores in block.core else None
+            core = core_at(tensor)  # far cheaper than the whole block, and most Shapes read its operands
+            block = attention_at(tensor) if core is not None and scores in core.parts else None
+            return block if isinstance(block, AttentionBlock) else None
     return None
