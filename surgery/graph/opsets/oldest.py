@@ -71,9 +71,11 @@ def _indices_from_the_front(write: NodeWriter, node: ir.Node, x: ir.Value) -> No
 def _negative_classes(write: NodeWriter, node: ir.Node, x: ir.Value) -> None:
     """From opset 11 a negative index counts from the end. Before, it selects nothing."""
     if (tensor := constant(x)) is None or (tensor.numpy() < 0).any():
-        negative = write.op("Cast", write.op("Less", write.op("Cast", x, to=ir.DataType.FLOAT), 0), to=x.dtype)
         depth = write.op("Reshape", write.op("Cast", node.inputs[1], to=x.dtype), write.constant([]))
-        set_operand(node, 0, write.op("Add", x, write.op("Mul", negative, depth)))
+        wrapped = write.op("Add", x, depth)
+        negative, beyond = (write.op("Less", cast(write, each, ir.DataType.FLOAT), 0) for each in (x, wrapped))
+        wraps = cast(write, write.op("Xor", negative, beyond), x.dtype)
+        set_operand(node, 0, write.op("Add", x, write.op("Mul", wraps, depth)))
 
 
 @down_from(11, "Clip")

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from surgery.graph.facts import dims
 from surgery.graph.opsets.changes import (
     CannotWriteError,
     Results,
@@ -58,6 +59,18 @@ def _ceil_mode(write: NodeWriter, node: ir.Node, x: ir.Value) -> None:
         set_attributes(node, count_include_pad=None)
         pads = [0] * len(pads)
     set_attributes(node, auto_pad=None, pads=np.add(pads, extra).tolist())
+
+
+@down_from(22, "AveragePool", "LpPool", "MaxPool")
+def _window_in_the_padding(write: NodeWriter, node: ir.Node, x: ir.Value) -> None:
+    """Before opset 22, ONNX's shapes count a last window that starts in the padding, which no runtime computes."""
+    shape, kernel, pads = dims(x), param(node, "kernel_shape"), _pads(node)
+    if not param(node, "ceil_mode") or shape is None or not all(isinstance(size, int) for size in shape[2:]):
+        return
+    spans = (np.array(kernel) - 1) * (param(node, "dilations") or 1) + 1
+    strides, ends = param(node, "strides") or 1, np.array(shape[2:]) + pads[: len(kernel)]
+    if (np.ceil((ends + pads[len(kernel) :] - spans) / strides) * strides >= ends).any():
+        _ceil_mode(write, node, x)
 
 
 @down_from(12, "MaxPool")

@@ -193,7 +193,7 @@ def _source_places(coordinates: str, length: int, size: int, scale: np.float32) 
     centres: Array = (places + 0.5) / scale
     if coordinates == "half_pixel_symmetric":
         offset = np.float32(length / 2) * (1 - np.float32(size) / (scale * length))
-        return (float(offset) + (places.astype(float) + 0.5) / float(scale) - 0.5).astype(np.float32)
+        return np.asarray(float(offset) + (places.astype(float) + 0.5) / float(scale) - 0.5, np.float32)
     return centres if coordinates == "tf_half_pixel_for_nn" else centres - 0.5
 
 

@@ -296,7 +296,7 @@ def scatter(d):
 
 @makes("OneHot")
 def one_hot(d):
-    indices = d.indices(4, 2, 3) - 2 * (d.opset >= 11)
+    indices = d.indices(12, 2, 3) - 6 * (d.opset >= 11)
     return [indices, np.array(d.pick(4, [4])), d.x(2, dtype=d.pick("f4", "i8"))], {"axis": d.pick(None, d.axis(3))}
 
 

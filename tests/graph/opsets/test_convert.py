@@ -44,6 +44,16 @@ CONVERTS = {
     "MeanVarianceNormalization": (13, picture("MeanVarianceNormalization(x)"), [7, 8, 9, 12]),
     "MaxPool that rounds up": (22, picture(f"MaxPool <{CEIL}> (x)"), [7, 9, 13, 21]),
     "AveragePool that rounds up": (22, picture(f"AveragePool <{CEIL}, count_include_pad = 1> (x)"), [7, 13, 21]),
+    "a last window that starts in the padding": (
+        22,
+        """(float[1,3,2,2] x) => (float[1,3,1,1] y) {
+            p = MaxPool <ceil_mode = 1, kernel_shape = [1, 1], strides = [2, 2]> (x)
+            q = AveragePool <ceil_mode = 1, count_include_pad = 1, kernel_shape = [3, 3], pads = [1, 1, 1, 1],
+                             strides = [3, 3]> (x)
+            y = Add(p, q) }""",
+        [7, 11, 21],
+    ),
+    "a sliding window": (25, picture("Attention <is_causal = 1, left_window_size = 1> (x, x, x)"), [13, 23, 24]),
     "a dilated average": (19, picture("AveragePool <kernel_shape = [2, 2], dilations = [2, 2]> (x)"), [9, 18]),
     "a grid in three dimensions": (
         20,
