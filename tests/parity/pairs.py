@@ -17,6 +17,8 @@ CALL = (
     <domain: "local", opset_import: ["" : 17]>
     Gate <slope> (a) => (b) { [leaky] r = LeakyRelu<alpha: float = @slope>(a)  [wave] s = Sin(r)  b = Sub(s, a) }"""
 )
+ATTENTION = """<ir_version: 11, opset_import: ["" : 23]>
+  g (float[N,2,S,8] q) => (float[N,2,S,8] y) { y = Attention%s(q, q, q) }"""
 
 
 def plain(body, constants="", opset=17):
@@ -43,6 +45,7 @@ SPELLINGS = {
         plain("m = ReduceMax<axes=[1]>(x)  y = Sub(x, m)"),
         plain("m = ReduceMax(x, a)  y = Sub(x, m)", "int64[1] a = {-1}", opset=18),
     ),
+    "default that follows from a size": (model(ATTENTION % ""), model(ATTENTION % "<scale=0.35355339>")),
     "commuted": (plain("a = Sin(x)  y = Mul(a, z)"), plain("a = Sin(x)  y = Mul(z, a)")),
     "Identity": (plain("y = Sub(x, z)"), plain("i = Identity(x)  d = Sub(i, z)  y = Identity(d)")),
     "names and order": (plain("a = Sin(x)  b = Cos(z)  y = Sub(a, b)"), plain("a = Cos(z)  b = Sin(x)  y = Sub(b, a)")),

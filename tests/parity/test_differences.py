@@ -69,6 +69,14 @@ def test_equal_symbolic_sizes_and_constants_are_proofs():
     assert (report.verdict, report.steps, states(report)) == ("pass", [], {("op", "proved")})
 
 
+def test_a_reshape_that_keeps_the_shape_needs_no_run():
+    tail = "y = Add(zeros, z)"
+    report = surgery.compare(
+        plain(f"s = Shape(x)  r = Reshape(x, s)  zeros = Sub(r, x)  {tail}"), plain(f"zeros = Sub(x, x)  {tail}")
+    )
+    assert (report.verdict, report.steps) == ("pass", [])
+
+
 @pytest.mark.parametrize("change", ["m = Min(n, cap)", "m = Mod(n, cap)"])
 def test_sizes_that_agree_on_the_feeds_are_no_proof(change):
     text = "g (float[N,4] x) => (float[?,4] y) <%s> { n = Shape<end=1>(x)  %s  s = Slice(x, zero, m)  y = Sin(s) }"

@@ -77,7 +77,7 @@ class Matcher:
             for index, name in enumerate(op.outputs):
                 if name:
                     known = [*((key, index) for key in keys), *proofs.keys(op, name)]
-                    number = self._class_of(op, known, self.classes)
+                    number = self._class_of(op, known, proofs)
                     self.classes[name] = self._new(known[0]) if number is None else number
                     self.table |= {key: self.classes[name] for key in known if key not in self.table}
             proofs.learn(op.outputs)
@@ -88,10 +88,11 @@ class Matcher:
     def _new(self, key: Hashable) -> int:
         return self.table.setdefault(key, len(self.table))
 
-    def _class_of(self, op: Op, keys: list[Hashable], classes: dict[str, int]) -> int | None:
-        if is_copy(op):
-            return classes.get(op.inputs[0])
-        return next((self.table[key] for key in keys if key in self.table), None)
+    def _class_of(self, op: Op, keys: list[Hashable], proofs: Proofs) -> int | None:
+        number = next((self.table[key] for key in keys if key in self.table), None)
+        if is_copy(op) or (number is None and proofs.changes_nothing(op)):
+            return proofs.classes.get(op.inputs[0])
+        return number
 
     def pair(self, banned: Collection[Pair] = ()) -> Pairing:
         """Give each tensor of the edited program its partner in the original, avoiding the `banned` pairs."""
@@ -116,7 +117,7 @@ class Matcher:
             for index, name in enumerate(op.outputs):
                 if not name:
                     continue
-                number = self._class_of(op, [*((key, index) for key in keys), *proofs.keys(op, name)], found.classes)
+                number = self._class_of(op, [*((key, index) for key in keys), *proofs.keys(op, name)], proofs)
                 if number is None and (partner := self._partner(found, name, upstream, banned)):
                     found.cuts.append((partner, name))
                     number = self.classes[partner]

@@ -11,6 +11,7 @@ from onnx_ir import DataType
 
 from surgery.graph import Size
 from surgery.graph.ops import COMPARISONS, RESHAPES
+from surgery.parity.align.spelling import is_copy
 from surgery.run.program import Op, Program
 from surgery.run.sketches import Sketches, digest
 
@@ -54,6 +55,15 @@ class Proofs:
         if reshapes and name not in self._doubted and (shape := self._sizes(program.shapes[name])) is not None:
             keys.append(("reshaped", self.classes[op.inputs[0]], shape))
         return keys
+
+    def changes_nothing(self, op: Op) -> bool:
+        """Whether an op gives its input back: an Identity, or a reshape to the shape that the input has."""
+        if is_copy(op):
+            return True
+        if op.kind not in RESHAPES or op.domain or op.outputs[0] in self._doubted:
+            return False
+        old, new = (self.program.dims(name) for name in (op.inputs[0], op.outputs[0]))
+        return old is not None and None not in old and old == new
 
     def _doubts(self, op: Op) -> bool:
         """Whether what is proven of an op's result takes a size to be at least 1. An input may yet be empty."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -29,6 +30,7 @@ _AXES_OF_FIRST_INPUT = REDUCTIONS | names(
     "ArgMax ArgMin Concat Flatten Gather Hardmax LayerNormalization LogSoftmax Slice Softmax Split Squeeze TopK"
 )
 _IMPLIED = {"strides": 1, "dilations": 1, "steps": 1, "pads": 0, "output_padding": 0}  # for every axis, when left out
+_SQUARED_ROUNDING = 3e-7  # of a float32
 _SLIDING = names("AveragePool Conv ConvInteger ConvTranspose LpPool MaxPool QLinearConv Slice")
 
 
@@ -165,6 +167,10 @@ def _drop_implied(program: Program, op: Op, given: dict[str, Any]) -> None:
     if op.inputs and (shape := program.dims(op.inputs[0])) is not None:
         if op.kind == "Transpose" and given.get("perm") == tuple(reversed(range(len(shape)))):
             del given["perm"]
+        if op.kind == "Attention" and "scale" in given and shape and isinstance(width := shape[-1], int) and width:
+            heads = 1 if len(shape) == 4 else given.get("q_num_heads", (0,))[0]
+            if math.isclose(given["scale"][0] ** 2 * width, heads, rel_tol=_SQUARED_ROUNDING) and given["scale"][0] > 0:
+                del given["scale"]
         for name in ("axis", "axes") if op.kind in _AXES_OF_FIRST_INPUT else ():
             if name in given and all(isinstance(axis, int) for axis in given[name]):
                 given[name] = tuple(axis + len(shape) if axis < 0 else axis for axis in given[name])

@@ -78,7 +78,8 @@ class NodeDifferences:
         None if they are the same, or if an op that was added or removed makes the difference.
         """
         if not a or not b:
-            return (Kind.WIRING, " is now left out" if a else " is now given", ()) if a or b else None
+            kind = Kind.WEIGHT if a in self.before.constants or b in self.after.constants else Kind.WIRING
+            return (kind, " is now left out" if a else " is now given", ()) if a or b else None
         old, new = self.before.program, self.after.program
         a, b = source_of(old, a), source_of(new, b)
         if self._same(a, b):
