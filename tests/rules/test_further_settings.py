@@ -5,7 +5,7 @@ import pytest
 from tests.rules.further_settings import fault, variants
 from tests.rules.test_cases import CASES, load
 
-FAMILIES = sorted({name.partition("-")[0] for name in CASES} - {"losses", "row_order"})  # no variant of theirs runs
+FAMILIES = sorted({name.partition("-")[0] for name in CASES} - {"row_order"})  # no variant of theirs runs
 
 
 @pytest.mark.parametrize("family", FAMILIES)
