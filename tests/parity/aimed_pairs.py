@@ -109,6 +109,39 @@ WRONG = {
     "element of a weight": with_constant(
         REALS, "y = MatMul(x, c)", changed(MATRIX, (0, 0), 1e7), changed(changed(MATRIX, (0, 0), 1e7), (5, 5), 0)
     ),
+    "bound bypassed": with_text(REALS, "m = Min(x, c) n = Neg(m) y = Mul(n, $)", "m", "x", c=900.0),
+    "two conditions at once": with_constant(
+        "float[1,1] x, float[1,1] v) => (float[1,1] y",
+        "a = Greater(x, t) b = Less(v, u) g = And(a, b) m = Min(x, c) y = Where(g, m, v)",
+        5000.0,
+        6000.0,
+        t=300.0,
+        u=-300.0,
+    ),
+    "class of a label mask": with_constant(
+        "int64[N,8] mask) => (float[N,8] y", "e = Equal(mask, c) y = Cast<to=1>(e)", 7, 8
+    ),
+    "negative code": with_constant(WHOLE, "e = Equal(x, c) y = Cast<to=7>(e)", -7, -8),
+    "second of two look-ups": with_constant(
+        WHOLE,
+        "a = Gather(w, x) y = Gather(c, a)",
+        np.arange(900),
+        changed(np.arange(900), 777, 0),
+        w=np.arange(900)[::-1],
+    ),
+    "element picked by place": with_constant(
+        "int64[N,8] x) => (float[N,8] y", "y = GatherElements(c, x)", TABLE, changed(TABLE, (1701, 3), 0)
+    ),
+    "bits masked": rewritten(WHOLE, "y = Neg(x)", "a = BitwiseAnd(x, c) y = Neg(a)", c=2**16 - 1),
+    "bound on a sum": rewritten(
+        REALS,
+        "y = Neg(x)",
+        "s = ReduceSum(x, last) g = Greater(s, c) n = Neg(x) y = Where(g, x, n)",
+        c=1e5,
+        last=[-1],
+    ),
+    "whole numbers through float32": rewritten(WHOLE, "y = Neg(x)", "a = Cast<to=1>(x) b = Cast<to=7>(a) y = Neg(b)"),
+    "gate far out": rewritten(REALS, "y = Identity(x)", "a = Sub(c, x) g = Sigmoid(a) y = Mul(x, g)", c=2000.0),
     "text key": with_text("string[N] x) => (int64[N] y", ENCODED, "c", "d"),
     "box overlap": (boxes(), boxes(overlap=0.5)),
     "box score": (boxes(), boxes(score=0.251)),
@@ -132,6 +165,20 @@ RIGHT = {
         CLASSES,
         "y = ArgMax<axis=1, keepdims=0>(x)",
         "a = ArgMax<axis=1, keepdims=0>(x) b = Cast<to=2>(a) y = Cast<to=7>(b)",
+    ),
+    "mask as a flag": rewritten(
+        "int64[N,8] mask) => (float[N,8] y", "y = Cast<to=1>(mask)", "b = Cast<to=9>(mask) y = Cast<to=1>(b)"
+    ),
+    "repeated op shared": rewritten(
+        REALS, "a = Min(x, c) b = Min(x, c) y = Mul(a, b)", "a = Min(x, c) y = Mul(a, a)", c=900.0
+    ),
+    "look-ups merged": rewritten(
+        WHOLE,
+        "a = Gather(w, x) y = Gather(v, a)",
+        "y = Gather(u, x)",
+        w=np.arange(0, 90, 3),
+        v=-np.arange(90),
+        u=-np.arange(0, 90, 3),
     ),
     "rows added": with_constant(IDS, "y = Gather(c, x)", TABLE[:-5], TABLE),
     "scaled table": rewritten(IDS, "a = Gather(w, x) y = Add(a, a)", "y = Gather(v, x)", w=TABLE, v=2 * TABLE),

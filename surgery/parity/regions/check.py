@@ -32,7 +32,7 @@ def check_regions(runner: Runner, regions: Sequence[Region], seed: int, toleranc
         again = {
             each: Examination(_prepared(runner, grown, seed, {}), each.at_sizes, tolerance)
             for each in examinations
-            if each.has_missed and (grown := untied(each.domain))
+            if each.has_tied_inputs and (grown := untied(each.domain))
         }
         _finish(runner, list(again.values()))
         for each in examinations:

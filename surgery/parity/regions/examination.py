@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from surgery.parity.evidence import Case, Evidence, Finding, capitalised, figure, uncapitalised
 from surgery.parity.regions.aiming.aim import Aim, Run, Trial
 from surgery.parity.regions.aiming.domain import Domain
@@ -46,12 +48,19 @@ class Examination:
             trials = [Trial(s.label, t, captured=s.captured) for s, t in self.plan.trials.items()]
             return Order(self.sides, trials, self.aims)
         while (self.pending or self.retries) and self.attempt < ATTEMPTS:
-            proposed = (trial for aim in self.pending for trial in aim.propose(self.runs, self.attempt))
+            proposed = (trial for aim in self.pending for trial in self._proposals(aim))
             trials, self.retries = [*self.retries, *proposed], []
             if trials:
                 return Order(self.sides, trials, self.aims)
             self.attempt += 1
         return None
+
+    def _proposals(self, aim: Aim) -> list[Trial]:
+        try:
+            with np.errstate(all="ignore"):
+                return list(aim.propose(self.runs, self.attempt))
+        except ValueError:  # the wanted values do not fit the input's shape, so the aim stays missed
+            return []
 
     def take(self, results: Sequence[Run | Failure]) -> None:
         """Judge the runs of the last order."""
@@ -70,7 +79,7 @@ class Examination:
         if not self.region.gated and any(one.run.trial.captured and one.difference.error for one in seen):
             self.aims = self.pending = []  # the change has been measured where it counts
         if not self.decided:
-            self.pending = [aim for aim in self.pending if not aim.reached(self.runs)]
+            self.pending = [aim for aim in self.aims if not aim.reached(self.runs)]
 
     def _first_fault(self, stopped: list[Run], seen: list[Comparison]) -> Evidence | None:
         faults = [(run, self._stopped(run)) for run in stopped]
@@ -93,8 +102,9 @@ class Examination:
         return not outside
 
     @property
-    def has_missed(self) -> bool:
-        return not self.decided and any(aim.required for aim in self.pending)
+    def has_tied_inputs(self) -> bool:
+        """Whether it holds so far, but on inputs that no trial could change."""
+        return not self.decided and self.region.gated and set(self.domain.data) != set(self.domain.variable)
 
     def evidence(self) -> Evidence:
         if self.decided:
@@ -104,7 +114,7 @@ class Examination:
         reached = dict.fromkeys(aim.goal for aim in self.aims if aim.goal and aim not in self.pending)
         found = self._success() if self.region.gated else self._measured()
         found = replace(found, reached=(*reached, *self.at_sizes.reached), missed=tuple(missed))
-        found = replace(found, assumptions=self.region.assumptions)
+        found = replace(found, assumptions=tuple(dict.fromkeys((*self.region.assumptions, *self.domain.assumptions))))
         if not self.region.gated:
             return found
         for goal, advice in missed.items():

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from onnx_ir import DataType
+
 from surgery.parity.regions.aiming.aim import Aim, Run, Trial
 from surgery.parity.regions.aiming.sides import Sides
 from surgery.run.batching import Job, run_jobs
 from surgery.run.capture import Capture
 from surgery.run.failure import Failure
-from surgery.run.program import Program
+from surgery.run.program import FLOATS, Program
 from surgery.run.runner import Feed, Result, Runner
 
 
@@ -23,7 +25,8 @@ class Order(NamedTuple):
         made = self.sides.programs[side].producers
         inner = {name for op in made.values() for body in op.bodies.values() for name in body.inputs}
         names = (name for aim in self.aims for name in aim.watched[side] if name in made or name in inner)
-        return sorted(set(names))
+        dtypes = self.sides.programs[side].dtypes  # the runtime cannot hand over float8 and 4-bit tensors
+        return sorted({n for n in names if n not in dtypes or dtypes[n] in FLOATS or dtypes[n] <= DataType.UINT64})
 
 
 def run_orders(runner: Runner, orders: Sequence[Order]) -> list[list[Run | Failure]]:

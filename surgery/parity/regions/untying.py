@@ -24,7 +24,7 @@ class _Upstream(NamedTuple):
 def untied(domain: Domain) -> Region | None:
     """The region with the original's ops that tie its inputs to each other, or None if few ops do not settle it."""
     region, origin = domain.region, domain.region.origin
-    if origin is None or set(domain.data) == set(domain.variable):
+    if origin is None:
         return None
     names: dict[Hashable, str] = {key: origin.name(key) or "" for side in region.keys for key in side}
     if not all(names.values()) or (ops := _tying_ops(domain, origin.program, names)) is None:

@@ -19,8 +19,8 @@ _CONDITION_SLOTS = {"If": 0, "Where": 0, "Compress": 1}
 
 def condition_aims(domain: Domain) -> Iterator[Aim]:
     sides = domain.sides
-    for side, op in sides.each_differing():
-        own = op in sides.own[side]
+    for side, op in sides.each_op():
+        own = sides.must_reach(side, op)
         if op.kind in _CONDITION_SLOTS and domain.roots(side, condition := op.inputs[_CONDITION_SLOTS[op.kind]]):
             if _guards_attention(domain, side, sides.programs[side].producers.get(condition)):
                 yield Settled(op)
@@ -30,7 +30,7 @@ def condition_aims(domain: Domain) -> Iterator[Aim]:
                 changed = branch is not None and (
                     not branch.ops or not set(walk(branch.ops)).isdisjoint(sides.differing[side])
                 )
-                yield Outcome(domain, side, op, outcome, required=own or changed or not any(sides.own))
+                yield Outcome(domain, side, op, outcome, required=own or changed)
         elif own and domain.roots(side, *op.inputs) and (values := _tested_for(op)):
             if _guards_attention(domain, side, op):
                 yield Settled(op)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,8 @@ from surgery.parity.regions.region import Origin, Tensors
 from surgery.run import measure
 from surgery.run.inputs import synthetic
 from surgery.run.inputs.ports import Port, ports_of
-from surgery.run.program import Program
+from surgery.run.program import KEEPS_VALUES, Program
+from surgery.run.runner import Feed
 
 _NEAR = 64  # tensors looked at upstream of an input, to see whether it is tied to another
 
@@ -28,8 +29,8 @@ _NEAR = 64  # tensors looked at upstream of an input, to see whether it is tied 
 class _Model:
     """What the whole original tells about its tensors."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, feeds: Sequence[Feed]) -> None:
+        self.program, self.feeds = program, feeds
 
     @cached_property
     def data(self) -> set[str]:
@@ -45,7 +46,18 @@ class _Model:
     @cached_property
     def ranges(self) -> Ranges:
         program = inlined(self.program)
-        return Ranges(program, {port.name: _of_input(program, port) for port in ports_of(program)})
+        return Ranges(program, self.given)
+
+    @cached_property
+    def given(self) -> dict[str, Range]:
+        """The range of each input. One that the user's feeds contradict gives way to that of the type."""
+        program, found = inlined(self.program), {}
+        for port in ports_of(program):
+            bounds = _of_input(program, port)
+            fed = (feed[port.name] for feed in self.feeds if isinstance(feed.get(port.name), np.ndarray))
+            fits = bounds == of_type(port.dtype) or all(bounds.holds(value).all() for value in fed)
+            found[port.name] = bounds if fits else of_type(port.dtype)
+        return found
 
     def near(self, name: str) -> set[str]:
         """A tensor and those that it follows from, up to the nearest products."""
@@ -60,21 +72,36 @@ _MODELS: WeakKeyDictionary[Origin, _Model] = WeakKeyDictionary()
 
 
 def _of_input(program: Program, port: Port) -> Range:
-    if port.role == "mask":
+    """An input's range by its role, unless the model tests it for values that the role rules out."""
+    tested = list(_tested_values(program, port.name))
+    only_flags = all(0 <= value <= 1 for _, value in tested)
+    if port.role == "mask" and only_flags:
         return FLAG
     if port.bound is not None:
-        tests = (op for op in program.readers.get(port.name, ()) if op.kind in COMPARISONS | {"Clip", "Max"})
-        tested = [(op.kind, program.constant(name, 1)) for op in tests for name in op.inputs]
-        signed = any(value is not None and value.item() < (kind != "Equal") for kind, value in tested)
+        signed = any(value < 0 or (value == 0 and kind != "Equal") for kind, value in tested)
         return Range(-float(port.bound) if signed else 0.0, port.bound - 1.0, 1.0)
-    return Range(0.0, LARGEST_SIZE, 1.0) if port.role in ("positions", "length", "count") else of_type(port.dtype)
+    counts = port.role in ("positions", "length", "count") and only_flags
+    return Range(0.0, LARGEST_SIZE, 1.0) if counts else of_type(port.dtype)
+
+
+def _tested_values(program: Program, name: str) -> Iterator[tuple[str, float]]:
+    """The numbers that a tensor or a copy of it is compared with, each with the kind of op."""
+    for op in program.readers.get(name, ()):
+        if op.kind in COMPARISONS | {"Clip", "Max", "Min"}:
+            constants = (program.constant(other) for other in op.inputs)
+            numbers = (each for each in constants if each is not None and each.dtype.kind not in "OUS")
+            yield from ((op.kind, float(value)) for each in numbers for value in each.flat)
+        elif op.kind in KEEPS_VALUES | {"Cast"} and op.inputs[0] == name:
+            yield from _tested_values(program, op.outputs[0])
 
 
 class Domain:
     def __init__(self, sides: Sides) -> None:
         self.sides, self.region, self.like = sides, sides.region, sides.like
         origin = sides.region.origin
-        self._model = _MODELS.setdefault(origin, _Model(origin.program)) if origin else None
+        if origin and origin not in _MODELS:
+            _MODELS[origin] = _Model(origin.program, origin.baseline.trials(sides.runner).feeds)
+        self._model = _MODELS[origin] if origin else None
         self._names = {key: name for key in self.like if origin and (name := origin.name(key))}
         self._ranges: dict[int, Ranges] = {}
 
@@ -160,6 +187,15 @@ class Domain:
             given = {name: self.of_key(key) for name, key in self.sides.keys[side].items()}
             self._ranges[side] = Ranges(self.sides.programs[side], given)
         return self._ranges[side][name]
+
+    @property
+    def assumptions(self) -> list[str]:
+        """What the ranges that were asked for take for granted about the model's inputs."""
+        if not (model := self._model) or not self._ranges:
+            return []
+        near = {name for key in self.data if key in self._names for name in model.near(self._names[key])}
+        masks = [name for name in model.program.inputs if name in near and model.given[name] == FLAG]
+        return [f"'{name}' holds only 0 and 1" for name in masks if model.program.dtypes.get(name) != DataType.BOOL]
 
     def fitted(self, key: Hashable, values: Any) -> Any:
         """The nearest values that the model can give an input, in its type."""

@@ -28,8 +28,8 @@ _LONG_LIST = 16  # trials: a longer list of ids goes into one longer input, wher
 
 
 def lookup_aims(domain: Domain) -> Iterator[Aim]:
-    for side, op in domain.sides.each_differing():
-        own = op in domain.sides.own[side]
+    for side, op in domain.sides.each_op():
+        own = domain.sides.must_reach(side, op)
         if op.kind in _TABLE_SLOTS:
             yield from _table_aims(domain, side, op)
         elif (
@@ -137,7 +137,9 @@ class EachValue(Aim):
         table: tuple[str, int] | None = None,
     ) -> None:
         self.domain, self.side, self.tensor, self.required, self.table = domain, side, tensor, required, table
-        self.missing, self.covers, self.path = values, (op,), Path(domain, side, tensor)
+        self.missing, self.path = values, Path(domain, side, tensor)
+        self.by_place = op.kind in ("GatherElements", "GatherND")  # an id's place picks the element too
+        self.covers = () if self.by_place else (op,)
         self.noun, self.place = noun, f"of '{table[0]}'" if table else f"at {op}"
         self.watched = ((), [tensor, *self.path.watched]) if side else ([tensor, *self.path.watched], ())
         self.goal = self._named(values)
@@ -148,6 +150,7 @@ class EachValue(Aim):
 
     def reached(self, runs: Sequence[Run]) -> bool:
         arrived = [x.ravel() for run in runs if (x := run.values[self.side].get(self.tensor)) is not None]
+        arrived = [x for x in arrived if not self.by_place or len(np.unique(x)) == 1]
         seen = np.concatenate(arrived) if arrived else self.missing[:0]
         if self.missing.dtype.kind == "O":
             known = set(seen.tolist())
@@ -177,7 +180,7 @@ class EachValue(Aim):
         shape, starts = base.trial.tensors[key].shape, self.path.back(self.missing, base)
         if starts.dtype.kind == "f" and not np.isnan(self.missing).any():
             starts = starts[~np.isnan(starts)]
-        if attempt and self.path.moves_elements:  # only some elements arrive, so all get the same value
+        if self.by_place or (attempt and self.path.moves_elements):  # not each element counts, so all get one value
             arrays = [np.full(shape, value) for value in starts.ravel()[:MOST_TRIALS]]
         else:
             arrays = list(portions(starts, shape))

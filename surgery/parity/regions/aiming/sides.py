@@ -6,6 +6,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,14 @@ class Sides:
 
     def each_differing(self) -> Iterator[tuple[int, Op]]:
         return ((side, op) for side in (0, 1) for op in self.differing[side])
+
+    def each_op(self) -> Iterator[tuple[int, Op]]:
+        """The differing ops, and once those that both sides share: one side may read past such an op."""
+        return chain(((0, op) for op in self.programs[0].all_ops), ((1, op) for op in self.differing[1]))
+
+    def must_reach(self, side: int, op: Op) -> bool:
+        """Whether an op's cases have to be seen: it is one side's own, or only the wiring differs."""
+        return op in self.own[side] or not any(self.own)
 
     def each_own(self) -> Iterator[tuple[int, Op]]:
         return ((side, op) for side in (0, 1) for op in self.own[side])

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from surgery.parity.regions.aiming.aim import Aim, Run, Trial
+from surgery.parity.regions.aiming.aim import Aim, Run, Settled, Trial
 from surgery.parity.regions.aiming.domain import Domain
 from surgery.parity.regions.aiming.steering import Path, base_run, filled, value_in
 from surgery.parity.regions.aiming.switches import NO_BOUND, Switch, switches_of
@@ -28,10 +28,13 @@ class Place(IntEnum):
 
 def threshold_aims(domain: Domain) -> Iterator[Aim]:
     sides = domain.sides
-    switches = [(side, each) for side, op in sides.each_differing() for each in switches_of(domain, side, op)]
+    switches = [(side, each) for side, op in sides.each_op() for each in switches_of(domain, side, op)]
     jumps = [(side, switch) for side, switch in switches if switch.jumps]
+    for side, op in sides.each_own():
+        if op.kind in ("Floor", "Ceil", "Round") and (step := domain.range(side, op.inputs[0]).step) and step % 1 == 0:
+            yield Settled(op)
     for side, switch in switches:
-        own = switch.op in sides.own[side]
+        own = sides.must_reach(side, switch.op) and (switch.op.kind != "Cast" or switch.op in sides.own[side])
         if own or (switch.op.kind != "Cast" and not (side and switch.sample)):
             yield Threshold(domain, side, switch, jumps, own=own)
 
