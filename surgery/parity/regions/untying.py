@@ -59,7 +59,8 @@ def _tying_ops(domain: Domain, whole: Program, names: Mapping[Hashable, str]) ->
     read = [{names[key] for key in domain.data if key in keys} for keys in domain.read]
     ops: list[Op] = []
     while read[0] != read[1] and len(ops) < _MOST_OPS:
-        makers = (whole.producers.get(name) for name in read[0] ^ read[1])
+        one_sided = read[0] ^ read[1]
+        makers = (whole.producers.get(name) for name in read[0] | read[1] if domain.near(name) & one_sided)
         op = max(filter(None, makers), key=whole.positions.__getitem__, default=None)
         if op is None or op.bodies or op.random or op.kind in PRODUCTS:
             return None

@@ -115,6 +115,10 @@ class Domain:
         read = self.read[0] | self.read[1]
         return [key for key in self.like if key in read and (key not in self._names or self.is_data(self._names[key]))]
 
+    def near(self, name: str) -> set[str]:
+        """A tensor of the whole original and those that it follows from, up to the nearest products."""
+        return self._model.near(name) if self._model else {name}
+
     def is_data(self, name: str) -> bool:
         """Whether a tensor of the whole original follows from more than sizes and weights."""
         return self._model is None or name in self._model.data
