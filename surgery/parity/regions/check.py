@@ -11,7 +11,7 @@ from surgery.parity.regions.aiming.sizes import SizeFindings, aim_at_sizes
 from surgery.parity.regions.examination import Examination
 from surgery.parity.regions.region import Region, Tensors, inputs_for
 from surgery.parity.regions.running import run_orders
-from surgery.parity.regions.untying import untied
+from surgery.parity.regions.untying import narrowed_case, untied
 from surgery.run.program import Program
 from surgery.run.runner import Runner
 from surgery.run.tensor_store import size_of
@@ -36,7 +36,9 @@ def check_regions(runner: Runner, regions: Sequence[Region], seed: int, toleranc
         }
         _finish(runner, list(again.values()))
         for each in examinations:
-            found[each.region] = again.get(each, each).evidence()
+            found[each.region] = each.evidence()
+            if each in again and ((wider := again[each].evidence()).verdict != "inconclusive" or wider.missed):
+                found[each.region] = replace(wider, case=wider.case and narrowed_case(runner, wider.case, each.region))
     return [replace(found[region], nodes=region.nodes, edited_nodes=region.edited_nodes) for region in regions]
 
 

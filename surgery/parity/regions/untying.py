@@ -7,10 +7,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from surgery.graph.ops import PRODUCTS
+from surgery.parity.evidence import Case
 from surgery.parity.regions.aiming.domain import Domain
 from surgery.parity.regions.region import Origin, Region
-from surgery.run.adapt import renamed
+from surgery.run.adapt import renamed, typed_by
+from surgery.run.failure import Failure
 from surgery.run.program import Op, Program
+from surgery.run.runner import Runner
 
 _MOST_OPS = 24
 
@@ -54,6 +57,21 @@ def untied(domain: Domain) -> Region | None:
     )
 
 
+def narrowed_case(runner: Runner, case: Case, region: Region) -> Case | None:
+    """A failure of the grown region as one of the region itself, on the tensors that arrive at it."""
+    feeds = []
+    sides = zip((case.before, case.after), case.feeds, (region.before, region.after), region.keys, strict=True)
+    for grown, feed, side, keys in sides:
+        made = tuple(name for name in side.inputs if name in grown.producers)
+        (result,) = runner.run(grown.reaching(made, grown.inputs), [feed]) if made else ({},)
+        if isinstance(result, Failure):
+            return None
+        known = feed | result
+        by_key = {key: known[name] for name, key in zip(side.inputs, keys, strict=True) if name in known}
+        feeds.append({name: by_key[key] for name, key in zip(side.inputs, keys, strict=True)})
+    return Case(typed_by(region.before, feeds[0]), typed_by(region.after, feeds[1]), (feeds[0], feeds[1]))
+
+
 def _tying_ops(domain: Domain, whole: Program, names: Mapping[Hashable, str]) -> list[Op] | None:
     """The last ops before the inputs, taken until neither side reads data that the other does not."""
     read = [{names[key] for key in domain.data if key in keys} for keys in domain.read]
@@ -75,8 +93,9 @@ def _grown(side: Program, inputs: Sequence[str], whole: Program, ops: Sequence[O
     head = whole.replace(ops=tuple(ops))
     made = {name for op in ops for name in op.outputs}
     head = head.reaching([name for name in inputs if name in made], [name for name in inputs if name not in made])
-    outer = {name: f"original/{source}" for name, source in zip(side.inputs, inputs, strict=True)}
-    first, second = renamed(head, "original/".__add__), renamed(side, lambda name: outer.get(name, name))
+    own = dict(zip(inputs, side.inputs, strict=True))
+    first = renamed(head, lambda name: own.get(name, f"original/{name}"))
+    second = renamed(side, lambda name: own[inputs[side.inputs.index(name)]] if name in side.fed else name)
     tables = ("weights", "dtypes", "types", "shapes", "opsets", "functions")
     merged = {table: {**getattr(first, table), **getattr(second, table)} for table in tables}
     return second.replace(inputs=first.inputs, ops=(*first.ops, *second.ops), **merged), head.inputs

@@ -51,7 +51,7 @@ def _switches(domain: Domain, side: int, op: Op) -> Iterator[Switch]:
         yield from (Switch(op, x, level, jumps=True) for level in (0.0, op.inputs[1]))
     elif kind in ("Cast", "CastLike"):
         dtypes = domain.sides.programs[side].dtypes
-        yield from _of_cast(op, dtypes.get(x), dtypes.get(op.outputs[0]))
+        yield from _of_cast(op, dtypes.get(x), dtypes.get(op.outputs[0]), domain.sides.programs[1 - side].has_halves)
     elif kind == "QuantizeLinear":
         yield from (Switch(op, x, level, sample=True) for level in _saturation(domain, side, op))
     elif kind in _SATURATING:
@@ -84,7 +84,7 @@ def _jumps(op: Op) -> tuple[float, ...]:
     return (levels[op.kind],) if op.kind in levels else ()
 
 
-def _of_cast(op: Op, source: DataType | None, target: DataType | None) -> Iterator[Switch]:
+def _of_cast(op: Op, source: DataType | None, target: DataType | None, both_in_halves: bool) -> Iterator[Switch]:
     x = op.inputs[0]
     if target is None or source in (target, DataType.BOOL, DataType.STRING):
         return
@@ -97,7 +97,7 @@ def _of_cast(op: Op, source: DataType | None, target: DataType | None) -> Iterat
             yield from (Switch(op, x, level, jumps=True, sample=True) for level in (-1.0, 1.0))
     elif from_integer and target in _WHOLE_UP_TO:
         yield Switch(op, x, float(_WHOLE_UP_TO[target]))
-    elif target == DataType.FLOAT16:
+    elif target == DataType.FLOAT16 and not both_in_halves:
         yield from (Switch(op, x, level) for level in (-65504.0, 65504.0))
 
 

@@ -59,20 +59,20 @@ class Threshold(Aim):
 
     @property
     def _is_a_level(self) -> bool:
-        if self.level is None or self.switch.op.kind == "Equal":
+        if self.level is None or self.switch.jumps:
             return self.level is None or self.level.dtype.kind not in "OUS"
         return bool((np.abs(self.level.astype(np.float64)) < NO_BOUND).any())
 
     @cached_property
     def _elements(self) -> Any:
         """The elements of the level that have to be passed: each one that differs from the other side's, or any one."""
-        if self.level is None or self.level.size == 1 or not self.own:
+        if self.level is None or self.level.size == 1 or not self.own or not self._is_a_level:
             return np.array(True)
         sides, op = self.domain.sides, self.switch.op
         partner = sides.partner(self.side, op)
         theirs = (sides.constant(1 - self.side, name) for name in (partner.inputs if partner else ()))
         other = next((each for each in theirs if each is not None and each.shape == self.level.shape), None)
-        bounded = np.abs(self.level.astype(np.float64)) < NO_BOUND
+        bounded = (np.abs(self.level.astype(np.float64)) < NO_BOUND) | self.switch.jumps
         return bounded if other is None or np.array_equal(other, self.level) else bounded & (other != self.level)
 
     @property
@@ -172,7 +172,7 @@ class Threshold(Aim):
         for middle in (centre, -centre) if self.path.is_even else (centre,):
             with np.errstate(invalid="ignore"):
                 reach = np.where(middle == 0, 1, np.abs(middle)) * 10 ** domain.rng.uniform(-2, 0, shape)
-            reach = np.nan_to_num(np.maximum(reach, domain.of_key(key).step), posinf=0)
+            reach = np.nan_to_num(np.maximum(reach, domain.of_key(key).step), posinf=0.0)
             spread = [middle - reach, middle + reach] if self.missing.keys() - {Place.AT} else []
             for values in spread:
                 yield Trial(label, domain.tensors({key: values}, base.trial.tensors))
