@@ -142,6 +142,21 @@ WRONG = {
     ),
     "whole numbers through float32": rewritten(WHOLE, "y = Neg(x)", "a = Cast<to=1>(x) b = Cast<to=7>(a) y = Neg(b)"),
     "gate far out": rewritten(REALS, "y = Identity(x)", "a = Sub(c, x) g = Sigmoid(a) y = Mul(x, g)", c=2000.0),
+    "Softmax that overflows": rewritten(
+        REALS, "y = Softmax(x)", "e = Exp(x) s = ReduceSum(e, last) y = Div(e, s)", last=[-1]
+    ),
+    "negative ids": rewritten(IDS, "y = Gather(w, x)", "a = Abs(x) y = Gather(w, a)", w=TABLE),
+    "two special values at once": with_text(
+        "int64[1] x, int64[1] v) => (bool[1] y",
+        "p = Equal(x, s) q = Equal(v, t) n = Not(q) o = And(p, $) y = And(o, q)",
+        "q",
+        "n",
+        s=50256,
+        t=777,
+    ),
+    "inputs swapped": with_text(
+        "float[N] x, float[N] v) => (float[N] y", "g = Greater($, c) y = Where(g, v, x)", "x", "v", c=1e6
+    ),
     "text key": with_text("string[N] x) => (int64[N] y", ENCODED, "c", "d"),
     "box overlap": (boxes(), boxes(overlap=0.5)),
     "box score": (boxes(), boxes(score=0.251)),

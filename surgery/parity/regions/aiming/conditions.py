@@ -6,10 +6,11 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from onnx_ir import DataType
 
 from surgery.parity.regions.aiming.aim import Aim, Run, Settled, Trial
 from surgery.parity.regions.aiming.domain import Domain
-from surgery.parity.regions.aiming.mixing import mixtures
+from surgery.parity.regions.aiming.mixing import joint_ties, mixtures
 from surgery.parity.regions.aiming.steering import Path, base_run
 from surgery.run import measure
 from surgery.run.program import Op, walk
@@ -19,6 +20,14 @@ _CONDITION_SLOTS = {"If": 0, "Where": 0, "Compress": 1}
 
 def condition_aims(domain: Domain) -> Iterator[Aim]:
     sides = domain.sides
+    for name in sides.programs[0].outputs:  # a result that never varied is no evidence
+        maker = sides.programs[0].producers.get(name)
+        if (
+            maker
+            and sides.programs[0].dtypes.get(name) == DataType.BOOL
+            and domain.roots(0, name) & set(domain.variable)
+        ):
+            yield from (Outcome(domain, 0, maker, name, outcome, required=True) for outcome in (True, False))
     for side, op in sides.each_op():
         own = sides.must_reach(side, op)
         if op.kind in _CONDITION_SLOTS and domain.roots(side, condition := op.inputs[_CONDITION_SLOTS[op.kind]]):
@@ -30,7 +39,9 @@ def condition_aims(domain: Domain) -> Iterator[Aim]:
                 changed = branch is not None and (
                     not branch.ops or not set(walk(branch.ops)).isdisjoint(sides.differing[side])
                 )
-                yield Outcome(domain, side, op, outcome, required=own or changed)
+                yield Outcome(domain, side, op, condition, outcome, required=own or changed)
+        elif op.kind in ("And", "Or") and domain.roots(side, op.outputs[0]):
+            yield Outcome(domain, side, op, op.outputs[0], op.kind == "And", required=False)
         elif own and domain.roots(side, *op.inputs) and (values := _tested_for(op)):
             if _guards_attention(domain, side, op):
                 yield Settled(op)
@@ -52,9 +63,9 @@ def _guards_attention(domain: Domain, side: int, op: Op | None) -> bool:
 
 
 class Outcome(Aim):
-    def __init__(self, domain: Domain, side: int, op: Op, outcome: bool, required: bool) -> None:
+    def __init__(self, domain: Domain, side: int, op: Op, condition: str, outcome: bool, required: bool) -> None:
         self.domain, self.side, self.outcome, self.required = domain, side, outcome, required
-        self.condition, self.covers = op.inputs[_CONDITION_SLOTS[op.kind]], (op,)
+        self.condition, self.covers = condition, (op,)
         self.watched = ((), [self.condition]) if side else ([self.condition], ())
         branch = f"the {'then' if outcome else 'else'} branch of {op}"
         self.goal = branch if op.kind == "If" else f"a {str(outcome).lower()} condition at {op}"
@@ -71,7 +82,8 @@ class Outcome(Aim):
         if attempt == 0:
             flags = [key for key in keys if self.domain.of_key(key).ends_only]
             return [self._uniform(flags, end) for end in (-np.inf, np.inf) if flags]
-        return mixtures(self.domain, runs, keys, self.goal, 32 * attempt if self.required else 16 * (attempt == 1))
+        mixed = mixtures(self.domain, runs, keys, self.goal, 32 * attempt if self.required else 16 * (attempt == 1))
+        return [*(joint_ties(self.domain, runs, keys, self.goal) if attempt == 1 else ()), *mixed]
 
     def _uniform(self, flags: list[Hashable], end: float) -> Trial:
         changed = {key: np.full(self.domain.like[key].shape, np.sign(end) * 1e9) for key in flags}

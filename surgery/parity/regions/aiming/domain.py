@@ -23,14 +23,15 @@ from surgery.run.inputs.ports import Port, ports_of
 from surgery.run.program import KEEPS_VALUES, Program
 from surgery.run.runner import Feed
 
+_SIGN_TESTS = COMPARISONS | {"Abs", "Relu", "Sign", "Max", "Clip"}
 _NEAR = 64  # tensors looked at upstream of an input, to see whether it is tied to another
 
 
 class _Model:
     """What the whole original tells about its tensors."""
 
-    def __init__(self, program: Program, feeds: Sequence[Feed]) -> None:
-        self.program, self.feeds = program, feeds
+    def __init__(self, program: Program, feeds: Sequence[Feed], signed_ids: bool) -> None:
+        self.program, self.feeds, self.signed_ids = program, feeds, signed_ids
 
     @cached_property
     def data(self) -> set[str]:
@@ -53,7 +54,7 @@ class _Model:
         """The range of each input. One that the user's feeds contradict gives way to that of the type."""
         program, found = inlined(self.program), {}
         for port in ports_of(program):
-            bounds = _of_input(program, port)
+            bounds = _of_input(program, port, self.signed_ids)
             fed = (feed[port.name] for feed in self.feeds if isinstance(feed.get(port.name), np.ndarray))
             fits = bounds == of_type(port.dtype) or all(bounds.holds(value).all() for value in fed)
             found[port.name] = bounds if fits else of_type(port.dtype)
@@ -67,18 +68,23 @@ class _Model:
                 found += [source for source in op.reads if source in self.data and source not in found]
         return set(found)
 
+    def is_whole(self, near: set[str]) -> bool:
+        """Whether a result of `near` goes all the way back to the model's inputs."""
+        makers = [self.program.producers.get(name) for name in near - self.program.fed]
+        return len(near) < _NEAR and all(op and op.kind not in PRODUCTS for op in makers)
 
-_MODELS: WeakKeyDictionary[Origin, _Model] = WeakKeyDictionary()
+
+_MODELS: WeakKeyDictionary[Origin, dict[bool, _Model]] = WeakKeyDictionary()
 
 
-def _of_input(program: Program, port: Port) -> Range:
+def _of_input(program: Program, port: Port, signed_ids: bool) -> Range:
     """An input's range by its role, unless the model tests it for values that the role rules out."""
     tested = list(_tested_values(program, port.name))
     only_flags = all(0 <= value <= 1 for _, value in tested)
     if port.role == "mask" and only_flags:
         return FLAG
     if port.bound is not None:
-        signed = any(value < 0 or (value == 0 and kind != "Equal") for kind, value in tested)
+        signed = signed_ids or any(value < 0 or (value == 0 and kind != "Equal") for kind, value in tested)
         return Range(-float(port.bound) if signed else 0.0, port.bound - 1.0, 1.0)
     counts = port.role in ("positions", "length", "count") and only_flags
     return Range(0.0, LARGEST_SIZE, 1.0) if counts else of_type(port.dtype)
@@ -95,13 +101,25 @@ def _tested_values(program: Program, name: str) -> Iterator[tuple[str, float]]:
             yield from _tested_values(program, op.outputs[0])
 
 
+def _tests_signs(sides: Sides) -> bool:
+    """Whether one side's own ops treat negative integers apart. A table takes such ids, counted from its end."""
+    for side, op in sides.each_own():
+        dtype = sides.programs[side].dtypes.get(op.inputs[0]) if op.kind in _SIGN_TESTS else None
+        if dtype is not None and dtype.is_integer():
+            return True
+    return False
+
+
 class Domain:
+    """Size-like inputs stay as captured: the aims at sizes change those, through the whole model."""
+
     def __init__(self, sides: Sides) -> None:
         self.sides, self.region, self.like = sides, sides.region, sides.like
         origin = sides.region.origin
-        if origin and origin not in _MODELS:
-            _MODELS[origin] = _Model(origin.program, origin.baseline.trials(sides.runner).feeds)
-        self._model = _MODELS[origin] if origin else None
+        self._model: _Model | None = None
+        if origin:
+            signed, feeds = _tests_signs(sides), origin.baseline.trials(sides.runner).feeds
+            self._model = _MODELS.setdefault(origin, {}).setdefault(signed, _Model(origin.program, feeds, signed))
         self._names = {key: name for key in self.like if origin and (name := origin.name(key))}
         self._ranges: dict[int, Ranges] = {}
 
@@ -139,10 +157,12 @@ class Domain:
         if not self._model or not self._names.keys() >= set(self.data):
             return []
         near = {key: self._model.near(self._names[key]) for key in self.data}
+        known = all(map(self._model.is_whole, near.values()))
 
         def is_free(key: Hashable) -> bool:
             if key in extra[0] or key in extra[1]:
-                return not all(extra) and all(near[key].isdisjoint(near[other]) for other in self.data if other != key)
+                others = (other for other in self.data if other != key)
+                return (known or not all(extra)) and all(near[key].isdisjoint(near[other]) for other in others)
             return all(near[key].isdisjoint(near[other]) for other in (*extra[0], *extra[1]))
 
         return list(filter(is_free, arrays))
@@ -198,8 +218,13 @@ class Domain:
         if not (model := self._model) or not self._ranges:
             return []
         near = {name for key in self.data if key in self._names for name in model.near(self._names[key])}
-        masks = [name for name in model.program.inputs if name in near and model.given[name] == FLAG]
-        return [f"'{name}' holds only 0 and 1" for name in masks if model.program.dtypes.get(name) != DataType.BOOL]
+        inputs = {name: model.given[name] for name in model.program.inputs if name in near}
+        wide = {name: bounds for name, bounds in inputs.items() if bounds != of_type(model.program.dtypes.get(name))}
+        return [
+            f"'{name}' holds only 0 and 1" if bounds == FLAG else f"'{name}' holds no negative values"
+            for name, bounds in wide.items()
+            if bounds.low == 0
+        ]
 
     def fitted(self, key: Hashable, values: Any) -> Any:
         """The nearest values that the model can give an input, in its type."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from surgery.parity.regions.aiming.domain import Domain
 from surgery.run import measure
 
 _POOL = 64  # values taken from each earlier trial
+_CHOICES, _MOST_JOINED = 8, 64
 _ENOUGH = 2**12  # elements: one trial of this size holds most combinations
 
 
@@ -28,6 +30,19 @@ def mixtures(domain: Domain, runs: Sequence[Run], keys: Sequence[Hashable], labe
             pool = np.concatenate([np.resize(found[index], _POOL) for index in chosen])
             changed[key] = domain.rng.choice(pool, domain.like[key].shape)
         yield Trial(label, domain.tensors(changed))
+
+
+def joint_ties(domain: Domain, runs: Sequence[Run], keys: Sequence[Hashable], label: str) -> Iterator[Trial]:
+    """Trials that put several inputs at once where earlier trials put one of them: at a jump, or beside it."""
+    choices = []
+    for key in keys:
+        aimed = sorted((run.trial for run in runs if not run.trial.captured), key=lambda trial: trial.tie is None)
+        changed = (trial.tensors[key] for trial in aimed if trial.tensors[key] is not domain.like[key])
+        choices.append([values for values in changed if values.shape == domain.like[key].shape][:_CHOICES])
+    if len(keys) > 1:
+        places = sorted(islice(product(*(range(len(each)) for each in choices)), 2**12), key=sum)
+        for place in places[:_MOST_JOINED]:
+            yield Trial(label, domain.like | {k: each[i] for k, each, i in zip(keys, choices, place, strict=True)})
 
 
 def _pools(domain: Domain, runs: Sequence[Run], key: Hashable) -> list[Any]:

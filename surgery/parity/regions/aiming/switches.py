@@ -14,6 +14,7 @@ from surgery.parity.regions.aiming.domain import Domain
 from surgery.run.program import Op
 
 NO_BOUND = 1e30  # exporters write "no bound" as the type's largest value
+_EXP_LIMIT = 105.0  # beyond it, Exp overflows or gives 0 in float32
 
 _KINKED = names("Relu LeakyRelu PRelu Abs Elu Selu Celu")
 _SATURATING = names("Sigmoid Tanh Erf Softplus Exp Softsign Mish Gelu")
@@ -56,6 +57,8 @@ def _switches(domain: Domain, side: int, op: Op) -> Iterator[Switch]:
         yield from (Switch(op, x, level, sample=True) for level in _saturation(domain, side, op))
     elif kind in _SATURATING:
         yield from (Switch(op, x, level, sample=True) for level in (-1.0, 1.0))
+        if kind == "Exp" and side and not any(other.kind == "Exp" for other in domain.sides.programs[0].all_ops):
+            yield from (Switch(op, x, level, sample=True) for level in (-_EXP_LIMIT, _EXP_LIMIT))
     elif kind in ("Round", "Floor", "Ceil"):
         levels = (-1.5, -0.5, 0.5, 1.5) if kind == "Round" else (-1.0, 1.0, 2.0)
         yield from (Switch(op, x, level, jumps=True, sample=True) for level in levels)
