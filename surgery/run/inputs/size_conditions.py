@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple, cast
 
@@ -44,15 +44,26 @@ def proven_dims(program: Program, name: str) -> Dims | None:
     """A tensor's sizes, or None if its rank is unknown or a size has no symbol."""
     constant = name in program.weights and name not in program.fed
     shape = program.weights[name].shape if constant else program.shapes.get(name)
-    if shape is None or not all(isinstance(dim, int | Size) for dim in shape.dims):
+    if shape is None or not all(type(dim) in (int, Size) for dim in shape.dims):
         return None
     return cast(Dims, shape.dims)
 
 
+def dims_text(dims: Dims | None) -> tuple[int | str | None, ...] | None:
+    """A shape as a key, which compares much faster than its sizes do."""
+    return None if dims is None else tuple(dim if isinstance(dim, int) else dim.value for dim in dims)
+
+
+def distinct_shapes(program: Program, names: Iterable[str]) -> list[Dims | None]:
+    """The shapes that these tensors have, each once."""
+    return list({dims_text(dims): dims for dims in (proven_dims(program, name) for name in names)}.values())
+
+
 def conditions_of(program: Program) -> list[Condition]:
     """The conditions of the ops that always run, without those that hold at every size."""
-    found = dict.fromkeys(condition for op in program.ops if not op.domain for condition in _conditions(program, op))
-    return [condition for condition in found if condition.left != condition.right]
+    found = (condition for op in program.ops if not op.domain for condition in _conditions(program, op))
+    distinct = {(each.relation, dims_text(each.left), dims_text(each.right)): each for each in found}
+    return [condition for (_, left, right), condition in distinct.items() if left != right]
 
 
 def _conditions(program: Program, op: Op) -> Iterator[Condition]:
@@ -76,7 +87,7 @@ def _conditions(program: Program, op: Op) -> Iterator[Condition]:
     elif op.kind in BROADCASTING:
         for first, second in itertools.combinations(operands, 2):
             pairs = zip(reversed(first), reversed(second), strict=False)
-            yield from (Condition(_Relation.BROADCAST, (a,), (b,)) for a, b in pairs if a != 1 and b != 1)
+            yield from (Condition(_Relation.BROADCAST, (a,), (b,)) for a, b in pairs)
 
 
 def data_dependent_sizes(program: Program) -> dict[Size, tuple[int, float]]:

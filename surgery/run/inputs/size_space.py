@@ -56,8 +56,10 @@ class SizeSpace:
         self.found_bounds = data_dependent_sizes(program)
         self.bounds = [*(self._bounds(index, list(shapes)) for index in range(len(self.symbols))), (0, LONGEST)]
         self._sums = dict(self._totals())
-        self._indices = dict.fromkeys(self.found_bounds, len(self.symbols)) | {s: i for i, s in enumerate(self.symbols)}
-        self._parts: dict[Size, list[tuple[Size, int]] | None] = {}
+        # These go by a size's text, since comparing the sizes themselves is slow.
+        self._indices = {symbol.value: len(self.symbols) for symbol in self.found_bounds}
+        self._indices |= {symbol.value: index for index, symbol in enumerate(self.symbols)}
+        self._parts: dict[str | None, list[tuple[Size, int]] | None] = {}
         self._values: dict[tuple[Any, ...], int | None] = {}
         self._taken: dict[tuple[int, ...], bool] = {}
 
@@ -162,25 +164,25 @@ class SizeSpace:
 
     def indices(self, dim: Dim) -> set[int] | None:
         """The places in a point that settle a size, or None if no point does."""
-        parts = self._parts_of(dim) if isinstance(dim, Size) else []
+        parts = [] if isinstance(dim, int) else self._parts_of(dim)
         return None if parts is None else {index for _, index in parts}
 
     def _parts_of(self, dim: Size) -> list[tuple[Size, int]] | None:
-        if dim not in self._parts:
-            symbols = [dim] if dim in self._indices else sizes.symbols(dim)
-            known = all(symbol in self._indices for symbol in symbols)
-            self._parts[dim] = [(symbol, self._indices[symbol]) for symbol in symbols] if known else None
-        return self._parts[dim]
+        if (text := dim.value) not in self._parts:
+            symbols = [dim] if text in self._indices else sizes.symbols(dim)
+            known = all(symbol.value in self._indices for symbol in symbols)
+            self._parts[text] = [(symbol, self._indices[symbol.value]) for symbol in symbols] if known else None
+        return self._parts[text]
 
     def size(self, dim: Dim, point: Point) -> int | None:
         """What a proven size comes to at a point, if the point settles it."""
         if isinstance(dim, int):
             return dim
+        if dim.value in self._indices:
+            return point.sizes[self._indices[dim.value]]
         if (parts := self._parts_of(dim)) is None:
             return None
-        if dim in self._indices:
-            return point.sizes[self._indices[dim]]
-        key = (dim, *(point.sizes[index] for _, index in parts))
+        key = (dim.value, *(point.sizes[index] for _, index in parts))
         if key not in self._values:
             self._values[key] = sizes.evaluate(dim, {symbol: point.sizes[index] for symbol, index in parts})
         return self._values[key]

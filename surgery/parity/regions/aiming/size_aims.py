@@ -45,9 +45,9 @@ class Planner:
         space = self.space
         self.input_axes = [axis for axis in space.axes if fixed.isdisjoint(axis)]
         self.start = space.shrunk(sized.own, filter(space.is_batch, self.input_axes))
-        dims = {dim for shape in sized.shapes for dim in shape or ()}
+        dims = [dim for shape in sized.shapes for dim in shape or ()]
         readers = filter(None, map(sized.shape_reader, sized.whole.inputs))
-        dims.update(dim for op in readers for dim in sized.dims(op.inputs[0]) or ())
+        dims += [dim for op in readers for dim in sized.dims(op.inputs[0]) or ()]
         bounds = space.found_bounds_of(dims)
         self.found_span = (min(low for low, _ in bounds), max(high for _, high in bounds)) if bounds else None
         self.axes = [*self.input_axes, *([space.found_axis] if bounds else [])]

@@ -19,7 +19,7 @@ from surgery.run import measure
 from surgery.run.adapt import typed_by
 from surgery.run.failure import Failure
 from surgery.run.inputs.resizing import feed_at
-from surgery.run.inputs.size_conditions import proven_dims
+from surgery.run.inputs.size_conditions import distinct_shapes
 from surgery.run.inputs.size_space import Point
 from surgery.run.runner import Feed, Runner
 
@@ -242,9 +242,9 @@ class SizeSearch:
         return captured(self.runner, self.sized, feeds)
 
     @cached_property
-    def _all_shapes(self) -> set[Dims | None]:
+    def _all_shapes(self) -> list[Dims | None]:
         program = self.sized.origin.program
-        return {proven_dims(program, name) for name in (*program.inputs, *program.producers)}
+        return distinct_shapes(program, (*program.inputs, *program.producers))
 
     def _affordable(self, point: Point, budget: int = _WHOLE_COST) -> bool:
         """Whether the whole original may be run at a point."""

@@ -23,7 +23,7 @@ from surgery.parity.regions.region import Origin, Region, Tensors
 from surgery.run.adapt import renamed, typed_by
 from surgery.run.failure import Failure
 from surgery.run.inputs.resizing import feed_at, made_up, resized
-from surgery.run.inputs.size_conditions import proven_dims
+from surgery.run.inputs.size_conditions import dims_text, distinct_shapes, proven_dims
 from surgery.run.inputs.size_space import Point, SizeSpace
 from surgery.run.program import Op, Program, needs, walk
 from surgery.run.runner import Feed, Runner
@@ -124,12 +124,12 @@ class SizedRegion:
                 found.update(op.outputs)
         return frozenset(found)
 
-    def shapes_in(self, program: Program) -> set[Dims | None]:
+    def shapes_in(self, program: Program) -> list[Dims | None]:
         """The distinct shapes of the tensors in a part of `whole`."""
-        return {self.dims(name) for name in (*program.inputs, *program.producers)}
+        return distinct_shapes(self.whole, (*program.inputs, *program.producers))
 
     @cached_property
-    def shapes(self) -> set[Dims | None]:
+    def shapes(self) -> list[Dims | None]:
         return self.shapes_in(self.whole)
 
     def cost(self, point: Point) -> int:
@@ -199,21 +199,27 @@ class Marks:
 
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
-        self._digests: dict[int, tuple[Any, bytes]] = {}
+        self._weights: dict[tuple[int, bool], tuple[Any, int]] = {}  # each with its tensor, which keeps the id in use
+        self._ops: dict[Op, int] = {}
 
     def number(self, mark: Hashable) -> int:
         return self._numbers.setdefault(mark, len(self._numbers))
 
     def of_weight(self, program: Program, name: str, *, by_values: bool) -> int:
         tensor = program.weights[name]
-        if by_values and id(tensor) not in self._digests:
-            data = repr(tensor.numpy().tolist()).encode() if tensor.dtype.is_string() else tensor.tobytes()
-            self._digests[id(tensor)] = tensor, hashlib.blake2b(data).digest()
-        return self.number((tensor.dtype, tensor.shape.dims, self._digests[id(tensor)][1] if by_values else None))
+        if (key := (id(tensor), by_values)) not in self._weights:
+            digest = None
+            if by_values:
+                array = tensor.numpy()
+                digest = hashlib.blake2b(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
+            self._weights[key] = tensor, self.number((tensor.dtype, tensor.shape.dims, digest and digest.digest()))
+        return self._weights[key][1]
 
     def of_op(self, op: Op) -> int:
-        attributes = tuple(op.attributes[name].SerializeToString() for name in sorted(op.attributes))
-        return self.number((op.domain, op.kind, op.overload, attributes, len(op.outputs)))
+        if op not in self._ops:
+            attributes = tuple(op.attributes[name].SerializeToString() for name in sorted(op.attributes))
+            self._ops[op] = self.number((op.domain, op.kind, op.overload, attributes, len(op.outputs)))
+        return self._ops[op]
 
     def along(self, program: Program, ops: Iterable[Op], leaf: Callable[[str], Hashable]) -> dict[str, int]:
         """The mark of each tensor that these ops read or make. `leaf` marks those that none of them makes."""
@@ -225,6 +231,6 @@ class Marks:
                     marks[name] = self.number(leaf(name))
             read = tuple(marks[name] for name in (*op.inputs, *results))
             dims = proven_dims(program, op.inputs[0]) if op.kind in SHAPE_READERS else None
-            head = self.number((self.of_op(op), read if dims is None else dims))
+            head = self.number((self.of_op(op), read if dims is None else dims_text(dims)))
             marks |= {name: self.number((head, index)) for index, name in enumerate(op.outputs) if name}
         return marks

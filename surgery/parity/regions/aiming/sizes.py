@@ -14,7 +14,7 @@ from surgery.parity.regions.aiming.size_search import SizeFindings, SizeSearch
 from surgery.parity.regions.aiming.sized_region import Marks, SizedRegion
 from surgery.parity.regions.region import Origin, Region
 from surgery.run.baseline import Baseline
-from surgery.run.inputs.size_conditions import proven_dims
+from surgery.run.inputs.size_conditions import dims_text, proven_dims
 from surgery.run.inputs.size_space import SizeSpace
 from surgery.run.program import Program
 from surgery.run.runner import Runner
@@ -70,27 +70,30 @@ def _may_depend_on_sizes(region: Region, origin: Origin, space: SizeSpace) -> bo
         return True
     if not space.axes and not space.found_bounds:
         return False
+    rewired = set(region.keys[0]) != set(region.keys[1])
+    if kinds <= {"Identity", "Unsqueeze"} and not rewired and (region.only is None or region.only):
+        return False  # they move no element, and do the same at every size
     if not program.activations.issuperset(names) or (region.only is not None and not region.only):
         return True
     shapes = [proven_dims(program, name or "") for name in names]
-    dims = {dim for shape in shapes for dim in shape or () if isinstance(dim, Size)}
-    if not dims and None not in shapes:
+    if all(shape is not None and all(isinstance(dim, int) for dim in shape) for shape in shapes):
         return False
     windows = [Counter(_windows(side)) for side in sides]
-    if kinds - _ALIKE_AT_ALL_SIZES - _WINDOWED or windows[0] != windows[1]:
+    if rewired or kinds - _ALIKE_AT_ALL_SIZES - _WINDOWED or windows[0] != windows[1]:
         return True
     return bool(kinds - _BLIND_TO_AXES) and not _seen_at_several_sizes(region, origin)
 
 
 def _kinds(program: Program) -> Iterator[str]:
     """The ops that compute on the region's inputs. A call stands for its body, unless that has windows of its own."""
-    constants = set(program.weights if len(program.weights) < len(program.ops) else ())
+    constants = set[str]()
     pending: list[tuple[str, str, str]] = []
     for op in program.all_ops:
         if all(name in constants or (name in program.weights and name not in program.fed) for name in op.reads):
             constants.update(op.outputs)
         else:
-            pending.append((op.domain, op.kind, op.overload))
+            idle = op.kind == "Cast" and program.dtypes.get(op.inputs[0]) == op.get("to")
+            pending.append((op.domain, "Identity" if idle else op.kind, op.overload))
     called = set()
     while pending:
         if (key := pending.pop()) not in program.functions:
@@ -142,7 +145,9 @@ def _structure(sized: SizedRegion, marks: Marks) -> Hashable:
     def outer(name: str) -> Hashable:
         if reader := origin.producers.get(name):
             source = reader.inputs[0] if reader.kind in ops.SHAPE_READERS else name
-            return marks.of_op(reader) if source != name else origin.dtypes.get(name), proven_dims(origin, source)
+            return marks.of_op(reader) if source != name else origin.dtypes.get(name), dims_text(
+                proven_dims(origin, source)
+            )
         return weight(sized.above, name) if name in origin.weights and name not in origin.fed else name
 
     above = marks.along(origin, sized.above.ops, outer)
