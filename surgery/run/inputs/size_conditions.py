@@ -75,6 +75,7 @@ def _conditions(program: Program, op: Op) -> Iterator[Condition]:
         return
     if windowed:
         yield from (Condition(_Relation.AT_LEAST, (dim,), (1,)) for dim in result[2:] if isinstance(dim, Size))
+        yield from _windows_fit(op, operands)
         if op.kind == "Conv":
             yield Condition(_Relation.EQUAL, operands[0][1:2], (operands[1][1] * op.get("group", 1),))
     elif op.kind in ("Reshape", "Squeeze"):
@@ -88,6 +89,17 @@ def _conditions(program: Program, op: Op) -> Iterator[Condition]:
         for first, second in itertools.combinations(operands, 2):
             pairs = zip(reversed(first), reversed(second), strict=False)
             yield from (Condition(_Relation.BROADCAST, (a,), (b,)) for a, b in pairs)
+
+
+def _windows_fit(op: Op, operands: list[Dims]) -> Iterator[Condition]:
+    """ONNX Runtime pools over a window that is larger than its padded input, but the standard gives no result there."""
+    kernel = op.get("kernel_shape") or (operands[1][2:] if op.kind == "Conv" else ())
+    if op.get("auto_pad", b"").startswith(b"SAME") or len(kernel) != len(operands[0]) - 2:
+        return
+    dilations, pads = op.get("dilations") or [1] * len(kernel), op.get("pads") or [0] * 2 * len(kernel)
+    for axis, size in enumerate(operands[0][2:]):
+        reach = (kernel[axis] - 1) * dilations[axis] + 1 - sum(pads[axis :: len(kernel)])
+        yield Condition(_Relation.AT_LEAST, (size,), (reach,))
 
 
 def data_dependent_sizes(program: Program) -> dict[Size, tuple[int, float]]:

@@ -139,12 +139,15 @@ WRONG = {
     "cache cut": (
         CACHED % "y = Slice(seen, «#[-4096]|#[-2048]», #[9999999999], #[1])", [(1, 1, 4), (1, 2048, 4), (1, 2049)]),
     "cap on what was selected": (SELECTED % "y = Slice(kept, #[0], «#[300]|#[100]»)", [(400, 4)]),
+    "nothing selected": (
+        SELECTED % "«y = Neg(kept)|l = Gather(kept, #[0]) z = Mul(l, #0.0) y = Sub(z, kept)»", [(0, 4)]),
     "NMS cap": (
         "g (float[1,B,4] x, float[1,1,B] z) => (int64[?,3] y) { y = NonMaxSuppression(x, z, «#[300]|#[100]», #[0.5]) }",
         [(1, 900, 4), (1, 1, 900)]),
 }  # fmt: skip
 
 RIGHT = {
+    "windows larger than the input": picture("y = AveragePool<kernel_shape=[2,2], count_include_pad=«0|1»>(x)"),
     "Reshape target made constant": sequence(
         "«b = Slice(s, #[0], #[2]) t = Concat<axis=0>(b, #[2,2]) y = Reshape(x, t)|y = Reshape(x, #[0,-1,2,2])»",
         output="float[?,?,?,?]"),
