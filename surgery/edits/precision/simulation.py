@@ -38,7 +38,7 @@ class RoundingSimulation:
     def _ops(self, ops: Sequence[Op]) -> list[Op]:
         written: list[Op] = []
         for op in ops:
-            bodies = {k: Block(b.inputs, tuple(self._ops(b.ops)), b.outputs) for k, b in op.bodies.items()}
+            bodies = {k: dataclasses.replace(b, ops=tuple(self._ops(b.ops))) for k, b in op.bodies.items()}
             if (owner := self._owners.get(op.name)) is None or bodies or op.kind in SHAPE_READERS:
                 written.append(dataclasses.replace(op, bodies=bodies) if bodies else op)
                 continue
