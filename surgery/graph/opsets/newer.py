@@ -100,6 +100,11 @@ def _one_axis(write: NodeWriter, node: ir.Node, x: ir.Value) -> Results:
     return [write.op("Reshape", flat, write.op("Shape", x))]
 
 
+@up_to(13, "MeanVarianceNormalization")
+def _stated_axes(write: NodeWriter, node: ir.Node, x: ir.Value) -> None:
+    set_attributes(node, axes=param(node, "axes"))  # from here on, ONNX's checker fails on the default
+
+
 @up_to(16, "RoiAlign")
 def _unshifted_boxes(write: NodeWriter, node: ir.Node, x: ir.Value) -> None:
     set_attributes(node, coordinate_transformation_mode="output_half_pixel")

@@ -104,7 +104,8 @@ def draw_model(rng, op, opset, schema):
             model.graph.output[0].type.CopyFrom(helper.make_optional_type_proto(model.graph.output[0].type))
         if (standard := schema_at(op, opset)) and not standard.deprecated:
             onnx.checker.check_model(model, full_check=True)
-        if (nest := d.pick(None, None, in_a_branch, in_a_function)) is not None:
+        crashes_in_a_function = standard is None and op.endswith("LayerNormalization")  # ONNX Runtime does, on loading
+        if (nest := d.pick(None, None, in_a_branch, None if crashes_in_a_function else in_a_function)) is not None:
             nest(model, feed)
             results = session(model).run(None, feed)
     except Exception:  # the runtime's errors have no common base

@@ -410,8 +410,7 @@ def group_norm(d):
 def layer_norm(d):
     x, axis = d.x(2, 3, 6), d.pick(None, 1, -2, 2)
     centred, shape = d.op == "LayerNormalization", x.shape[axis or -1 :]
-    # Before opset 17, ONNX Runtime crashes on statistics whose type the file does not state.
-    d.outputs = d.pick(1, 3) if centred and d.opset >= 17 else d.pick(1, 2) if "Simplified" in d.op else 1
+    d.outputs = d.pick(1, 3) if centred else d.pick(1, 2) if "Simplified" in d.op else 1
     return [x, d.x(*shape), d.x(*shape) if centred and d.maybe() else None], {"axis": axis, "epsilon": d.number()}
 
 
