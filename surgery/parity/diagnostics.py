@@ -12,10 +12,10 @@ _PLOTTED = 120
 
 
 def drift_along(runner: Runner, baseline: Baseline, after: Program) -> Drift:
-    """The error of tensors that have kept their names, at even distances along the graph, on the first feed."""
+    """The error of tensors that have kept their names, at even distances along the graph, on the smallest feed."""
     before = baseline.program
     kept = [name for name in before.producers if name in before.activations and name in after.producers]
-    capture, stride = baseline.capture(runner).on_first_feed(), len(kept) // _PLOTTED + 1
+    capture, stride = baseline.capture(runner).on_smallest_feed(), len(kept) // _PLOTTED + 1
     spans = (kept[max(end - stride, 0) : end] for end in reversed(range(len(kept), 0, -stride)))
     names = [max(reversed(span), key=capture.holds) for span in spans]  # one that is at hand takes no run
     ours = Sketches(capture, runner, keep=False, only=names)

@@ -46,12 +46,13 @@ class Capture:
         """Whether a tensor of the main graph is at hand on every feed."""
         return name in self._outer and self.store.values.get(name, {}).keys() >= set(range(len(self.feeds)))
 
-    def on_first_feed(self) -> Capture:
-        """A capture for the first feed alone, which starts with the tensors at hand here."""
-        first = Capture(self.program, self.feeds[:1])
-        first.store = self.store.first_feed()
-        first._asked = set(self._asked)
-        return first
+    def on_smallest_feed(self) -> Capture:
+        """A capture for that feed alone, which starts with the tensors at hand here."""
+        sizes = [sum(map(size_of, feed.values())) for feed in self.feeds]
+        index = sizes.index(min(sizes)) if sizes else 0
+        one = Capture(self.program, self.feeds[index : index + 1])
+        one.store, one._asked = self.store.of_feed(index), set(self._asked)
+        return one
 
     def lacks(self, names: Iterable[str]) -> bool:
         """Whether fetching these tensors would take a run."""

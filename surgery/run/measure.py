@@ -138,6 +138,8 @@ def widen(value: Array) -> Array:
 
 
 def _float_difference(want: Array, got: Array, where_finite: bool) -> Difference:
+    if np.array_equal(want, got):
+        return Difference(0.0)
     with np.errstate(all="ignore"):
         low, high, gap = float(want.min()), float(want.max()), float(np.abs(got - want).max())
         if math.isfinite(gap) and low > _MASK:
@@ -199,10 +201,11 @@ def responds(results: list[Any], limit: float) -> bool:
         return False
     if not is_float(flats[0]):
         return any(bool((flat != flats[0][0]).any()) for flat in flats)
-    flats = [np.nan_to_num(widen(flat), nan=0, posinf=0, neginf=0).astype(np.float64) for flat in flats]
-    low, high = min(flat.min() for flat in flats), max(flat.max() for flat in flats)
+    flats = [f if np.isfinite(f).all() else np.nan_to_num(f, nan=0, posinf=0, neginf=0) for f in map(widen, flats)]
+    low, high = min(float(flat.min()) for flat in flats), max(float(flat.max()) for flat in flats)
     least = min(MARGIN * limit, 0.02) * max(-low, high)
     if high - low <= least:
         return False
     common = min(flat.size for flat in flats)
-    return len(flats) == 1 or any(np.abs(flat[:common] - flats[0][:common]).max() > least for flat in flats[1:])
+    gaps = (np.subtract(flat[:common], flats[0][:common], dtype=np.float64) for flat in flats[1:])
+    return len(flats) == 1 or any(np.abs(gap).max() > least for gap in gaps)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import tempfile
 import weakref
 from dataclasses import dataclass
@@ -40,20 +41,27 @@ class TensorStore:
         found = self.values.get(name, {})
         return {index: value.read() if isinstance(value, _OnDisk) else value for index, value in found.items()}
 
-    def first_feed(self) -> TensorStore:
-        """A store that shares this one's tensors of the first feed."""
-        first = TensorStore()
-        first.values = {name: {0: values[0]} for name, values in self.values.items() if 0 in values}
-        return first
+    def of_feed(self, index: int) -> TensorStore:
+        """A store that shares this one's tensors of one feed, as those of its only feed."""
+        one = TensorStore()
+        one.values = {name: {0: values[index]} for name, values in self.values.items() if index in values}
+        return one
 
 
 class _SpillFile:
     def __init__(self) -> None:
         self.file = tempfile.TemporaryFile(prefix="surgery-")  # noqa: SIM115
         weakref.finalize(self, self.file.close)
+        self._mapped: mmap.mmap | None = None
+
+    def mapped(self, end: int) -> mmap.mmap:
+        """The file up to `end` at least. Mapping it costs nothing for a tensor of which only the shape is read."""
+        if self._mapped is None or len(self._mapped) < end:
+            self._mapped = mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ)
+        return self._mapped
 
     def write(self, value: Array) -> _OnDisk:
-        offset = self.file.seek(0, 2)
+        offset = self.file.seek(-self.file.seek(0, 2) % 64, 2)  # aligned for any element type
         self.file.write(value.ravel().view(np.uint8).data)
         self.file.flush()
         return _OnDisk(self, offset, value.dtype, value.shape, value.nbytes)
@@ -68,8 +76,8 @@ class _OnDisk:
     nbytes: int
 
     def read(self) -> Array:
-        self.place.file.seek(self.offset)
-        return np.frombuffer(self.place.file.read(self.nbytes), self.dtype).reshape(self.shape)
+        data = self.place.mapped(self.offset + self.nbytes)
+        return np.frombuffer(data, self.dtype, self.nbytes // self.dtype.itemsize, self.offset).reshape(self.shape)
 
 
 def size_of(value: Any) -> int:

@@ -58,10 +58,13 @@ def _plain_failures(
 
 
 def _prepared(runner: Runner, region: Region, seed: int, further: Mapping[str, Tensors]) -> Sides:
-    """The region with its ordinary trials. Made-up values can add nothing to a proof, so then none are drawn."""
+    """The region with its ordinary trials. Trials add nothing to a proof, so then one shows that it runs."""
     sides = Sides(runner, inputs_for(region, further), seed)
-    if not (sides.plan.reached and sides.proved_equal):
-        sides.plan.add_synthetic(seed)
+    plan = sides.plan
+    if plan.reached and sides.proved_equal:
+        plan.trials = {source: tensors for source, tensors in plan.trials.items() if tensors is plan.like}
+    else:
+        plan.add_synthetic(seed)
     return sides
 
 
