@@ -77,6 +77,7 @@ def test_a_proposal_has_evidence_before_it_is_approved():
 def test_a_step_may_read_what_an_earlier_step_made():
     @surgery.rule(op.Clip(var("x"), ...))
     def looser(match, build, x):
+        match.root.param("min"), match.root.param("max")  # read, so that the engine lets the rule drop them
         return build.op.Min(build.op.Relu(x), 1.01)
 
     editor = surgery.open(norm(), rules=[gate_rule(1), looser])
@@ -84,7 +85,7 @@ def test_a_step_may_read_what_an_earlier_step_made():
     (step,) = editor.approve_all("looser")
     report = editor.parity()
     assert [result.evidence.verdict for result in report.steps] == ["pass", "fail"]
-    assert report.steps[1].evidence.runs == 7
+    assert report.steps[1].evidence.reason.startswith("On captured values")
     assert first_failure(report)["id"] == step.id
 
 
