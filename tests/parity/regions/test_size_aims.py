@@ -197,6 +197,11 @@ def test_only_sizes_within_the_users_range_count(longest, verdict):
     assert surgery.compare(*pair(text), shapes=shapes).verdict == verdict
 
 
+def test_a_tolerance_that_excuses_a_small_change_does_not_excuse_a_cap():
+    text = sequence("«y = Mul(x, #2.0)|c = Slice(x, #[0], #[300], #[1]) y = Mul(c, #2.01)»")
+    assert surgery.compare(*pair(text), tolerance=0.02).verdict == "fail"
+
+
 def test_a_window_too_large_to_run_is_named_and_inconclusive():
     report = surgery.compare(*pair(WRONG["window by one"][0].replace("#128", "#100000")))
     assert report.verdict == "inconclusive"
@@ -225,3 +230,10 @@ def test_a_rule_that_drops_a_cap_fails_as_a_step():
     report = editor.parity()
     assert report.verdict == "fail"
     assert "'x' [1, 3001, 4]" in str(report.to_dict()["first_failure"])
+
+
+def test_inputs_of_a_region_that_are_computed_from_each_other_stay_consistent():
+    text = sequence("on = Greater(x, #0.0) a = NonZero(on) b = NonZero(on) y = Add(a, b)", output="int64[3,?]")
+    editor = surgery.open(pair(text)[0])
+    assert editor.approve_all()
+    assert editor.parity().verdict == "pass"

@@ -26,7 +26,10 @@ from surgery.run.runner import Feed, Runner
 _WHOLE_COST = 2**28  # elements in the largest tensor of a run of the whole original
 _BATCH_COST = 2**23
 _CLEAR = 1e-3  # an error that rounding does not explain, so that the search may stop
+_GROSS = 0.5  # one on captured tensors that no tolerance excuses, so that no search is needed
 _MOST_TRIALS = 3  # that differ, handed on to be judged
+_SETTINGS = 8  # elements; a smaller input of fixed shape is a setting, such as a speed, and keeps its values
+_FOUND_PER_FACTOR = 64  # a guess at a size that depends on data, on a usual feed, to bound the cost
 _GAINS = (0.0, 1e-3, 30.0)  # of the inputs' values, to make a size that depends on them small or large
 
 
@@ -116,7 +119,7 @@ class SizeSearch:
             if first and self.sized.reached:
                 usual, *errors = self._errors([self.sized.captured, *trials], unfiltered=0)
                 self.usual_error, first = usual if isinstance(usual, float) else 0.0, False
-                if self.region.gated and self.usual_error > max(_CLEAR, self._quantised):
+                if self.region.gated and self.usual_error > _GROSS:
                     return False
             else:
                 errors = self._errors(trials)
@@ -215,9 +218,11 @@ class SizeSearch:
                 moved = moved and space.nearest(
                     moved, axis, min(max(size, 1, space.span(axis)[0]), space.span(axis)[1])
                 )
-            if moved and self._affordable(moved, REQUIRED_COST):
+            expected = round(_FOUND_PER_FACTOR * max(factor, 1))
+            if moved and self._affordable(space.moved(moved, space.found_axis, expected), REQUIRED_COST):
                 feed = feed_at(space, moved, self.sized.seed)
                 data = [n for n in space.input_dims if space.ports[n].role == "data" and measure.is_float(feed[n])]
+                data = [n for n in data if feed[n].size > _SETTINGS or space.input_dims[n] != feed[n].shape]
                 louder = [{name: (feed[name] * gain).astype(feed[name].dtype) for name in data} for gain in _GAINS]
                 signed = [{name: np.asarray(sign * np.abs(feed[name])) for name in data} for sign in (-1, 1)]
                 yield [feed, *(feed | changed for changed in (*louder, *signed) if changed)]

@@ -25,6 +25,7 @@ from surgery.run.failure import Failure
 from surgery.run.inputs.resizing import feed_at, made_up, resized
 from surgery.run.inputs.size_conditions import dims_text, distinct_shapes, proven_dims
 from surgery.run.inputs.size_space import Point, SizeSpace
+from surgery.run.inputs.synthetic import reads_values
 from surgery.run.program import Op, Program, needs, walk
 from surgery.run.runner import Feed, Runner
 from surgery.run.tensor_store import size_of
@@ -79,7 +80,11 @@ class SizedRegion:
     def above(self) -> Program:
         """What has to run to make the region's inputs."""
         program, wanted = self.origin.program, list(dict.fromkeys((*self.names.values(), *self.switches)))
-        read = [{self.names[key] for key in self.region.data_keys(side)} for side in (0, 1)]
+        read = [
+            {self.names[key] for name, key in zip(side.inputs, keys, strict=True) if reads_values(side, name)}
+            & program.activations
+            for side, keys in zip((self.region.before, self.region.after), self.region.keys, strict=True)
+        ]
         # Activations that only one side reads may be computed from each other, or from a common one.
         makers = [program.producers.get(name) for name in read[0] | read[1] if read[0] != read[1]]
         first = min((program.positions[op] if op else 0 for op in makers), default=len(program.all_ops))
