@@ -60,7 +60,14 @@ def _body(program: Program, call: Op) -> Program:
         if name:
             model.graph.input.add(name=name).type.tensor_type.elem_type = program.dtypes.get(outer, 0)
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
-    body = read(ir.from_proto(onnx.inliner.inline_local_functions(model)))
+    flat = ir.from_proto(onnx.inliner.inline_local_functions(model))
+    for each in [each for each in flat.graph if each.op_type == "Constant" and not each.outputs[0].is_graph_output()]:
+        if (tensor := ir.convenience.get_const_tensor(each.outputs[0])) is not None:
+            weight = ir.Value(name=each.outputs[0].name, const_value=tensor)
+            each.outputs[0].replace_all_uses_with(weight)
+            flat.graph.remove(each, safe=True)
+            flat.graph.register_initializer(weight)
+    body = read(flat)
     outer_names = dict(zip((*inputs, *outputs), (*call.inputs, *call.outputs), strict=True))
     scope = next(filter(None, call.outputs))
     return renamed(body, lambda name: outer_names.get(name) or f"{scope}/{name}", prefix=f"{call.name}/")
