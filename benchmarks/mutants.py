@@ -23,6 +23,7 @@ class Mutant:
     def rule(self, name: str) -> Rule:
         def wrong(match: Match, build: Builder) -> Tensor:
             match.expect(match.root.name == self.node.outputs[0])
+            match.account_for(match.root)  # these edits drop attributes on purpose
             return self.rewrite(build, match.root)
 
         return rule(op[self.node.kind](...), name=name, title=self.kind)(wrong)
