@@ -137,7 +137,9 @@ def run(name: str, count: int, with_peers: bool, seed: int) -> Iterator[dict]:
         row["compare located"] = False
         if region := report["first_failure"]:
             named = None if max(len(region["nodes"]), len(region["edited_nodes"])) <= LARGEST_REGION else 1
-            row["compare located"] = any(former.get(node) in touched for node in region["edited_nodes"][:named])
+            old = {node.name for node in original.graph.node if not touched.isdisjoint(node.output)}
+            new = any(former.get(node) in touched for node in region["edited_nodes"][:named])
+            row["compare located"] = new or not old.isdisjoint(region["nodes"][:named])
         yield row
 
 
