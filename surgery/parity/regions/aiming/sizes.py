@@ -19,7 +19,7 @@ from surgery.run.inputs.size_space import SizeSpace
 from surgery.run.program import Program
 from surgery.run.runner import Runner
 
-__all__ = ["SizeFindings", "aim_at_sizes"]
+__all__ = ["SizeFindings", "aim_at_sizes", "space_of"]
 
 # Two forms made of these alone, which agree at a few different sizes, agree at all.
 _ALIKE_AT_ALL_SIZES = (
@@ -40,7 +40,7 @@ def aim_at_sizes(runner: Runner, regions: Sequence[Region], seed: int) -> list[S
     marks, shared, found = Marks(), dict[Hashable, SizeFindings](), []
     for region in regions:
         origin, findings = region.origin, SizeFindings()
-        if origin and (space := _space_of(runner, origin)) and _may_depend_on_sizes(region, origin, space):
+        if origin and (space := space_of(runner, origin)) and _may_depend_on_sizes(region, origin, space):
             sized = SizedRegion(region, origin, space, seed)
             if (structure := _structure(sized, marks)) in shared:
                 findings = shared[structure]
@@ -53,7 +53,7 @@ def aim_at_sizes(runner: Runner, regions: Sequence[Region], seed: int) -> list[S
     return found
 
 
-def _space_of(runner: Runner, origin: Origin) -> SizeSpace | None:
+def space_of(runner: Runner, origin: Origin) -> SizeSpace | None:
     baseline = origin.baseline
     if baseline not in _spaces and (feeds := baseline.trials(runner).feeds):
         _spaces[baseline] = SizeSpace(baseline.program, feeds, baseline.points.values())
