@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx_ir import TensorProtocol
 
 from surgery.graph.ops import COMMUTATIVE
 from surgery.graph.schema import schema_at
@@ -138,16 +139,27 @@ class Sides:
             return -1 if name else -2
         tensor = program.weights[name]
         if id(tensor) not in self._weight_numbers:
-            array = tensor.numpy()
-            sample = array.flat[:: array.size // _SAMPLED + 1]
-            mark = tensor.dtype, array.shape, str(sample.tolist()) if array.dtype.kind == "O" else sample.tobytes()
-            seen = self._weights.setdefault(mark, [])
-            index = next(
-                (i for i, other in enumerate(seen) if array.size < _SAMPLED or _equal(array, other)), len(seen)
-            )
-            seen[index : index + 1] = [array]
-            self._weight_numbers[id(tensor)] = self._number((mark, index))
+            form = tensor.dtype, tensor.shape.dims
+            needs_reading = self._weights_by_form.get(form) != {id(tensor)}
+            self._weight_numbers[id(tensor)] = self._number((form, needs_reading and self._by_values(tensor)))
         return self._weight_numbers[id(tensor)]
+
+    @cached_property
+    def _weights_by_form(self) -> dict[Hashable, set[int]]:
+        """The ids of the weights of each type and shape. One that is alone there can equal no other."""
+        found: dict[Hashable, set[int]] = {}
+        for tensor in (program.weights[name] for program in self.programs for name in program.used_weights):
+            found.setdefault((tensor.dtype, tensor.shape.dims), set()).add(id(tensor))
+        return found
+
+    def _by_values(self, tensor: TensorProtocol) -> Hashable:
+        array = tensor.numpy()
+        sample = array.flat[:: array.size // _SAMPLED + 1]
+        mark = tensor.dtype, array.shape, str(sample.tolist()) if array.dtype.kind == "O" else sample.tobytes()
+        seen = self._weights.setdefault(mark, [])
+        index = next((i for i, other in enumerate(seen) if array.size < _SAMPLED or _equal(array, other)), len(seen))
+        seen[index : index + 1] = [array]
+        return mark, index
 
     def _number(self, mark: Hashable) -> int:
         return self._numbers.setdefault(mark, len(self._numbers))
