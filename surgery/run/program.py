@@ -117,12 +117,13 @@ class Program:
 
     def reaching(self, outputs: Sequence[str], inputs: Sequence[str]) -> Program:
         """The part that computes `outputs` from `inputs`. Any other tensor that it needs becomes a further input."""
-        wanted, given, kept = set(outputs), set(inputs), []
+        given, kept = set(inputs), []
+        wanted = set(outputs) - given
         for op in reversed(self.ops):
-            if any(name in wanted and name not in given for name in op.outputs):
+            if not wanted.isdisjoint(op.outputs):
                 unused = tuple(f"{name}/unused" if name in given else name for name in op.outputs)
                 kept.append(op if unused == op.outputs else dataclasses.replace(op, outputs=unused))
-                wanted.update(op.reads)
+                wanted.update(name for name in op.reads if name not in given)
         kept.reverse()
         further = [name for name in needs(kept, outputs, given) if name not in self.weights]
         return self.replace(inputs=(*inputs, *further), ops=tuple(kept), outputs=tuple(outputs))
