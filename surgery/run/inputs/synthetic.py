@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -33,6 +34,8 @@ _KEEPS_RANGE = KEEPS_VALUES | {
     "ReduceMin",
 }
 _ON_A_GRID = {"Floor", "Ceil", "Round", "DequantizeLinear"}
+
+_in_use: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
 
 
 def value_range(program: Program, name: str, depth: int = 12) -> Range | None:
@@ -76,15 +79,22 @@ def reads_values(program: Program, name: str) -> bool:
 
 
 def drawn(feed: Mapping[Any, Any], ranges: Mapping[Any, Range], seed: int) -> dict[str, dict[Any, Any]]:
-    """Copies of `feed` with the tensors in `ranges` drawn anew, one copy for each scale."""
-    rng, feeds = np.random.default_rng(seed), {label: dict(feed) for label in SCALES}
-    for key, (low, high) in ranges.items():
-        like = feed[key]
-        noise = rng.standard_normal(like.shape, np.float32)
-        for label, scale in SCALES.items():
-            values = scale * (np.abs(noise) if low >= 0 else noise)
-            feeds[label][key] = np.asarray(np.clip(values, low, high) if (low, high) != ANY else values, like.dtype)
-    return feeds
+    """Copies of `feed` with the tensors in `ranges` drawn anew, one copy for each scale.
+
+    Equal draws are the same read-only arrays, for as long as anyone holds them.
+    """
+    request = seed, tuple((feed[key].shape, feed[key].dtype, bounds) for key, bounds in ranges.items())
+    arrays = {(label, key): _in_use.get((request, label, i)) for i, key in enumerate(ranges) for label in SCALES}
+    if any(array is None for array in arrays.values()):
+        rng = np.random.default_rng(seed)
+        for index, (key, (low, high)) in enumerate(ranges.items()):
+            noise = rng.standard_normal(feed[key].shape, np.float32)
+            for label, scale in SCALES.items():
+                values = scale * (np.abs(noise) if low >= 0 else noise)
+                array = np.asarray(np.clip(values, low, high) if (low, high) != ANY else values, feed[key].dtype)
+                array.flags.writeable = False
+                arrays[label, key] = _in_use[request, label, index] = array
+    return {label: {**feed, **{key: arrays[label, key] for key in ranges}} for label in SCALES}
 
 
 def is_maskless(value: Any) -> bool:
