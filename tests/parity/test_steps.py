@@ -181,3 +181,15 @@ def test_progress_rises_to_its_total_and_a_check_can_be_cancelled():
     assert editor.parity(progress=lambda *news: told.append(news)).verdict == "pass"
     assert [done for done, _, _ in told] == sorted(done for done, _, _ in told)
     assert told[-1][0] == told[-1][1]
+
+
+def test_an_inexact_rule_that_changes_nothing_is_not_said_to_move_by_0():
+    @surgery.rule(op.Min(var("x"), var("bound")), exact=False)
+    def unbounded(match, build):
+        return match.root.inputs[0]
+
+    text = "g (float[2,4] x) => (float[2,4] y) <float b = {5000}> { h = Tanh(x)  m = Min(h, b)  y = Neg(m) }"
+    editor = surgery.open(model(text), rules=[unbounded])
+    found = editor.evidence(editor.proposals[0])
+    assert found.verdict == "measured"
+    assert found.reason == "Meant to change results: no input that the model can give there shows a change."

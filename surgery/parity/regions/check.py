@@ -8,6 +8,7 @@ from dataclasses import replace
 from surgery.parity.evidence import Evidence
 from surgery.parity.regions.aiming.sides import Sides
 from surgery.parity.regions.aiming.sizes import SizeFindings, aim_at_sizes
+from surgery.parity.regions.empty_tensors import has_empty_tensors, non_empty_inputs
 from surgery.parity.regions.examination import Examination
 from surgery.parity.regions.region import Region, Tensors, inputs_for
 from surgery.parity.regions.running import run_orders
@@ -39,6 +40,8 @@ def check_regions(runner: Runner, regions: Sequence[Region], seed: int, toleranc
             found[each.region] = each.evidence()
             if each in again and ((wider := again[each].evidence()).verdict != "inconclusive" or wider.missed):
                 found[each.region] = replace(wider, case=wider.case and narrowed_case(runner, wider.case, each.region))
+        unsettled = {e.region: again.get(e, e) for e in examinations if found[e.region].verdict == "inconclusive"}
+        found |= _passes_with_elements(runner, unsettled, tolerance)
     return [replace(found[region], nodes=region.nodes, edited_nodes=region.edited_nodes) for region in regions]
 
 
@@ -55,6 +58,22 @@ def _plain_failures(
         examinations = [Examination(sides, SizeFindings(), tolerance, aimed=False) for sides in batch]
         _finish(runner, examinations)
         yield from ((e.region, e.decided) for e in examinations if e.decided and e.decided.verdict == "fail")
+
+
+def _passes_with_elements(
+    runner: Runner, unsettled: Mapping[Region, Examination], tolerance: float | None
+) -> dict[Region, Evidence]:
+    """The regions that were open because of empty tensors, and pass the whole check on stand-ins that have elements."""
+    again = {}
+    for region, first in unsettled.items():
+        if first.decided or first.at_sizes.missed or not (region.gated and first.plan.reached):
+            continue
+        if has_empty_tensors(first.sides, first.runs) and (tensors := non_empty_inputs(first.sides)):
+            plan = inputs_for(first.region, first.at_sizes.trials, stand_ins=tensors)
+            plan.add_synthetic(first.sides.seed)
+            again[region] = Examination(Sides(runner, plan, first.sides.seed), first.at_sizes, tolerance)
+    _finish(runner, list(again.values()))
+    return {region: found for region, each in again.items() if (found := each.evidence()).verdict == "pass"}
 
 
 def _prepared(runner: Runner, region: Region, seed: int, further: Mapping[str, Tensors]) -> Sides:

@@ -14,6 +14,7 @@ from surgery.parity.regions.aiming.domain import Domain
 from surgery.parity.regions.aiming.finders import find_aims
 from surgery.parity.regions.aiming.sides import Sides
 from surgery.parity.regions.aiming.sizes import SizeFindings
+from surgery.parity.regions.empty_tensors import never_filled
 from surgery.parity.regions.judging import Comparison, Judge
 from surgery.parity.regions.running import Order
 from surgery.run import measure
@@ -115,7 +116,7 @@ class Examination:
         found = self._success() if self.region.gated else self._measured()
         found = replace(found, reached=(*reached, *self.at_sizes.reached), missed=tuple(missed))
         found = replace(found, assumptions=tuple(dict.fromkeys((*self.region.assumptions, *self.domain.assumptions))))
-        if not self.region.gated:
+        if not self.region.gated and found.error:
             return found
         for goal, advice in missed.items():
             return replace(found, verdict="inconclusive", reason=f"No input reached {goal}. {advice}")
@@ -154,8 +155,11 @@ class Examination:
         """The move on captured tensors, or where these show none, the largest on any others."""
         captured = [one for one in self.seen if one.run.trial.captured and one.difference.error]
         worst = max(captured or self.seen, key=lambda one: one.difference.error)
+        if not worst.difference.error:
+            reason = "Meant to change results: no input that the model can give there shows a change."
+            return self._evidence_from("measured", reason, worst)
         effect = worst.difference.fault_text or f"the region's result moves by {figure(worst.difference.error)}"
-        where = f" on {worst.run.trial.label}" if worst.difference.error and not captured else ""
+        where = f" on {worst.run.trial.label}" if not captured else ""
         return self._evidence_from("measured", f"Meant to change results: {effect}{where}.", worst)
 
     def _success(self) -> Evidence:
@@ -174,6 +178,9 @@ class Examination:
                 reason = f"'{name}' is the same on every input tried, so a fault would not show."
                 return self._evidence_from("inconclusive", reason, worst, unreached=unreached)
         runs = {one.run for one in self.seen}
+        if empty := never_filled(self.sides, list(runs)):
+            reason = f"'{empty}' is empty on every input tried. Pass inputs= on which it is not."
+            return self._evidence_from("inconclusive", reason, worst, unreached=True)
         captured = sum(run.trial.captured for run in runs)
         counts = {"captured": captured, "synthetic": len(runs) - captured}
         inputs = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)

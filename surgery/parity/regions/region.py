@@ -31,6 +31,7 @@ class Origin:
     baseline: Baseline
     program: Program  # computes every input of the regions from the model's inputs
     name: Callable[[Any], str | None]  # of a key's tensor in `program`
+    grown_from: Origin | None = None  # the origin of the same program whose analysis this one shares
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,10 +90,10 @@ class RegionInputs:
         self.trials |= {Source(f"{scale} values"): tensors for scale, tensors in drawn.items()}
 
 
-def inputs_for(region: Region, further: Mapping[str, Tensors]) -> RegionInputs:
+def inputs_for(region: Region, further: Mapping[str, Tensors], *, stand_ins: Tensors | None = None) -> RegionInputs:
     """The region's inputs as captured on each feed, and the ranges from which to draw synthetic ones.
 
-    `further` holds tensors captured on other feeds, by label.
+    `further` holds tensors captured on other feeds, by label. Trials start from `stand_ins`, if these are given.
     """
     plan, keys = RegionInputs(region), list(dict.fromkeys((*region.keys[0], *region.keys[1])))
     values = {key: region.captured(key) for key in keys}
@@ -101,7 +102,9 @@ def inputs_for(region: Region, further: Mapping[str, Tensors]) -> RegionInputs:
         if region.only is None or index in region.only or not keys:
             plan.trials[Source("captured values", index)] = {key: values[key][index] for key in keys}
     plan.trials |= {Source(label, -1): tensors for label, tensors in further.items()}
-    if plan.trials:
+    if stand_ins:
+        like = plan.trials[Source("stand-ins")] = stand_ins
+    elif plan.trials:
         like = min(plan.trials.values(), key=lambda tensors: sum(map(size_of, tensors.values())))
     else:
         plan.reached = False

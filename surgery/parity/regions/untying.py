@@ -53,7 +53,7 @@ def untied(domain: Domain) -> Region | None:
         keys=(ours, theirs),
         captured=captured,
         free={**region.free, **free},
-        origin=Origin(origin.baseline, origin.program, {**names, **added}.get),
+        origin=Origin(origin.baseline, origin.program, {**names, **added}.get, origin.grown_from or origin),
     )
 
 

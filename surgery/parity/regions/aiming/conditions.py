@@ -42,6 +42,8 @@ def condition_aims(domain: Domain) -> Iterator[Aim]:
                 yield Outcome(domain, side, op, condition, outcome, required=own or changed)
         elif op.kind in ("And", "Or") and domain.roots(side, op.outputs[0]):
             yield Outcome(domain, side, op, op.outputs[0], op.kind == "And", required=False)
+        elif op.kind == "NonZero" and sides.programs[side].dtypes.get(op.inputs[0]) == DataType.BOOL:
+            yield Outcome(domain, side, op, op.inputs[0], True, required=False)  # else its result is empty
         elif own and domain.roots(side, *op.inputs) and (values := _tested_for(op)):
             if _guards_attention(domain, side, op):
                 yield Settled(op)

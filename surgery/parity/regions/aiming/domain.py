@@ -119,7 +119,8 @@ class Domain:
         self._model: _Model | None = None
         if origin:
             signed, feeds = _tests_signs(sides), origin.baseline.trials(sides.runner).feeds
-            self._model = _MODELS.setdefault(origin, {}).setdefault(signed, _Model(origin.program, feeds, signed))
+            models = _MODELS.setdefault(origin.grown_from or origin, {})
+            self._model = models.setdefault(signed, _Model(origin.program, feeds, signed))
         self._names = {key: name for key in self.like if origin and (name := origin.name(key))}
         self._ranges: dict[int, Ranges] = {}
 

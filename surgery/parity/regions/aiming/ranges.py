@@ -285,7 +285,7 @@ def _within_type(found: Range, dtype: DataType | None) -> Range:
     limits = of_type(dtype)
     if found.hull.low < limits.low or found.hull.high > limits.high:  # it may wrap around
         return limits
-    return replace(found, step=max(found.step, 1.0))
+    return replace(found, step=max(found.step, 1.0), ends_only=found.ends_only or dtype == DataType.BOOL)
 
 
 def _widened(old: Range, new: Range) -> Range:
