@@ -146,7 +146,7 @@ def candidates(runner: Runner, program: Program, feed: dict, rng: random.Random)
 
 def run(name: str, count: int, with_peers: bool, seed: int) -> Iterator[dict]:
     path, rng, feeds = corpus.path(name), random.Random(f"{name} {seed}"), FEEDS[name](np.random.default_rng(0))
-    program = read(graph.load(path))
+    program = read(graph.load(path), inline=True)
     subject = Baseline(program, [], {}, 0)  # the original's half of `surgery.compare`, done once for all its edits
     with Runner() as runner:
         chosen = candidates(runner, program, feeds[0], rng)[: 3 * count + 10]
@@ -172,9 +172,9 @@ def run(name: str, count: int, with_peers: bool, seed: int) -> Iterator[dict]:
         made = {port.name for each in step.changes[0].after.ops for port in each.outputs}
         former = scramble(edited, rng)
         with Runner() as runner:
-            found = examine_pair(runner, subject, read(graph.load(edited)), None)
+            found = examine_pair(runner, subject, read(graph.load(edited), inline=True), None)
         row["compare"], row["reason"], _ = found.verdict()
-        region = found.culprit.evidence if found.culprit else None
+        region = found.first_failure.evidence if found.first_failure else None
         row["compare located"] = False
         if region:
             named = None if max(len(region.nodes), len(region.edited_nodes)) <= LARGEST_REGION else 1
