@@ -1,4 +1,4 @@
-"""A step is aimed at as a region of `compare` is."""
+"""A step is aimed at as a region of `compare` is, also where trials are costly."""
 
 import numpy as np
 import pytest
@@ -57,3 +57,11 @@ def test_a_step_that_changes_results_is_measured_where_it_does():
 def test_nothing_is_said_to_move_by_0():
     evidence, report = checked(BOUNDED.format(first="Tanh"), unbounded(False))
     assert "moves by 0" not in evidence.reason + report.reason
+
+
+def test_a_limit_on_the_batch_is_found_where_a_sample_is_large():
+    text = """g (float[N,3,H,W] x, float[64,3,1,1] w) => (float[N,64,H,W] y)
+        <int64 first = {{0}}, int64 most = {{5}}, float zero = {{0}}> {{ c = Conv(x, w) {nodes} }}"""
+    added = "s = Shape(c) n = Gather(s, first) large = Greater(n, most) z = Where(large, zero, c) y = Neg(z)"
+    report = surgery.compare(*(model(text.format(nodes=nodes), weights="w") for nodes in ("y = Neg(c)", added)))
+    assert report.verdict == "fail", report.reason

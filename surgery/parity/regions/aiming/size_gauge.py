@@ -47,6 +47,9 @@ def crossing(measure: Measure, start: int, span: tuple[int, int], target: float,
         expected = size + (target - value) / slope if slope else math.inf
         further = min(unit * math.ceil(min(max(expected, 1.2 * size, size + 1), 8 * size + 64) / unit), span[1])
         found = measure(further, bool(slope))
+        while found == math.inf and not slope and further > size + unit:  # a shorter step may show that it grows
+            further = size + unit * math.ceil((further - size) / unit / 2)
+            found = measure(further, False)
         if found == math.inf and not slope:
             break
         if found is None or found >= target:
