@@ -43,7 +43,7 @@ def test_an_exact_edit_is_run_as_a_region():
     editor = surgery.open(norm())
     found = editor.evidence(editor.fuse(["centre", "square"], "Squared"))
     assert (found.verdict, set(found.nodes)) == ("pass", {"centre", "square"})
-    assert "synthetic" in found.reason
+    assert (found.runs, found.tensor) == (1, "d")  # the same op for op, so one run of the region is enough
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.001, "fail")])

@@ -255,4 +255,5 @@ def _move_parameters(write: NodeWriter, node: ir.Node, old: Signature, new: Sign
             operands = with_operand(operands, new.inputs.index(name), write.constant(given, None))
         elif (given.decode() if isinstance(given, bytes) else given) != old.defaults.get(name):
             raise CannotWriteError(node, f"sets {name}, which it lacks at opset {write.opset}")
-    set_inputs(node, trimmed(operands))
+    kept = max(len(trimmed(operands)), new.schema.min_input)  # a Loop needs the slot of a condition that it omits
+    set_inputs(node, operands[:kept])

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from surgery.graph.ops import COMMUTATIVE
 from surgery.parity.align.keys import KeyedProgram, constant_keys
 from surgery.parity.align.proofs import Proofs
 from surgery.parity.align.spelling import is_copy, source_of
@@ -223,13 +224,26 @@ class Matcher:
                 stack.append((a, theirs.inputs[0]))
                 continue
             if ours_op and ours_op.kind == theirs.kind:
-                stack += zip(ours_op.inputs, theirs.inputs, strict=False)
+                stack += self._operand_pairs(ours_op, theirs)
                 for key, body in theirs.bodies.items():
                     stack += (
                         zip(ours_op.bodies[key].outputs, body.outputs, strict=False) if key in ours_op.bodies else ()
                     )
         named = {name: name for name in after.producers if name in before.producers and self._alike(name, name)}
         return named | hints
+
+    def _operand_pairs(self, ours: Op, theirs: Op) -> list[Pair]:
+        """The operands of two ops of one kind, side by side. Commuted ones are told by the ops that make them."""
+        before, after = self.before.program, self.after.program
+
+        def same_makers(pairs: list[Pair]) -> int:
+            makers = ((before.producers.get(a), after.producers.get(b)) for a, b in pairs)
+            return sum((a and a.kind) == (b and b.kind) for a, b in makers)
+
+        orders = [theirs.inputs]
+        if theirs.kind in COMMUTATIVE and len(theirs.inputs) == 2:
+            orders.append(theirs.inputs[::-1])
+        return max((list(zip(ours.inputs, order, strict=False)) for order in orders), key=same_makers)
 
     def _alike(self, a: str, b: str) -> bool:
         """Whether two tensors have the same type and shape on some feed, or cannot be told apart that way."""

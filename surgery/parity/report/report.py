@@ -20,6 +20,7 @@ from surgery.run.measure import describe
 if TYPE_CHECKING:  # an export without parity makes a Report too, and must start fast
     from surgery.parity.evidence import Case
     from surgery.parity.findings import Findings
+    from surgery.parity.report.stored import Made
     from surgery.run.settings import Settings
 
 _SEVERITY = {"pass": 0, "inconclusive": 1, "fail": 2}
@@ -30,15 +31,15 @@ class Report(ReportContents):
     """`verdict` is "pass", "fail" or "inconclusive", and `reason` says why in one sentence."""
 
     _case: Case | None = None
-    _versions: dict[str, str] | None = None  # those of a report that was read from its file
+    _made: Made | None = None  # of a report that was read from its file
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Report:
         """Open a `*.parity.json` of this release or an earlier one."""
         from surgery.parity.report import stored
 
-        contents, made_with = stored.read(path)
-        return Report(**vars(contents), _versions=made_with)
+        contents, made = stored.read(path)
+        return Report(**vars(contents), _made=made)
 
     def __repr__(self) -> str:
         return f"<Report {self.verdict}: {self.reason}>"
@@ -50,7 +51,7 @@ class Report(ReportContents):
         """The object in `*.parity.json`, as described in docs/parity.md."""
         from surgery.parity.report import stored
 
-        return stored.to_dict(self, self._versions or versions())
+        return stored.to_dict(self, self._made or stored.Made(versions()))
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n"

@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Mapping
 from enum import Enum
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from surgery.stored import Format
 
 FORMAT = Format("surgery-parity", 1, "is not a parity report", "Pass the .parity.json of an export.")
 _LISTED = 64  # nodes and aims of one step
-_LEFT_OUT_IF_EMPTY = ("differences", "assumptions", "reached", "missed")  # a file without them is saved as it came
+_LEFT_OUT_IF_EMPTY = ("assumptions", "reached", "missed")  # of a step
 _Figure = int | float | None  # null where it was not measured, or has no bound
 
 
@@ -145,7 +145,14 @@ class _Report(TypedDict):
     command: NotRequired[str]
 
 
-def to_dict(report: ReportContents, versions: dict[str, str]) -> dict[str, Any]:
+class Made(NamedTuple):
+    """What made a report."""
+
+    versions: dict[str, str]
+    lacks: frozenset[str] = frozenset()  # keys that its release did not write: an empty list there would be a claim
+
+
+def to_dict(report: ReportContents, made: Made) -> dict[str, Any]:
     steps = [_step_to_dict(step) for step in report.steps]
     data = _fields(
         report,
@@ -159,21 +166,21 @@ def to_dict(report: ReportContents, versions: dict[str, str]) -> dict[str, Any]:
         sections=[_fields(section, _Section) for section in report.sections],
         before=_model_to_dict(report.before),
         after=_model_to_dict(report.after),
-        versions=versions,
+        versions=made.versions,
     )
-    return FORMAT.header | {key: _plain(value) for key, value in data.items()}
+    return FORMAT.header | {key: _plain(value) for key, value in data.items() if key not in made.lacks}
 
 
 def _fields(source: object, keys: type, **given: Any) -> dict[str, Any]:
     """A value for each of the declared keys: the one given, or else the attribute of `source`."""
-    values = {key: given[key] if key in given else getattr(source, key) for key in keys.__annotations__}
-    return {key: value for key, value in values.items() if key not in _LEFT_OUT_IF_EMPTY or value}
+    return {key: given[key] if key in given else getattr(source, key) for key in keys.__annotations__}
 
 
 def _step_to_dict(step: StepResult) -> dict[str, Any]:
     found = step.evidence
     listed = {key: getattr(found, key)[:_LISTED] for key in ("nodes", "edited_nodes", "reached", "missed")}
-    return _fields(step, _StepName) | _fields(found, _Evidence, **listed)
+    fields = _fields(step, _StepName) | _fields(found, _Evidence, **listed)
+    return {key: value for key, value in fields.items() if key not in _LEFT_OUT_IF_EMPTY or value}
 
 
 def _model_to_dict(model: ModelInfo) -> dict[str, Any]:
@@ -193,8 +200,8 @@ def _plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def read(path: str | os.PathLike[str]) -> tuple[ReportContents, dict[str, str]]:
-    """The report in a file, and the versions of what made it. Keys that a later release has added are passed over."""
+def read(path: str | os.PathLike[str]) -> tuple[ReportContents, Made]:
+    """The report in a file, and what made it. Keys that a later release has added are passed over."""
     found = FORMAT.read(path)
     with FORMAT.naming(path):
         data = FORMAT.convert(found, _Report)
@@ -209,7 +216,7 @@ def read(path: str | os.PathLike[str]) -> tuple[ReportContents, dict[str, str]]:
         before=_model(data["before"]),
         after=_model(data["after"]),
     )
-    return ReportContents(**fields), data["versions"]
+    return ReportContents(**fields), Made(data["versions"], frozenset({"differences", "assumptions"} - data.keys()))
 
 
 def _output(data: Mapping[str, Any]) -> Output:
