@@ -24,7 +24,6 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
 from surgery import graph, targets
-from surgery.deploy.verify import check
 from surgery.errors import SurgeryError
 from surgery.history.recipe.replay import record
 from surgery.history.snapshot import Snapshot
@@ -60,7 +59,12 @@ def export(
             if settings.progress:
                 settings.progress(0, 1, "Writing the model")
             files = _save(model, folder / path.name, path, sources)
-            report = check(snapshot, model, files, settings, path) if parity else _unchecked(snapshot, model, path)
+            if parity:
+                from surgery.deploy.verify import check  # a large import, which an unchecked export does without
+
+                report = check(snapshot, model, files, settings, path)
+            else:
+                report = _unchecked(snapshot, model, path)
             if written := force or report.verdict != "fail":
                 _write(_beside(files[0], _RECIPE), json.dumps(recipe, indent=2, ensure_ascii=False) + "\n")
             else:

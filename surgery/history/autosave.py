@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from typing import Any
 
 from surgery.errors import SurgeryError
-from surgery.history.recipe.replay import record
 from surgery.history.saved_reviews import SavedReview, SavedReviews, contents_of, review_id
 from surgery.history.store import Store
 
@@ -46,10 +46,15 @@ class Autosave:
         except OSError as error:
             raise SurgeryError(f"Cannot delete {error.filename}: {error.strerror}. Check its permissions.") from None
 
+    def _recipe(self) -> dict[str, Any]:
+        from surgery.history.recipe.replay import record  # here, so that the first drawing does not wait for it
+
+        return record(self._store.snapshot())
+
     def _save(self) -> None:
         with self._store.lock:  # so that a slower thread cannot write an older state last
             try:
-                if self._store.can_undo and contents_of(recipe := record(self._store.snapshot())):
+                if self._store.can_undo and contents_of(recipe := self._recipe()):
                     self._current = review_id(recipe)
                     self._files.write(recipe)
                 elif self._current is not None:

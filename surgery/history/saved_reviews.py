@@ -20,7 +20,6 @@ from surgery import graph
 from surgery.errors import SurgeryError
 from surgery.graph.io.encode import stored_tensors
 from surgery.history.options import Options
-from surgery.history.recipe import document
 from surgery.text import counted
 
 _SUFFIX = ".recipe.json"
@@ -59,6 +58,8 @@ class SavedReview:
     @classmethod
     def read(cls, file: Path) -> SavedReview | None:
         """The review in a file. None if the file is damaged, of a newer version, or holds no decision."""
+        from surgery.history.recipe import document
+
         try:
             recipe = document.FORMAT.read(file)
             saved = datetime.datetime.fromtimestamp(file.stat().st_mtime)

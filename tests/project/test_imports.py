@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -149,3 +150,16 @@ def test_sympy_is_loaded_only_for_those_who_use_it():
         assert onnx_ir.SymbolicDim(sympy.abc.x + 1).value == "x + 1"
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_checks_and_edits_are_loaded_only_for_those_who_use_them(tmp_path):
+    code = """if True:
+        import sys, surgery
+        editor = surgery.show(surgery.sample()).editor
+        assert not {"surgery.edits", "surgery.parity"} & sys.modules.keys()
+        editor.approve_all()
+        editor.export(sys.argv[1], parity=False)
+        assert not {"surgery.parity.steps", "surgery.run.runner"} & sys.modules.keys()
+    """
+    environment = os.environ | {"SURGERY_STATE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", code, tmp_path / "out.onnx"], check=True, env=environment)

@@ -12,7 +12,6 @@ from typing import Any, Literal
 from surgery.edits import HandEdit
 from surgery.errors import SurgeryError
 from surgery.history.approval import Approval, find, grouped_rule
-from surgery.history.baselines import current_baseline
 from surgery.history.decisions import Made, Rejected, Replayed
 from surgery.history.options import Options
 from surgery.history.proposal import proposal_id
@@ -165,6 +164,8 @@ class _Replayer:
 
     def _edit(self, edit: HandEdit) -> None:
         while not isinstance(result := self.transaction.start(edit), Step):
+            from surgery.history.baselines import current_baseline
+
             baselines = bind(current_baseline, self.snapshot.after(self.transaction))
             edit = result(baselines, Settings(cancel=self.settings.cancel))
         self.result.steps.append(result)

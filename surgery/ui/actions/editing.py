@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from surgery.edits.definition import EDITS
 from surgery.errors import SurgeryError
 from surgery.ui import state
 from surgery.ui.actions.registry import action
@@ -19,6 +18,8 @@ if TYPE_CHECKING:
 @action(in_background=True, redraws=True)
 def edit(context: Context, job: Job, call: str, arguments: list[Any]) -> dict[str, Any]:
     """In the background, because some edits run the model to prove themselves."""
+    from surgery.edits import EDITS
+
     if call not in EDITS or not EDITS[call].offered:
         raise SurgeryError(f"{call} is not a hand edit.")
     method = getattr(context.editor, call)
