@@ -1,7 +1,7 @@
 import onnx
 
 from surgery import graph
-from surgery.graph.shapes.input_sizes import bind, content_at, dims_at
+from tests.graph.shapes.input_sizes import bind, content_at, dims_at
 
 TEXT = """<ir_version: 9, opset_import: ["" : 17]>
 g (float[batch, seq] src, float[batch, seq] tgt, float[?] other) => (float[?, ?] cut)

@@ -9,7 +9,6 @@ import onnx_ir as ir
 from surgery import graph
 from surgery.graph import runtime, sizes
 from surgery.graph.shapes.content_rules import CONTENT_OPS
-from surgery.graph.shapes.input_sizes import bind
 from tests.graph.shapes.differential import (  # noqa: F401  (they register their generators)
     arithmetic,
     layers,
@@ -17,6 +16,7 @@ from tests.graph.shapes.differential import (  # noqa: F401  (they register thei
     other_domains,
 )
 from tests.graph.shapes.differential.case import Case
+from tests.graph.shapes.input_sizes import bind
 
 # Here ONNX's inference departs from its own specification, so it cannot stand for that.
 _WRONG_IN_ONNX = {"Einsum", "Attention"}
