@@ -6,7 +6,7 @@ Tensors are plain names, unique in the whole program, and every constant sits in
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -218,6 +218,18 @@ class Program:
     def dims(self, name: str) -> list[int | str | None] | None:
         shape = self.weights[name].shape if name in self.weights else self.shapes.get(name)
         return None if shape is None else [dim if isinstance(dim, int) else dim.value for dim in shape]
+
+
+def upstream(program: Program, outputs: Sequence[str], given: Callable[[str], bool] = lambda _: False) -> Program:
+    """The ops that compute `outputs` from the tensors that are `given`. Those inside a branch are taken out of it."""
+    ops, stack = set[Op](), list(outputs)
+    while stack:
+        name = stack.pop()
+        if (op := program.producers.get(name)) and op not in ops and not given(name):
+            ops.add(op)
+            stack += op.reads
+    ops -= {inner for op in ops for body in op.bodies.values() for inner in walk(body.ops)}
+    return program.part(sorted(ops, key=program.positions.__getitem__), outputs)
 
 
 def pin_random(before: Program, after: Program, seed: int) -> tuple[Program, Program]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from surgery.parity.regions.region import Origin, Region
 from surgery.run.baseline import Baseline
 from surgery.run.capture import Capture
 from surgery.run.inputs import synthetic
-from surgery.run.program import KEEPS_VALUES, Op, Program
+from surgery.run.program import KEEPS_VALUES, Op, Program, upstream
 from surgery.run.runner import Runner
 from surgery.run.sketches import Sketches
 
@@ -97,9 +97,9 @@ class _Aligner:
             return number is not None and number not in opened and found.settled.get(number, position) < position
 
         def build() -> Region:
-            before = _upstream(self.before, cut[0], lambda name: shared(classes.get(name)))
-            after = _upstream(
-                self.after, cut[1], lambda n: shared(found.classes.get(n)) and not (paired_here and n == cut[1])
+            before = upstream(self.before, [cut[0]], lambda name: shared(classes.get(name)))
+            after = upstream(
+                self.after, [cut[1]], lambda n: shared(found.classes.get(n)) and not (paired_here and n == cut[1])
             )
             keys = (
                 [classes.get(n, n) for n in before.inputs],
@@ -192,16 +192,6 @@ def _follows_inputs(program: Program, op: Op) -> bool:
         if not static and not reached.isdisjoint(earlier.outputs):
             reached.update(earlier.reads)
     return not reached.isdisjoint(program.inputs)
-
-
-def _upstream(program: Program, output: str, stop: Callable[[str], bool]) -> Program:
-    ops, stack = set[Op](), [output]
-    while stack:
-        name = stack.pop()
-        if (op := program.producers.get(name)) is not None and op not in ops and not stop(name):
-            ops.add(op)
-            stack += op.reads
-    return program.part(sorted(ops, key=program.positions.__getitem__), [output])
 
 
 def _likeliest_first(part: Program, ours: KeyedProgram, other: Program, theirs: KeyedProgram) -> tuple[str, ...]:

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from surgery.parity.regions.aiming.sized_region import SizedRegion, upstream
+from surgery.parity.regions.aiming.sized_region import SizedRegion
 from surgery.parity.regions.region import Tensors
 from surgery.run.adapt import typed_by
 from surgery.run.capture import Capture
 from surgery.run.failure import Failure
-from surgery.run.program import Op, Program, needs
+from surgery.run.program import Op, Program, needs, upstream
 from surgery.run.runner import Feed, Runner
 
 _NOT_ENTERED = Failure("the feed does not lead to the region")

@@ -12,10 +12,11 @@ import numpy as np
 
 from surgery.graph.sizes import Dim
 from surgery.parity.regions.aiming.size_limits import Quantity
-from surgery.parity.regions.aiming.sized_region import SizedRegion, upstream, with_distinct_names
+from surgery.parity.regions.aiming.sized_region import SizedRegion, with_distinct_names
 from surgery.run.adapt import typed_by
 from surgery.run.failure import Failure
 from surgery.run.inputs.size_space import Axis, Point
+from surgery.run.program import upstream
 from surgery.run.runner import Run, Runner
 
 

@@ -14,9 +14,9 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.graph.ops import COMPARISONS, RESHAPES, SHAPE_READERS
-from surgery.parity.regions.aiming.sized_region import Marks, SizedRegion, upstream
+from surgery.parity.regions.aiming.sized_region import Marks, SizedRegion
 from surgery.run.inputs.size_space import LONGEST
-from surgery.run.program import Op
+from surgery.run.program import Op, upstream
 
 _FEW = 8  # elements in a constant whose every element may be a limit
 _EXACT_UP_TO = {  # the greatest whole number below which a type holds them all

@@ -26,7 +26,7 @@ from surgery.run.inputs.resizing import feed_at, made_up, resized
 from surgery.run.inputs.size_conditions import dims_text, distinct_shapes, proven_dims
 from surgery.run.inputs.size_space import Point, SizeSpace
 from surgery.run.inputs.synthetic import reads_values
-from surgery.run.program import Op, Program, needs, walk
+from surgery.run.program import Op, Program, upstream, walk
 from surgery.run.runner import Feed, Runner
 from surgery.run.tensor_store import size_of
 
@@ -176,20 +176,6 @@ class SizedRegion:
         constants = {name: above.weights[name].numpy() for name in made if name in above.weights}
         scopes = [r if isinstance(r, Failure) else constants | feed | r for feed, r in zip(given, results, strict=True)]
         return [s if isinstance(s, Failure) else {key: s[name] for key, name in self.names.items()} for s in scopes]
-
-
-def upstream(program: Program, outputs: Sequence[str], given: Callable[[str], bool] = lambda _: False) -> Program:
-    """The ops that compute `outputs` from the tensors that are `given`. Those inside a branch are taken out of it."""
-    ops, stack = set[Op](), list(outputs)
-    while stack:
-        name = stack.pop()
-        if (op := program.producers.get(name)) and op not in ops and not given(name):
-            ops.add(op)
-            stack += op.reads
-    ops -= {inner for op in ops for body in op.bodies.values() for inner in walk(body.ops)}
-    ordered = sorted(ops, key=program.positions.__getitem__)
-    inputs = [name for name in needs(ordered, outputs) if name not in program.weights or name in program.fed]
-    return program.replace(inputs=tuple(inputs), ops=tuple(ordered), outputs=tuple(outputs))
 
 
 def with_distinct_names(program: Program) -> Program:
