@@ -17,6 +17,7 @@ import onnx
 from surgery import graph
 from surgery.analysis.obstacles import obstacles
 from surgery.errors import SurgeryError
+from surgery.history.listings import NearMisses, Obstacles, Proposals, Steps
 from surgery.history.options import Options
 from surgery.history.proposal import Proposal
 from surgery.history.store import Store
@@ -26,7 +27,9 @@ from surgery.run.settings import TIMEOUT_SECONDS, Progress, Settings
 from surgery.text import counted
 
 if TYPE_CHECKING:
+    from surgery.analysis.contents import Node
     from surgery.analysis.ranges import ShapeRanges
+    from surgery.analysis.summary import Summary
     from surgery.deploy.tuning import Tuning
     from surgery.history.recipe.replay import Replay
     from surgery.parity.evidence import Evidence
@@ -105,20 +108,20 @@ class Editor:
 
     @property
     def steps(self) -> list[Step]:
-        return self._store.steps
+        return Steps(self._store.steps)
 
     @property
     def proposals(self) -> list[Proposal]:
         """The rewrites that are neither approved nor rejected."""
-        return list(self._store.findings().proposals)
+        return Proposals(self._store.findings().proposals)
 
     @property
     def rejected(self) -> list[Proposal]:
-        return list(self._store.findings().rejected)
+        return Proposals(self._store.findings().rejected)
 
     @property
     def near_misses(self) -> list[NearMiss]:
-        return list(self._store.findings().near_misses)
+        return NearMisses(self._store.findings().near_misses)
 
     @property
     def rules(self) -> list[str]:
@@ -141,6 +144,39 @@ class Editor:
     def to_proto(self) -> onnx.ModelProto:
         with self._store.lock:
             return graph.to_proto(self._store.model)
+
+    # Asking
+
+    def summary(self) -> Summary:
+        """The inputs and outputs, ops, parameters, FLOPs, peak memory and problems, at the editor's shapes."""
+        from surgery.deploy.asking import summary
+
+        return summary(self._store.snapshot())
+
+    def nodes(self, op: Names | None = None, name: str | None = None) -> list[Node]:
+        """The nodes of this op or these ops whose name fits the glob `name`, in subgraphs and functions too."""
+        from surgery.analysis.contents import nodes
+
+        return nodes(self._store.snapshot().with_model(graph.clone), op, name)
+
+    def weight(self, name: str) -> graph.Array:
+        """A copy of the numbers of an initializer or a constant."""
+        from surgery.analysis.contents import weight
+
+        return weight(self._store.snapshot().with_model(graph.clone), name)
+
+    def run(
+        self,
+        feed: Any = None,
+        tensors: Names | None = None,
+        *,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> dict[str, Any]:
+        """The outputs by name, or these tensors. Without a feed, the editor's first or a generated one is used."""
+        from surgery.deploy.asking import run
+
+        return run(self._store.snapshot(), feed, tensors, Settings(progress=progress, cancel=cancel))
 
     # Deciding
 
@@ -167,7 +203,7 @@ class Editor:
         One that would take a rejected proposal away is held back: see its `held_back_by`.
         """
         with self._store.changing() as transaction:
-            return transaction.approve_all(rule, progress)
+            return Steps(transaction.approve_all(rule, progress))
 
     def undo(self, step: Step | str | None = None) -> list[Step]:
         """Take back the last call that decided anything, or any one step and those that depend on it.
@@ -410,7 +446,7 @@ class Editor:
     def obstacles(self) -> list[Obstacle]:
         """The nodes that the target cannot run or would approximate, each with its reason and remedy."""
         with self._store.lock:
-            return obstacles(self._store.workspace)
+            return Obstacles(obstacles(self._store.workspace))
 
     def compare_strategies(self) -> dict[str, dict[str, int]]:
         """For each strategy, the ops, functions and groups that approving everything would leave."""

@@ -47,6 +47,19 @@ def lab(arguments: Sequence[str]) -> int:
 
 @surgery.command()
 @click.argument("model")
+@_JSON
+@input_flags
+def info(model: str, as_json: bool, **options: Any) -> int:
+    """Show MODEL's inputs, outputs, ops, parameters, FLOPs, memory and problems."""
+    with progress_bar("Reading the model"):
+        summary = library.open(model, **options).summary()
+        text = json.dumps(summary.to_dict(), indent=2) if as_json else str(summary)
+    say(text)
+    return 0
+
+
+@surgery.command()
+@click.argument("model")
 @model_flags
 @_JSON
 def scan(model: str, as_json: bool, **options: Any) -> int:

@@ -36,6 +36,13 @@ def test_scan(run):
     assert "squeeze-excitation (2)" in run("scan m.onnx")[1]
 
 
+def test_info(run):
+    status, out, _ = run("info m.onnx --json --shapes image:2x3x40x24")
+    found = json.loads(out)
+    assert (status, found["inputs"][0]["name"], found["shapes"]) == (0, "image", {"image": [2, 3, 40, 24]})
+    assert f"{found['parameters']:,}" in run("info m.onnx")[1]
+
+
 def test_fuse_then_compare(run, tmp_path):
     status, out, _ = run("fuse m.onnx -o out.onnx --only linear,squeeze-excitation --shapes image:2x3x40x24")
     assert (status, "PASS" in out) == (0, True)

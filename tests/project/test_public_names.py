@@ -33,6 +33,8 @@ PROMISED = {
         name opset target strategy shapes inputs ranges rules rule_errors obstacles
         proposals rejected near_misses steps can_undo can_redo
 
+        summary()  nodes(op=None, name=None)  weight(name)  run(feed=None, tensors=None, *, progress=None, cancel=None)
+
         approve(proposal)  reject(proposal)  restore(proposal)  approve_all(rule=None, *, progress=None)
         undo(step=None)  redo()  dependents(step)
         set_opset(opset)  set_target(target)  set_strategy(strategy)  compare_strategies()
@@ -57,6 +59,11 @@ PROMISED = {
         time_nodes(*, optimize=True, threads=1, progress=None, cancel=None)
         tune(budget=60, *, rules=None, threads=1, progress=None, cancel=None)
     """,
+    "Summary": """
+        inputs outputs opset ir_version producer op_counts parameters weight_bytes flops peak_bytes shapes largest
+        problems notes to_dict()
+    """,
+    "Node": "name op inputs outputs attributes call",
     "Workbench": "editor close()",
     "Proposal": "id rule title detail summary nodes exact becomes better_opset held_back_by",
     "NearMiss": "rule nodes reason culprit opset",
@@ -89,6 +96,7 @@ PROMISED = {
 SHAPES = "--inputs --shapes --min-shapes --opt-shapes --max-shapes"
 FLAGS = {
     "lab": "",
+    "info": f"--json {SHAPES}",
     "scan": "--opset --target --strategy --json",
     "fuse": "-o --output --only --skip --opset --target --strategy --inline --ncnn-files --recipe --tune --tune-budget "
     f"--no-parity --force --tolerance --seed {SHAPES}",
@@ -147,6 +155,7 @@ def objects():
     found.update(Replay=replay, Problem=replay.problems[0], ShapeRanges=ranges, ShapeRange=ranges["y"])
     found.update(Latency=latency, Timing=latency.timings[0], Ratio=latency.ratios[0], NodeTimes=editor.time_nodes())
     found.update(Report=editor.parity(), Tuning=editor.tune(budget=0.01))
+    found.update(Summary=editor.summary(), Node=editor.nodes()[0])
     unsupported = model("g (float[2,2] x) => (float y) { y = Det(x) }")
     found.update(Obstacle=surgery.open(unsupported, target="tensorrt").obstacles[0])
     yield found
