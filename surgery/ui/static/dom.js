@@ -49,6 +49,14 @@ export function s(tag, attributes = {}, ...children) {
   return furnish(document.createElementNS(SVG_NAMESPACE, tag), attributes, children);
 }
 
+/**
+ * The element with the focus, as `near` sees it. From inside a shadow root, the document only names that root's host.
+ * @param {Node} near
+ */
+export function focused(near) {
+  return /** @type {Document | ShadowRoot} */ (near.getRootNode()).activeElement ?? null;
+}
+
 /** @param {Element} inside */
 function focusWorkbench(inside) {
   /** @type {HTMLElement | null} */ (inside.closest(".surgery"))?.focus({ preventScroll: true });
@@ -60,12 +68,12 @@ function focusWorkbench(inside) {
  * @param {...Child} children
  */
 export function fill(element, ...children) {
-  const focused = element.contains(document.activeElement) ? document.activeElement : null;
-  if (focused) focusWorkbench(element);
+  const active = element.contains(focused(element)) ? focused(element) : null;
+  if (active) focusWorkbench(element);
   element.replaceChildren(...nodesOf(children));
-  if (!focused) return;
+  if (!active) return;
   const name = (/** @type {Element} */ control) => control.getAttribute("aria-label") ?? control.textContent;
-  const twin = [...element.querySelectorAll(focused.tagName)].find((control) => name(control) === name(focused));
+  const twin = [...element.querySelectorAll(active.tagName)].find((control) => name(control) === name(active));
   if (twin instanceof HTMLElement) twin.focus({ preventScroll: true });
 }
 
@@ -77,7 +85,7 @@ export function fill(element, ...children) {
 export function setChildren(parent, children) {
   const wanted = new Set(children);
   for (const child of [...parent.children].filter((child) => !wanted.has(child))) {
-    if (child.contains(document.activeElement)) focusWorkbench(parent);
+    if (child.contains(focused(parent))) focusWorkbench(parent);
     child.remove();
   }
   let next = parent.firstElementChild;
@@ -93,7 +101,7 @@ export function setChildren(parent, children) {
  * @param {boolean} isEnabled
  */
 export function enable(control, isEnabled) {
-  if (!isEnabled && document.activeElement === control)
+  if (!isEnabled && focused(control) === control)
     /** @type {HTMLElement | null} */ (control.closest(".dialog, .surgery"))?.focus({ preventScroll: true });
   control.disabled = !isEnabled;
 }
