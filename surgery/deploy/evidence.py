@@ -22,6 +22,8 @@ _MOST_PREFETCHED = 100  # proposals
 class _Pending:
     """A proposal's regions, which stay as they are when the model changes."""
 
+    id: str
+    rule: str
     exact: bool
     changes: tuple[Change, ...]
 
@@ -47,8 +49,12 @@ class Question:
                 )
             alike = [each for each in proposals if each.rule == found.rule][:_MOST_PREFETCHED]
             soon = [tensor for each in alike for change in each.changes for tensor in change.before.inputs]
-            return Question(snapshot, found if isinstance(found, Step) else _Pending(found.exact, found.changes), soon)
+            subject = found if isinstance(found, Step) else _Pending(found.id, found.rule, found.exact, found.changes)
+            return Question(snapshot, subject, soon)
 
     def answer(self, settings: Settings) -> Evidence:
         with Runner(settings) as runner, checking(self.snapshot, runner) as (checker, history):
-            return checker.evidence(runner, history, self.subject, soon=self.soon)
+            found = checker.evidence(runner, history, self.subject, soon=self.soon)
+        if found.verdict == "fail":
+            self.snapshot.checks.failed_rules.setdefault(self.subject.rule, self.subject.id)
+        return found

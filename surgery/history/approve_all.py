@@ -27,6 +27,14 @@ def why_not_approved(rule: str) -> str:
     )
 
 
+def why_left_out(rule: str, place: str) -> str:
+    """The warning for a rule whose evidence has failed."""
+    return (
+        f"Nothing of the rule {rule!r} was approved, because its evidence failed at {place}. "
+        "Mend the rule, or approve its proposals one by one."
+    )
+
+
 @dataclass
 class Holds:
     """What earlier runs have found."""

@@ -29,6 +29,7 @@ class CheckCache:
         self.lock = threading.Lock()  # held for a whole check
         self.checker: HistoryChecker | None = None
         self.shapes = ""  # those that the checker was made for, as text, since the user may change the dict
+        self.failed_rules: dict[str, str] = {}  # for each rule whose evidence has failed, the id of one such place
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,36 @@
+"""The library's advice names calls and arguments. This puts it in terms of the workbench's controls."""
+
+import re
+
+_INPUTS, _PROFILE = "your own inputs (Parity tab)", "a shape profile (Deploy tab)"
+_PHRASES = {
+    r"(Pass|Try) (smaller )?shapes= or inputs=( \(--shapes, --inputs\))?": rf"Give {_PROFILE} or {_INPUTS}",
+    r"Pass shapes=": f"Give {_PROFILE}",
+    r"Pass inputs=": f"Give {_INPUTS}",
+    r"\binputs=": _INPUTS,
+    r"Use `set_opset` first": "Choose a higher opset in the toolbar first",
+    r"`editor\.(proposals|rejected)` lists": "The Proposals tab lists",
+    r"`editor\.steps` lists": "The History tab lists",
+    r"`editor\.obstacles` lists": "the Deploy tab lists",
+    r"See `editor\.proposals` and `editor\.steps`": "See the Proposals and History tabs",
+    r"See `editor\.steps`": "See the History tab",
+    r"Take it from `editor\.proposals` again": "Select it again",
+    r"call replay\(recipe, partial=True\)": 'tick "Go on without the steps that cannot be found"',
+    r"export with force=True \(--force\)": 'export and choose "Write it anyway"',
+    r"(, use a larger machine), or export with parity=False \(--no-parity\)": ", or use a larger machine",
+    r"Try weights_only=True": 'Try "Halve only the stored weights"',
+    r"List that node in `keep`": 'Try "Halve only the stored weights"',
+    r"A cut needs `inputs`, `outputs` or both": "A cut needs new inputs, new outputs or both",
+    r"(to|of) `inputs`": r"\1 the new inputs",
+    r"The `\w+` of \w+ must be": "That must be",
+    r"`set_shape`": '"Set the shape"',
+    r"`cut`": '"Cut out"',
+    r"`(bypass|delete|freeze|expose|expand|insert|replace|rename)`": lambda found: f'"{found[1].capitalize()}"',
+}
+
+
+def for_page(message: str) -> str:
+    """The message, with each call that it advises replaced by the control that does the same."""
+    for phrase, replacement in _PHRASES.items():
+        message = re.sub(phrase, replacement, message)  # type: ignore[call-overload]
+    return message
