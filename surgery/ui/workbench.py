@@ -21,6 +21,7 @@ from surgery.ui.context import Context, Job
 from surgery.ui.drawing.picture import picture
 from surgery.ui.drawing.scene import Placed, encode
 from surgery.ui.state import describe, summary
+from surgery.ui.wording import for_page
 
 _log = logging.getLogger(__name__)
 SETTLE_SECONDS = 0.15  # A loop in a cell may make hundreds of edits, and need not be drawn after each.
@@ -153,7 +154,7 @@ class Workbench(anywidget.AnyWidget):
                         self._publish()
                 send(result=result)
             except SurgeryError as error:
-                send(error=str(error))
+                send(error=for_page(str(error)))
             except Exception as error:  # The page must hear of it, or its click would wait for ever.
                 _log.exception("the workbench's %s failed", name)
                 send(error=f"Surgery hit a bug: {type(error).__name__}: {error}. Jupyter's log has the traceback.")

@@ -50,11 +50,16 @@ export function s(tag, attributes = {}, ...children) {
 }
 
 /**
- * The element with the focus, as `near` sees it. From inside a shadow root, the document only names that root's host.
- * @param {Node} near
+ * The focused element of the tree that holds `near`. In a shadow root, the document knows only that root's host.
+ * @param {Element} near
  */
-export function focused(near) {
+export function focusedElement(near) {
   return /** @type {Document | ShadowRoot} */ (near.getRootNode()).activeElement ?? null;
+}
+
+/** @param {Element} element */
+export function hasFocus(element) {
+  return element.contains(focusedElement(element));
 }
 
 /** @param {Element} inside */
@@ -68,12 +73,12 @@ function focusWorkbench(inside) {
  * @param {...Child} children
  */
 export function fill(element, ...children) {
-  const active = element.contains(focused(element)) ? focused(element) : null;
-  if (active) focusWorkbench(element);
+  const focused = hasFocus(element) ? focusedElement(element) : null;
+  if (focused) focusWorkbench(element);
   element.replaceChildren(...nodesOf(children));
-  if (!active) return;
+  if (!focused) return;
   const name = (/** @type {Element} */ control) => control.getAttribute("aria-label") ?? control.textContent;
-  const twin = [...element.querySelectorAll(active.tagName)].find((control) => name(control) === name(active));
+  const twin = [...element.querySelectorAll(focused.tagName)].find((control) => name(control) === name(focused));
   if (twin instanceof HTMLElement) twin.focus({ preventScroll: true });
 }
 
@@ -85,7 +90,7 @@ export function fill(element, ...children) {
 export function setChildren(parent, children) {
   const wanted = new Set(children);
   for (const child of [...parent.children].filter((child) => !wanted.has(child))) {
-    if (child.contains(focused(parent))) focusWorkbench(parent);
+    if (hasFocus(child)) focusWorkbench(parent);
     child.remove();
   }
   let next = parent.firstElementChild;
@@ -101,7 +106,7 @@ export function setChildren(parent, children) {
  * @param {boolean} isEnabled
  */
 export function enable(control, isEnabled) {
-  if (!isEnabled && focused(control) === control)
+  if (!isEnabled && hasFocus(control))
     /** @type {HTMLElement | null} */ (control.closest(".dialog, .surgery"))?.focus({ preventScroll: true });
   control.disabled = !isEnabled;
 }

@@ -1,6 +1,6 @@
 // Puts the workbench together. surgery/ui/bundle.py joins this and its imports into the one module that anywidget takes.
 import { App } from "./app.js";
-import { focused, h } from "./dom.js";
+import { h, hasFocus } from "./dom.js";
 import { attachKeys } from "./keys.js";
 import { stepThroughDifferences } from "./navigation.js";
 import { detailPanel } from "./panels/detail.js";
@@ -19,7 +19,7 @@ export function render({ model, el }) {
   attachKeys(app);
   // The notebook takes the focus for its cell on every press inside an output.
   app.root.addEventListener("click", () => {
-    if (app.root.isConnected && !app.root.contains(focused(app.root))) app.root.focus({ preventScroll: true });
+    if (app.root.isConnected && !hasFocus(app.root)) app.root.focus({ preventScroll: true });
   });
   el.classList.add("surgery-host");
   el.append(app.root);
