@@ -46,6 +46,9 @@ def check(
             found = checker.check(runner, history, read(model), settings.tolerance, stepwise=stepwise, files=own)
         models = ModelInfo.of(snapshot.original), ModelInfo.of(model, files if destination else (), destination)
         report = report_of(found, *models, settings, repeating(*models, snapshot.shapes, snapshot.inputs, settings))
+        for step in report.steps:
+            if step.evidence.verdict == "fail" and settings.tolerance is None:
+                snapshot.checks.failed_rules.setdefault(step.rule, step.id)
         checked = Checked(
             model, files[0], destination, found.trials, report, runner, settings.ncnn_files, found.ends.lacks_op
         )

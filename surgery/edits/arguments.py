@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from surgery.errors import SurgeryError
 from surgery.graph import Array
+from surgery.shape_text import read_shape, read_size
 
 Space = Literal["tensor", "node"]
 Shape = list[int | str | None]
@@ -80,8 +81,7 @@ def _budget(value: Any) -> float:
 
 def _size(item: Any) -> int | str | None:
     if isinstance(item, str):
-        item = item.strip()
-        item = int(item) if re.fullmatch(r"-?[0-9]{1,18}", item) else None if item in ("?", "None") else _name(item)
+        item = read_size(_name(item))
     if item is None or isinstance(item, str):
         return item
     if isinstance(item, bool) or not isinstance(item, int | np.integer) or not -1 <= item <= LARGEST_SIZE:
@@ -90,14 +90,10 @@ def _size(item: Any) -> int | str | None:
 
 
 def _shape(value: Any) -> Shape:
-    if isinstance(value, str):
-        text = value.strip().strip("[]()")
-        value = text.split(",") if "," in text else re.split(r"(?<=[\dA-Z?])x(?=[\dA-Z?-])", text) if text else []
-        value = [part.strip().strip("'\"") for part in value]
     try:
-        return [_size(item) for item in _items(value, "")]
+        return [_size(item) for item in (read_shape(value) if isinstance(value, str) else _items(value, ""))]
     except ValueError:
-        raise ValueError("a list of sizes and names, such as ['batch', 3, 224, 224]") from None
+        raise ValueError("whole numbers and names, such as 1x3x224x224 or ['batch', 3, 224, 224]") from None
 
 
 def _shapes(value: Any) -> dict[str, Shape]:
@@ -138,6 +134,7 @@ def _operands(value: Any) -> list[str | Array | None]:
     expected = "a list of tensors' names, numbers and arrays"
     try:
         items = [value] if isinstance(value, str) else _items(value, "")
+        items = [None if isinstance(x, str) and not x else x for x in items]  # ONNX's way to leave an input out
         return [None if x is None else _name(x) if isinstance(x, str | ir.Value) else _array(x) for x in items]
     except ValueError:
         raise ValueError(expected) from None

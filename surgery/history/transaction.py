@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from surgery.errors import SurgeryError
 from surgery.history.approval import Approval, find, offered_edit
-from surgery.history.approve_all import Holds, Run, why_not_approved
+from surgery.history.approve_all import Holds, Run, why_left_out, why_not_approved
 from surgery.history.checkpoints import Checkpoints
 from surgery.history.decisions import Decision, Dropped, Made, OptionSet, Placed, Rejected, Restored, standing
 from surgery.history.options import Options
@@ -76,10 +76,12 @@ class Transaction:
         names: str | Iterable[str] | None = None,
         progress: Callable[[Step], object] | None = None,
         check: Callable[[], object] | None = None,
+        failed: Mapping[str, str] | None = None,
     ) -> list[Step]:
         """Approve these rules' exact proposals, but none that a rejection holds back.
 
         `progress` hears of each step that stays. `check` is called after every attempt, and may raise to stop.
+        `failed` has the rules to leave out, each with a place where its evidence failed.
         """
         check_callback(progress, "step")
         named = self.session.options.named_rules(names)
@@ -88,6 +90,10 @@ class Transaction:
                 if not rule.exact:
                     warnings.warn(why_not_approved(rule.name), stacklevel=3)
         wanted, holds = {rule.name for rule in named if rule.exact}, Holds()
+        for name, place in (failed or {}).items():
+            if name in wanted:
+                wanted.remove(name)
+                warnings.warn(why_left_out(name, place), stacklevel=3)
         self._save_before_first_step()
         start, done = len(self.log), len(self.session.made)
         final = not self.session.rejections  # no run can harm anything

@@ -29,6 +29,7 @@ from surgery.run.program import Op, Program
 from surgery.run.reading import read
 from surgery.run.runner import Runner
 from surgery.run.settings import TIMEOUT_SECONDS, Progress, Settings
+from surgery.shape_text import with_texts_read
 
 
 def compare(
@@ -50,6 +51,7 @@ def compare(
     model's own limit, and `timeout` the seconds that one run may take. `progress(done, total, text)` is called as
     the check goes on, and setting `cancel` stops it with a `SurgeryError`.
     """
+    shapes = with_texts_read(shapes)
     settings = Settings(tolerance, seed, timeout, progress=progress, cancel=cancel)
     with Runner(settings) as runner:
         runner.tell("Reading the models", 0, 4)

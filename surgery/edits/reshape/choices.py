@@ -39,10 +39,17 @@ class Suspect:
     follows: bool = False  # where nobody chooses
 
 
-class UndecidedError(SurgeryError):
+class FollowError(SurgeryError):
+    """An edit that `follow` would let through. `questions` has the nodes to answer for."""
+
+    questions: Mapping[ir.Node, list[Suspect]]
+
+
+class UndecidedError(FollowError):
     """`defaults` has an answer for each node in question, for a recipe that holds none."""
 
     def __init__(self, questions: Mapping[ir.Node, list[Suspect]]) -> None:
+        self.questions = questions
         self.defaults = {node.name or "": all(each.follows for each in found) for node, found in questions.items()}
         lines = [
             f"{node.op_type} {node.name!r} {' and '.join(dict.fromkeys(each.what for each in found))}"
@@ -77,10 +84,12 @@ class Choices:
             if unknown:
                 self._questions.setdefault(node, []).append(suspect)
         if answer and suspect.mend is None:
-            raise SurgeryError(
+            error = FollowError(
                 f"{node.op_type} {node.name!r} is in the way: it {suspect.what}, and how that should follow the new "
                 f"size is not known. Replace that node, or keep it with follow={{{node.name!r}: False}}."
             )
+            error.questions = {node: [suspect]}
+            raise error
         self._made[node.name or "", answer] = None
         return answer
 

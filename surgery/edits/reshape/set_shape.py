@@ -27,9 +27,21 @@ Follow = bool | Mapping[str, bool] | None
 def _try_new_sizes(action: HandEdit, workspace: Workspace) -> Measurement:
     """The model is run at the new sizes first. What needs no run to be refused is refused at once."""
     ports = _ports(Draft(workspace), action.get("input"))
+    if not action.replayed:  # a stored recipe may hold one
+        _refuse_empty_axes(ports)
     if not dynamic_axes(workspace.model, ports):
         action, _ = _attempt(action, workspace)
     return partial(_measure, action, ModelCopy.of(workspace))
+
+
+def _refuse_empty_axes(ports: Mapping[ir.Value, Stated]) -> None:
+    for port, shape in ports.items():
+        for axis, (old, new) in enumerate(zip(graph.dims(port) or [None] * len(shape), shape, strict=True)):
+            if new == 0 and old != 0:
+                raise SurgeryError(
+                    f"A size of 0 on axis {axis} would leave {port.name!r} without elements. Give a size from 1 up, "
+                    "or a name to make it dynamic. For an input that is always empty, use `freeze`."
+                )
 
 
 def _attempt(action: HandEdit, model: Workspace | ModelCopy) -> tuple[HandEdit, Draft]:

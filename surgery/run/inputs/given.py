@@ -17,6 +17,7 @@ from surgery.errors import SurgeryError
 from surgery.run.inputs.ports import Port, ports_of
 from surgery.run.inputs.samples import LARGEST_FEED
 from surgery.run.program import Program
+from surgery.shape_text import with_texts_read
 
 Inputs = Mapping[str, Any] | Sequence[Mapping[str, Any] | str | os.PathLike[str]] | str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
@@ -78,7 +79,7 @@ def checked_points(program: Program, shapes: Shapes | None) -> dict[str, Point]:
         raise SurgeryError("shapes must map an input's name to a shape, or to [min, opt, max] shapes.")
     ports = ports_of(program)
     _known(ports, shapes, "shapes")
-    profiles = {name: _profile(name, given) for name, given in shapes.items()}
+    profiles = {name: _profile(name, given) for name, given in with_texts_read(shapes).items()}
     labels = POINTS if any(len(set(profile)) > 1 for profile in profiles.values()) else ("given",)
     points = {label: {name: profile[i] for name, profile in profiles.items()} for i, label in enumerate(labels)}
     for point in points.values():

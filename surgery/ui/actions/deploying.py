@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from surgery import targets
 from surgery.errors import SurgeryError
+from surgery.shape_text import fixed_shape
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context, Job, Measured
 from surgery.ui.drawing import text
@@ -59,19 +59,10 @@ def set_profile(context: Context, job: Job, shapes: dict[str, list[str]]) -> Non
     for name, texts in shapes.items():
         if not isinstance(texts, list) or len(texts) != 3 or not all(isinstance(entry, str) for entry in texts):
             raise SurgeryError(f"Give {name} its min, opt and max shape.")
-        low, usual, high = (_shape(name, entry) for entry in texts)
+        low, usual, high = (fixed_shape(name, entry) if entry.strip() else None for entry in texts)
         if (usual := usual or high or low) is not None:
             profile[name] = [low or usual, usual, high or usual]
     context.editor.set_profile(profile or None)
-
-
-def _shape(name: str, entry: str) -> list[int] | None:
-    sizes = re.split(rf"\s*[x,{text.TIMES}]\s*|\s+", entry.strip(" []()"))
-    if sizes == [""]:
-        return None
-    if not all(size.isdecimal() for size in sizes):
-        raise SurgeryError(f"{entry!r} is not a shape for {name}. Write whole numbers, as in 1x3x640x640.")
-    return [int(size) for size in sizes]
 
 
 @action(in_background=True, redraws=True)
