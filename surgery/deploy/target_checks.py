@@ -15,8 +15,8 @@ import onnx_ir as ir
 from surgery import graph, targets
 from surgery.analysis import ranges
 from surgery.deploy import profiles
+from surgery.deploy.engines import EngineBuild
 from surgery.deploy.timing import NOT_RUN, Rig, rig, takes
-from surgery.errors import SurgeryError
 from surgery.history.snapshot import Snapshot
 from surgery.parity.evidence import figure
 from surgery.parity.report.contents import Section
@@ -26,10 +26,12 @@ from surgery.run.failure import Failure
 from surgery.run.inputs.feeds import Trials
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
+from surgery.run.scratch import temporary_folder
 from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, headline
+from surgery.targets.compiler import CompiledTarget
 from surgery.targets.runtimes import Ncnn, OnnxRuntime, Runtime
-from surgery.targets.target import Target
+from surgery.targets.target import Obstacle, Target
 from surgery.text import counted, sentences
 
 _LISTED = 50  # obstacles
@@ -69,21 +71,13 @@ class TargetChecks:
 
     def __call__(self, checked: Checked) -> Iterator[Section]:
         target, portable = self.target, self.target.name == "onnx"
-        if obstacles := target.obstacles(checked.model):
-            blocked = sum(each.blocking for each in obstacles)
-            kinds = [f"{n} {op}" for op, n in Counter(each.op for each in obstacles).most_common()]
-            counts = {"cannot run": blocked, "approximates": len(obstacles) - blocked}
-            said = " and ".join(f"{verb} {counted(n, 'node')}" for verb, n in counts.items() if n)
-            named = kinds if len(kinds) <= _NAMED else [*kinds[:_NAMED], "..."]
-            text = f"It {said}: {', '.join(named)}."
-            rows = [[each.node, each.op, each.reason, each.remedy] for each in obstacles[:_LISTED]]
-            data = {"obstacles": [dataclasses.asdict(each) for each in obstacles]}
-            yield Section(f"Obstacles on {target.title}", text, None, ("Node", "Op", "Why", "Way out"), rows, data=data)
-        if target.name == "tensorrt":
-            yield self._trtexec(checked, blocked=any(each.blocking for each in obstacles))
-        elif target.missing:
-            text = f"It was not run in {target.title}, which is not installed."
-            yield Section(target.title, text, command=target.missing)
+        if isinstance(target, CompiledTarget):
+            yield from self._compiled(target, checked)
+        else:
+            yield from _obstacles(target, target.obstacles(checked.model))
+            if target.missing:
+                text = f"It was not run in {target.title}, which is not installed."
+                yield Section(target.title, text, command=target.missing)
         if checked.trials.problem or checked.report.verdict == "fail":
             return
         if self.with_ranges and checked.destination:
@@ -126,21 +120,31 @@ class TargetChecks:
         remedy = "Keep the original's opset or take back steps; for another runtime, export with force=True (--force)."
         return Section("ONNX Runtime", f"{text} {remedy}", "fail")
 
-    def _trtexec(self, checked: Checked, *, blocked: bool) -> Section:
-        from surgery.targets.tensorrt import trtexec
+    def _compiled(self, target: CompiledTarget, checked: Checked) -> list[Section]:
+        with temporary_folder() as folder:
+            build, run = EngineBuild(target, checked.model, checked.trials, checked.runner, folder), None
+            if not target.missing and checked.report.verdict != "fail":
+                build.attempt(checked.file, self.original, keep=checked.runner.settings.engine)
+            if (runnable := build.runnable(checked.file)) is not None:
+                with rig(runnable, checked.runner) as on:
+                    (run,) = _Run(checked, on, self.original).sections(agree=True, timed=False)
+        name = checked.destination.name if checked.destination else "model.onnx"
+        obstacles = build.with_refusals(target.obstacles(checked.model))
+        return [*_obstacles(target, obstacles), build.section(name, profiled=self.profiled, run=run)]
 
-        held = "It has obstacles on" if blocked else "Its ops and opset are on"
-        text = f"It was not run in TensorRT. {held} the operator list of {self.target.title}."
-        inputs = [value for value in checked.model.graph.inputs if not value.is_initializer()]
-        free = [value.name for value in inputs if value.shape is None or not value.shape.is_static()]
-        profile = {name: three for name, three in profiles.exported(checked.trials).items() if name in free}
-        if profile and not self.profiled:
-            text += " The shapes below are only those that parity made up: give the profile that you need."
-        try:
-            command = trtexec(checked.destination.name if checked.destination else "model.onnx", profile)
-        except SurgeryError as error:
-            return Section(self.target.title, f"{text} {error}", data={"run": False})
-        return Section(self.target.title, text, command=command, data={"run": False, "profile": profile})
+
+def _obstacles(target: Target, obstacles: Sequence[Obstacle]) -> Iterator[Section]:
+    if not obstacles:
+        return
+    blocked = sum(each.blocking for each in obstacles)
+    kinds = [f"{n} {op}" for op, n in Counter(each.op for each in obstacles).most_common()]
+    counts = {"cannot run": blocked, "approximates": len(obstacles) - blocked}
+    said = " and ".join(f"{verb} {counted(n, 'node')}" for verb, n in counts.items() if n)
+    named = kinds if len(kinds) <= _NAMED else [*kinds[:_NAMED], "..."]
+    text = f"It {said}: {', '.join(named)}."
+    rows = [[each.node, each.op, each.reason, each.remedy] for each in obstacles[:_LISTED]]
+    data = {"obstacles": [dataclasses.asdict(each) for each in obstacles]}
+    yield Section(f"Obstacles on {target.title}", text, None, ("Node", "Op", "Why", "Way out"), rows, data=data)
 
 
 def _ranges(checked: Checked) -> Section:

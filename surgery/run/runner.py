@@ -37,7 +37,7 @@ class Runner:
     """Holds one worker process for the length of a check. Use it in a `with` block."""
 
     def __init__(self, settings: Settings | None = None) -> None:
-        settings = settings or Settings()
+        self.settings = settings = settings or Settings()
         self.timeout, self.check, self._progress = settings.timeout, settings.stop_if_cancelled, settings.progress
         self._worker: process.Worker | None = None
         self._done, self._total = 0, 1

@@ -25,6 +25,7 @@ class Settings:
     progress: Progress | None = None
     cancel: threading.Event | None = None
     ncnn_files: bool = False  # an export for ncnn keeps the .param and .bin that it checks
+    engine: bool = False  # an export for TensorRT keeps the engine that it builds
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not _is_amount(self.tolerance):

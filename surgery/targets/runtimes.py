@@ -1,5 +1,6 @@
 """How each runtime loads and runs a model. These objects are sent to the worker process and opened there."""
 
+import importlib
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -10,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from surgery.graph.runtime import session
+from surgery.targets import cuda
 
 Feed = Mapping[str, Any]
 Run = Callable[[Feed], dict[str, Any]]
@@ -101,4 +103,60 @@ def _is_layer(ncnn: Any, kind: str) -> bool:
     return bool(ncnn.layer_to_index(kind) >= 0)
 
 
-Runtime = OnnxRuntime | OpenVino | Ncnn
+@dataclass(frozen=True)
+class TensorRt:
+    """An engine on the first GPU. Written from TensorRT's documentation, and not yet run on one."""
+
+    title: ClassVar[str] = "TensorRT"
+    file: Path
+    module: str  # the one that built it
+    threads: int = 1
+
+    def open(self) -> Run:
+        trt = importlib.import_module(self.module)
+        runtime = trt.Runtime(trt.Logger(trt.Logger.ERROR))
+        engine = runtime.deserialize_cuda_engine(self.file.read_bytes())
+        context = None if engine is None else engine.create_execution_context()
+        if context is None:
+            raise ValueError("its engine does not load on this GPU")
+        owners = runtime, engine, context  # each must outlive the next
+        return lambda feed: _run_engine(trt, *owners[1:], feed)
+
+
+def _run_engine(trt: Any, engine: Any, context: Any, feed: Feed) -> dict[str, Any]:
+    addresses, shapes = dict[str, int](), dict[str, tuple[int, ...]]()
+
+    class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
+        """An output's size may depend on the data, so TensorRT asks for its memory during the run."""
+
+        def reallocate_output(self, name: str, address: int, size: int, alignment: int, stream: int = 0) -> int:
+            addresses[name] = memory.allocate(size)
+            return addresses[name]
+
+        reallocate_output_async = reallocate_output
+
+        def notify_shape(self, name: str, shape: Any) -> None:
+            shapes[name] = tuple(shape)
+
+    names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+    dtypes = {name: trt.nptype(engine.get_tensor_dtype(name)) for name in names}
+    outputs = [name for name in names if engine.get_tensor_mode(name) == trt.TensorIOMode.OUTPUT]
+    inputs = {name: np.asarray(feed[name], dtypes[name], order="C") for name in names if name not in outputs}
+    allocator = Allocator()
+    with cuda.Memory() as memory:
+        for name, array in inputs.items():
+            if not context.set_input_shape(name, array.shape):
+                raise ValueError(f"{name} of shape {list(array.shape)} is outside the engine's profile")
+            on_host = engine.get_tensor_location(name) == trt.TensorLocation.HOST
+            context.set_tensor_address(name, array.ctypes.data if on_host else memory.upload(array))
+        for name in outputs:
+            context.set_output_allocator(name, allocator)
+        if not context.execute_async_v3(0):
+            raise ValueError("its engine stopped with an error")
+        results = {name: np.empty(shapes[name], dtypes[name]) for name in outputs}
+        for name, array in results.items():
+            memory.download(addresses.get(name, 0), array)
+    return results
+
+
+Runtime = OnnxRuntime | OpenVino | Ncnn | TensorRt

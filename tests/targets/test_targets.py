@@ -73,8 +73,8 @@ ONE_OP = "g (%s[1,2,4,4] x) => (%s[?,?,?,?] y) <float[4] s = {1, 1, 2, 2}> { [it
         ("onnxruntime", "float", "my.Own (x)", "no CPU kernel for my's Own", True),
         ("onnxruntime", "bfloat16", "Sin (x)", "Sin on bfloat16", True),
         ("openvino", "float", "Det (x)", "has no Det", True),
-        ("tensorrt", "float", "Det (x)", "TensorRT 10.15 has no Det", True),
-        ("tensorrt", "float", 'Resize <mode = "cubic"> (x, , s)', "mode=cubic", True),
+        ("tensorrt", "float", "Det (x)", "TensorRT has no Det", True),
+        ("tensorrt", "float", 'Resize <mode = "linear", antialias = 1> (x, , s)', "antialias=1", True),
         ("tensorrt", "float", "MaxPool <kernel_shape = [2, 2], dilations = [2, 2]> (x)", "dilation", True),
         ("tensorrt", "double", "Abs (x)", "float32", False),
         ("ncnn", "float", "Hardmax (x)", "ncnn has no Hardmax", True),
@@ -232,7 +232,7 @@ def test_a_runtime_that_computes_something_else_is_no_pass(tmp_path):
 
 
 def test_a_missing_runtime_gives_the_install_command(tmp_path, monkeypatch):
-    changed(monkeypatch, "ncnn", packages=("surgery_has_no_such_package",))
+    changed(monkeypatch, "ncnn", packages=("pnnx", "surgery_has_no_such_package"))
     found = section(export(detector(), "ncnn", tmp_path / "m.onnx"), "ncnn")
     assert (found.verdict, found.command) == (None, "pip install --no-deps ncnn pnnx")
     editor = surgery.open(detector(), target="ncnn")

@@ -1,0 +1,111 @@
+"""Parse a model and build its engine with the installed TensorRT. All of this runs in the worker process."""
+
+import importlib
+import importlib.util
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from surgery.targets import cuda
+from surgery.targets.compiler import Built, Profile, Refusal
+from surgery.targets.runtimes import TensorRt
+
+PRODUCTS = {"tensorrt": "TensorRT", "tensorrt_rtx": "TensorRT for RTX"}  # by module, the preferred one first
+_CLUTTER = re.compile(
+    r"\[checkMacros.*|Invalid Node - \S+|\[?\w+\.(cpp|hpp|h)[:\w]*:\d+(: \w+\]|\]|:)?|\s*In \S+ at /[^\s)]*"
+    r"|\w+::\w+: |Assertion failed: |Error Code \d+: |\(See http\S+ .*",
+    re.DOTALL,
+)
+_PARSED_OUTPUT = re.compile(r'While parsing node number \d+ \[\S+ -> "(.*)"\]')
+_LAYERS = re.compile(r"ONNX Layer: ([^\]]+)\]|ForeignNode\[([^\]]+)\]|Error \(([^\s:()]+): ")
+_LONGEST_REASON = 300
+_loggers: dict[str, Any] = {}
+
+
+def build(model: Path, engine: Path, profile: Profile, feeds: Sequence[Mapping[str, Any]]) -> Built:
+    """Write the engine of a model, or return why TensorRT refuses to."""
+    has_gpu = cuda.has_device()
+    module = _module(has_gpu)
+    trt = importlib.import_module(module)
+    by = f"{PRODUCTS[module]} {trt.__version__}"
+    logger = _logger(trt)
+    trt.init_libnvinfer_plugins(logger, "")
+    builder = trt.Builder(logger)
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)  # it owns the weights, so it must outlive the build
+    if not parser.parse_from_file(str(model)):
+        return Built(by, _parser_refusals(parser, logger.errors) or _builder_refusals(logger.errors))
+    config = builder.create_builder_config()
+    config.clear_flag(trt.BuilderFlag.TF32)  # it would round float32 products to 10 bits
+    config.add_optimization_profile(_optimisation_profile(builder, network, profile, feeds))
+    serialised = builder.build_serialized_network(network, config)
+    if serialised is None:
+        return Built(by, _builder_refusals(logger.errors))
+    engine.write_bytes(serialised)
+    return Built(by, runtime=TensorRt(engine, module) if has_gpu else None)
+
+
+def _module(has_gpu: bool) -> str:
+    usable = PRODUCTS if has_gpu else ["tensorrt_rtx"]
+    for module in usable:
+        if importlib.util.find_spec(module):
+            return module
+    raise RuntimeError("TensorRT builds only on a GPU, and there is none here. TensorRT for RTX builds without one")
+
+
+def _logger(trt: Any) -> Any:
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.Severity.ERROR):
+                self.errors.append(message)
+
+    # TensorRT keeps the first logger that it is given for the life of the process.
+    logger = _loggers.setdefault(trt.__name__, Logger())
+    logger.errors.clear()
+    return logger
+
+
+def _optimisation_profile(builder: Any, network: Any, profile: Profile, feeds: Sequence[Mapping[str, Any]]) -> Any:
+    made = builder.create_optimization_profile()
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        if tensor.is_shape_tensor and feeds:  # its values decide sizes, so it is they that need a range
+            values = np.array([np.ravel(feed[tensor.name]) for feed in feeds], np.int64)
+            made.set_shape_input(tensor.name, values.min(0).tolist(), values[0].tolist(), values.max(0).tolist())
+        elif tensor.name in profile:
+            made.set_shape(tensor.name, *map(tuple, profile[tensor.name]))
+    return made
+
+
+def _parser_refusals(parser: Any, logged: Sequence[str]) -> list[Refusal]:
+    """The parser's errors. Only its log tells the place of a node that has no name, or lies in a function."""
+    errors = [parser.get_error(index) for index in range(parser.num_errors)]
+    outputs = [found[1] for line in logged if (found := _PARSED_OUTPUT.search(line))]
+    refusals = []
+    for index, error in enumerate(errors):
+        name = "" if error.local_function_stack() else error.node_name()
+        names = (*outputs[index : index + 1], name) if len(outputs) == len(errors) else (name, *outputs[:1])
+        lacks_op = error.desc() == "false"  # the text of the assertion that fails then
+        reason = f"it has no {error.node_operator()}" if lacks_op else _plain(error.desc())
+        refusals.append(Refusal(reason, tuple(filter(None, names))))
+    return refusals
+
+
+def _builder_refusals(errors: Sequence[str]) -> list[Refusal]:
+    """The first error, of which the later ones are consequences."""
+    if not errors:
+        return [Refusal("it gives no reason")]
+    places = ["".join(groups) for groups in _LAYERS.findall(errors[0])]
+    names = [name.removeprefix("node_of_") for place in places for name in re.split(r"\.\.\.| \+ ", place)]
+    return [Refusal(_plain(errors[0]), tuple(names))]
+
+
+def _plain(message: str) -> str:
+    """The message on one line, without places in TensorRT's source."""
+    return " ".join(_CLUTTER.sub("", message).split()).rstrip(".")[:_LONGEST_REASON]
