@@ -24,6 +24,7 @@ from surgery.history.store import Store
 from surgery.rewrite import NearMiss, Rule
 from surgery.rewrite.step import Step
 from surgery.run.settings import TIMEOUT_SECONDS, Progress, Settings
+from surgery.shape_text import with_texts_read
 from surgery.text import counted
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Editor:
         options = Options(opset, target, strategy, tuple(rules) if isinstance(rules, Iterable) else (rules,))
         original = graph.load(model)
         name = Path(model).name if isinstance(model, str | os.PathLike) else original.graph.name or "model"
-        self._store = Store(original, name, options, shapes, inputs)
+        self._store = Store(original, name, options, with_texts_read(shapes), inputs)
         if shapes is not None or inputs is not None:
             from surgery.deploy.profiles import check_given
 
@@ -84,7 +85,7 @@ class Editor:
 
     @shapes.setter
     def shapes(self, shapes: Any) -> None:
-        self._store.shapes = shapes
+        self._store.shapes = with_texts_read(shapes)
 
     @property
     def inputs(self) -> Any:
@@ -200,10 +201,11 @@ class Editor:
     ) -> list[Step]:
         """Approve the exact, unrejected proposals of one rule, several or all, until none is left.
 
-        One that would take a rejected proposal away is held back: see its `held_back_by`.
+        One that would take a rejected proposal away is held back: see its `held_back_by`. A rule whose
+        evidence has failed in this editor is left out, with a warning.
         """
         with self._store.changing() as transaction:
-            return Steps(transaction.approve_all(rule, progress))
+            return Steps(transaction.approve_all(rule, progress, failed=self._store.failed_rules))
 
     def undo(self, step: Step | str | None = None) -> list[Step]:
         """Take back the last call that decided anything, or any one step and those that depend on it.
@@ -262,6 +264,7 @@ class Editor:
         """Rename a tensor, a node or a dimension. `kind` says which, where they share a name."""
         from surgery.edits.naming import kind_of
 
+        new = new.strip() if isinstance(new, str) else new
         return self._edit("rename", {"old": old, "new": new, "kind": kind or kind_of(self._store.model, old)})
 
     def set_shape(
@@ -460,7 +463,7 @@ class Editor:
         """Give each input one shape or `[min, opt, max]`, or None for no profile. The model is run at each point."""
         from surgery.deploy.profiles import checked
 
-        snapshot = self._store.snapshot()
+        snapshot, shapes = self._store.snapshot(), with_texts_read(shapes)
         self._store.set_profile(checked(snapshot, shapes, Settings(progress=progress, cancel=cancel)), snapshot)
 
     def profile_from(

@@ -122,6 +122,11 @@ class Store:
     def can_redo(self) -> bool:
         return bool(self._undone)
 
+    @property
+    def failed_rules(self) -> dict[str, str]:
+        """For each rule whose evidence has failed, the id of a proposal or step where it did."""
+        return dict(self._checks.failed_rules)
+
     def findings(self) -> Findings:
         with self.lock:
             if self._findings is None:
