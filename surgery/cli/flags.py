@@ -8,15 +8,17 @@ from typing import Any
 import click
 
 from surgery.errors import SurgeryError
+from surgery.shape_text import TIMES, fixed_shape
 
 Command = Callable[..., int]
 Shape = list[int]
-_ENTRY = re.compile(r"\s*(.+?):\s*(scalar|[0-9]{1,18}(?:[xX][0-9]{1,18})*)\s*(?:,|\Z)", re.DOTALL)
+_SIZES = rf"scalar|\[[^\]:]*\]|\([^):]*\)|[0-9](?:[0-9.,xX*{TIMES} ]*[0-9])?"
+_ENTRY = re.compile(rf"\s*(.+?)\s*:\s*({_SIZES})\s*(?:,|\Z)", re.DOTALL)
 _RANGE_FLAGS = ("--min-shapes", "--opt-shapes", "--max-shapes")
 
 
 def parse_shapes(flag: str, texts: Iterable[str]) -> dict[str, Shape]:
-    """Read `x:1x3x640x640,mask:1x128`, as trtexec does. A name may hold colons, and may be quoted."""
+    """Read `x:1x3x640x640,mask:1x128`, as trtexec does, or `x:1,3,8,8`. A name may hold colons, and may be quoted."""
     shapes: dict[str, Shape] = {}
     for text in texts:
         position = 0
@@ -28,7 +30,7 @@ def parse_shapes(flag: str, texts: Iterable[str]) -> dict[str, Shape]:
             name, sizes = re.sub(r"\A(['\"])(.+)\1\Z", r"\2", entry[1]), entry[2].lower()
             if name in shapes:
                 raise SurgeryError(f"{flag} names the input {name!r} twice. Give it once.")
-            shapes[name] = [] if sizes == "scalar" else [int(size) for size in sizes.split("x")]
+            shapes[name] = fixed_shape(name, sizes)
             position = entry.end()
     return shapes
 
