@@ -32,6 +32,7 @@ from surgery.parity.report.report import Report
 from surgery.run.settings import Settings
 
 _REPORTS = (".parity.html", ".parity.json")
+_FAILED_REPORTS = (".parity.failed.html", ".parity.failed.json")  # beside an earlier model, which keeps its own
 _RECIPE = ".recipe.json"
 
 
@@ -69,15 +70,19 @@ def export(
                 _write(_beside(files[0], _RECIPE), json.dumps(recipe, indent=2, ensure_ascii=False) + "\n")
             else:
                 note = f"{path.name} was not written, because parity failed. force=True (--force) writes it anyway."
+                if path.exists():
+                    note += " The earlier model and its report are as they were."
                 report = dataclasses.replace(report, notes=[note, *report.notes])
-            reports = [_beside(files[0], suffix) for suffix in _REPORTS if parity]
+            suffixes = _FAILED_REPORTS if not written and path.exists() else _REPORTS
+            reports = [_beside(files[0], suffix) for suffix in suffixes if parity]
             for file, text in zip(reports, (report.to_html(), report.to_json()) if parity else (), strict=True):
                 _write(file, text)
             others = sorted(set(folder.iterdir()) - {*files, *reports})
             if not overwrite and (taken := [file.name for file in others if path.with_name(file.name).exists()]):
                 raise SurgeryError(f"{taken[0]} already exists. Choose another name, or allow overwriting.")
             staged = [*files[1:], files[0], *reports, *others] if written else reports
-            stale = [*_own_data(path), *(_beside(path, suffix) for suffix in _REPORTS)] if written else []
+            earlier = [_beside(path, suffix) for suffix in (*_REPORTS, *_FAILED_REPORTS) if overwrite]
+            stale = [*_own_data(path), *earlier] if written else []
             settings.stop_if_cancelled()
             _commit(staged, path.parent, stale, sources)
     except OSError as error:
