@@ -394,6 +394,7 @@ class Editor:
         parity: bool = True,
         *,
         ncnn_files: bool = False,
+        engine: bool = False,
         tolerance: float | None = None,
         stepwise: bool | None = None,
         seed: int = 0,
@@ -404,11 +405,12 @@ class Editor:
         """Write the model with its `.parity.html`, `.parity.json` and `.recipe.json`; `report.files` lists them.
 
         A model that fails parity is written only with `force`, and its report always. `inline` expands our
-        functions, and `ncnn_files` adds ncnn's `.param` and `.bin`. The other options are those of `parity()`.
+        functions, `ncnn_files` adds ncnn's `.param` and `.bin`, and `engine` adds TensorRT's `.engine`. The other
+        options are those of `parity()`.
         """
         from surgery.deploy.export import export
 
-        settings = Settings(tolerance, seed, timeout, stepwise, progress, cancel, ncnn_files)
+        settings = Settings(tolerance, seed, timeout, stepwise, progress, cancel, ncnn_files, engine)
         snapshot = self._store.snapshot()
         return export(snapshot, path, settings, inline=inline, force=force, overwrite=overwrite, parity=parity)
 

@@ -86,6 +86,7 @@ def scan(model: str, as_json: bool, **options: Any) -> int:
 @click.option("--tune", is_flag=True, help="Measure the alternatives, and keep the fastest that passes parity.")
 @click.option("--tune-budget", type=float, default=60, metavar="SECONDS", help="Time for --tune; 60 by default.")
 @click.option("--ncnn-files", is_flag=True, help="With --target ncnn, also write the .param and .bin files.")
+@click.option("--engine", is_flag=True, help="With --target tensorrt, also write the .engine file.")
 @click.option("--no-parity", is_flag=True, help="Write the model without checking it.")
 @click.option("--force", is_flag=True, help="Write the model even if parity fails.")
 @input_flags
@@ -100,6 +101,7 @@ def fuse(
     tune: bool,
     tune_budget: float,
     ncnn_files: bool,
+    engine: bool,
     no_parity: bool,
     force: bool,
     tolerance: float | None,
@@ -129,6 +131,7 @@ def fuse(
             seed=seed,
             progress=progress,
             ncnn_files=ncnn_files,
+            engine=engine,
         )
     summaries.print_steps(editor, report)
     if recipe is not None and (only or skip):

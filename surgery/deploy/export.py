@@ -24,6 +24,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 
 from surgery import graph, targets
+from surgery.deploy.kept_files import check_kept_files
 from surgery.errors import SurgeryError
 from surgery.history.recipe.replay import record
 from surgery.history.snapshot import Snapshot
@@ -47,10 +48,7 @@ def export(
     parity: bool,
 ) -> Report:
     model, recipe, target = snapshot.with_model(graph.clone), record(snapshot), targets.load(snapshot.options.target)
-    if settings.ncnn_files and (target.name != "ncnn" or not parity):
-        raise SurgeryError("ncnn's files are written as they are checked. Choose the target ncnn, and leave parity on.")
-    if settings.ncnn_files and (command := target.missing):
-        raise SurgeryError(f"Writing ncnn's files takes ncnn and pnnx. Install them with: {command}")
+    check_kept_files(target, settings, parity=parity)
     sources = graph.source_files(snapshot.original)
     try:
         path = _destination(where, sources, overwrite)

@@ -98,7 +98,8 @@ FLAGS = {
     "lab": "",
     "info": f"--json {SHAPES}",
     "scan": "--opset --target --strategy --json",
-    "fuse": "-o --output --only --skip --opset --target --strategy --inline --ncnn-files --recipe --tune --tune-budget "
+    "fuse": "-o --output --only --skip --opset --target --strategy --inline --ncnn-files --engine --recipe --tune "
+    "--tune-budget "
     f"--no-parity --force --tolerance --seed {SHAPES}",
     "compare": f"--json --tolerance --seed {SHAPES}",
     "bench": f"--json --threads --target --seconds --optimize {SHAPES}",
