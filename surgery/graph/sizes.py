@@ -1,7 +1,8 @@
 """Arithmetic on sizes that are not known until run time.
 
 A size is an int, or a polynomial over atoms in one canonical form, so `a == b` is a proof that two sizes agree
-and `a != b` only means that we cannot tell. Inputs are taken to be non-empty; a size that depends on data may be 0.
+and `a != b` only means that we cannot tell. Inputs are taken to be non-empty, apart from a cache's length. That may
+be 0, and so may a size that depends on data.
 """
 
 from __future__ import annotations
@@ -63,10 +64,10 @@ Dim = int | Size
 Dims = tuple[Dim, ...]
 
 
-def symbol(name: str) -> Size:
+def symbol(name: str, least: float = 1) -> Size:
     """The size that a model's input calls `name`."""
     plain = re.fullmatch(r"[^\W\d][\w.]*", name) and not _ANONYMOUS.fullmatch(name)
-    return _of(_Atom(name if plain else f"{{{name}}}", 1))
+    return _of(_Atom(name if plain else f"{{{name}}}", least))
 
 
 def unknown(key: str, least: float = 0) -> Size:

@@ -14,7 +14,7 @@ from surgery.graph import constant, dims, is_random, reads, rename_value, stored
 from surgery.graph.facts import KNOWN, copy_facts
 from surgery.graph.walk import use_count
 from surgery.rewrite.build import Builder
-from surgery.rewrite.empty_tensors import non_empty_assumptions
+from surgery.rewrite.empty_tensors import check_empty_caches, non_empty_assumptions
 from surgery.rewrite.fragment import Change, Fragment
 from surgery.rewrite.match import Match
 from surgery.rewrite.refusal import NoMatchError, RefusalError
@@ -90,7 +90,7 @@ class Edit:
             (
                 *self.assumptions,
                 *equal_size_assumptions(workspace, self.measured),
-                *non_empty_assumptions(self.removed, self.built.with_contents(self.new_nodes)),
+                *non_empty_assumptions(workspace.model, self.removed, self.built.with_contents(self.new_nodes)),
             ),
         )
 
@@ -118,6 +118,7 @@ def plan(match: Match, build: Builder, replacement: Replacement) -> Edit:
     check_nothing_is_dropped(
         match, build, [old for old, new in replaced.items() if new is not None], new_nodes, sources
     )
+    check_empty_caches(workspace.model, removed, build.with_contents(new_nodes))
     anchor, hoisted = _placement(workspace, graph, replaced, sources, new_nodes)
     _inherit_names(replaced, build, set(removed), new_nodes)
     taken = [node for node in match.taken if node.graph is graph]

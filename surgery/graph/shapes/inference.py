@@ -4,7 +4,7 @@ The file's own annotations may be stale, so they are consulted only for the outp
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -13,6 +13,7 @@ from surgery.graph import sizes
 from surgery.graph.facts import KNOWN, constant, content, copy_facts, declared, dims
 from surgery.graph.schema import param
 from surgery.graph.shapes import library_shapes
+from surgery.graph.shapes.caches import cache_axes
 from surgery.graph.shapes.content_rules import evaluate, literal
 from surgery.graph.shapes.layer_rules import LAYER_RULES
 from surgery.graph.shapes.shape_rules import SHAPE_RULES, UnprovenError, result_type
@@ -34,12 +35,14 @@ def infer(model: ir.Model) -> None:
 
 
 def infer_inputs(model: ir.Model) -> None:
-    for value in model.graph.inputs:
-        if (info := declared(value)) is not None:
-            value.type, value.shape = library_shapes.type_of(info.type), _input_shape(value, info.type)
+    stated = {value: info.type for value in model.graph.inputs if (info := declared(value)) is not None}
+    shapes = {value: _input_shape(value, kind) for value, kind in stated.items()}
+    may_be_0 = {shape[axis] for value, axis in cache_axes(model) if (shape := shapes[value]) is not None}
+    for value, kind in stated.items():
+        value.type, value.shape = library_shapes.type_of(kind), _input_shape(value, kind, may_be_0)
 
 
-def _input_shape(value: ir.Value, stated: onnx.TypeProto) -> ir.Shape | None:
+def _input_shape(value: ir.Value, stated: onnx.TypeProto, may_be_0: Collection[object] = ()) -> ir.Shape | None:
     if not stated.tensor_type.HasField("shape"):
         return None
     shape: list[Dim] = []
@@ -48,9 +51,10 @@ def _input_shape(value: ir.Value, stated: onnx.TypeProto) -> ir.Shape | None:
             shape.append(dim.dim_value)
         elif dim.dim_param.lower() in _NO_NAME or sizes.symbol(dim.dim_param) in shape:
             # Runtimes do not hold two axes of one name to one size, and users do write [N, 3, size, size].
-            shape.append(sizes.unknown(f"{value.name}[{axis}]", least=1))
+            key = f"{value.name}[{axis}]"
+            shape.append(sizes.unknown(key, least=0 if sizes.unknown(key) in may_be_0 else 1))
         else:
-            shape.append(sizes.symbol(dim.dim_param))
+            shape.append(sizes.symbol(dim.dim_param, least=0 if sizes.symbol(dim.dim_param) in may_be_0 else 1))
     return ir.Shape(shape)
 
 
