@@ -22,6 +22,7 @@ class Config:
     rotary: bool = True  # otherwise positions are a learned table
     window: int | None = None  # a query sees this many keys, its own included
     merged: bool = False  # cross-attention too, and an If on `use_cache_branch` between the first step and the rest
+    zero_rows: bool = False  # the mask is minus infinity, and a padded token's weights are set to 0, as by PyTorch
     opset: int = 18
 
     @property
@@ -175,8 +176,12 @@ def _mask(w, config, past):
     seen = w.LessOrEqual(keys, queries)
     if config.window:
         seen = w.And(seen, w.Greater(keys, w.Sub(queries, config.window)))
-    seen = w.And(seen, w.Unsqueeze(w.Cast("attention_mask", to=BOOL), [1, 2]))
-    return w.Where(seen, 0.0, float(np.finfo("f").min))
+    real = w.Cast("attention_mask", to=BOOL)
+    if not config.zero_rows:
+        return w.Where(w.And(seen, w.Unsqueeze(real, [1, 2])), 0.0, float(np.finfo("f").min))
+    rows = w.Unsqueeze(w.Range(0, w.size("input_ids", 0), 1), [1, 2, 3])
+    places = w.Add(keys, w.Mul(rows, w.size(real, 1)))
+    return w.Where(w.And(seen, w.Squeeze(w.Gather(w.Flatten(real, axis=2), places), [4])), 0.0, -np.inf)
 
 
 def _attend(w, config, q, k, v, mask, name):
@@ -190,7 +195,8 @@ def _attend(w, config, q, k, v, mask, name):
         return w.Reshape(copies, w.vector(batch, config.heads, length, size))
 
     scores = w.Mul(w.MatMul(q, w.Transpose(repeated(k), perm=[0, 1, 3, 2])), config.head_size**-0.5)
-    y = w.MatMul(w.Softmax(w.Add(scores, mask) if mask else scores, axis=-1), repeated(v))
+    weights = w.Softmax(w.Add(scores, mask) if mask else scores, axis=-1)
+    y = w.MatMul(w.Where(w.IsNaN(weights), 0.0, weights) if config.zero_rows else weights, repeated(v))
     y = w.Reshape(w.Transpose(y, perm=[0, 2, 1, 3]), w.vector(w.size(q, 0), w.size(q, 2), -1))
     return w.MatMul(y, w.weight(name, config.width, config.width))
 

@@ -6,22 +6,23 @@ import onnx_ir as ir
 from surgery.graph import sizes
 from surgery.graph.facts import MERGED_HEADS
 from surgery.graph.schema import first_opset
-from surgery.rewrite import Builder, Match, Replacement, Tensor, rule
+from surgery.rewrite import Builder, Match, Replacement, Tensor, only_with, rule
 from surgery.rewrite.axes import Layout, downstream
 from surgery.rules.recognise import masks
 from surgery.rules.recognise.attention_block import (
     ATTENTION_ENDS,
     AttentionBlock,
     AttentionOutput,
+    attention_at,
     is_only_causal,
     may_hide_a_row,
     take_attention,
 )
+from surgery.rules.recognise.cache import take_cache, with_cache
 from surgery.rules.recognise.dense import dense_at
 from surgery.rules.recognise.heads import SWAP, Heads
 from surgery.rules.recognise.queries import data_readers, is_call
 from surgery.rules.recognise.rearranging import LayoutOp, arranged, steps_to
-from surgery.text import plural
 
 
 @rule(ATTENTION_ENDS)
@@ -42,11 +43,7 @@ def attention(match: Match, build: Builder) -> Replacement:
     in half precision under a large finite mask, where a fully masked row depends on how the runtime rounds.
     """
     block = take_attention(match)
-    q, k, _ = block.operands
-    heads = q.shape[1]
-    match.detail = f"{heads} {plural(heads, 'head')} of {q.shape[3]}"
-    if k.shape[1] != heads:
-        match.detail += f", {k.shape[1]} for keys"
+    match.detail = block.summary
     obstacle = _obstacle(block)
     if block.is_standard:
         match.expect(obstacle is None)
@@ -54,10 +51,33 @@ def attention(match: Match, build: Builder) -> Replacement:
         packs = {each.source for each in block.operands if each.column is not None}
         match.expect(len({part.node for part in parts}) > sum(map(len, _standard_steps(block)[1])) + len(packs))
     if block.is_standard or (obstacle is None and build.has("Attention")):
-        return {block.result.tensor: _standard_op(match, build, block)}
+        return _standard_op(match, build, block)
     if obstacle is not None and match.opset >= (first_opset("Attention") or 0):
         match.detail += f"; a function, since {obstacle}"
     return {block.result.tensor: _function(match, build, block)}
+
+
+@only_with("Concat")
+@rule(ATTENTION_ENDS, title="Attention with its cache")
+def attention_cache(match: Match, build: Builder) -> Replacement:
+    """Give a decoder's Attention its cache of keys and values.
+
+    `present = Concat(past, new)` and the attention over `present` become one Attention with past and present, from
+    opset 23. The cache may be empty. A mask that only hides later tokens becomes the causal flag; any other, such as
+    one with padding or a sliding window, stays as it is. See [Decoders](decoders.md).
+    """
+    found = attention_at(match.root)
+    block = match.given(with_cache(found) if isinstance(found, AttentionBlock) else None)
+    match.expect(block.past and build.has("Attention"))
+    take_attention(match)
+    take_cache(match, block)
+    match.detail = block.summary
+    match.require((obstacle := _obstacle(block)) is None, obstacle or "")
+    match.require(
+        not block.is_causal and block.window == (None, None),
+        "its causal flag or window counts from the first key, and with a cache would count from the first new one",
+    )
+    return _standard_op(match, build, block)
 
 
 def _obstacle(block: AttentionBlock) -> str | None:
@@ -94,12 +114,12 @@ def _standard_steps(block: AttentionBlock) -> tuple[bool, list[list[LayoutOp]]]:
     return False, split
 
 
-def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
+def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Replacement:
     is_merged, steps = _standard_steps(block)
     q, k, v = (arranged(build, x, each) for x, each in zip(block.sources(build), steps, strict=False))
     dtype, mask, is_causal = q.dtype, None, block.is_causal
     assert dtype is not None
-    if block.is_standard:
+    if block.is_standard and not (block.past and is_only_causal(block)):
         mask = match.root.input(3)
     elif is_only_causal(block):
         masks.assume_hidden(match, block.masks, as_causal=True)
@@ -107,14 +127,18 @@ def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
     elif block.masks:
         masks.assume_hidden(match, block.masks, as_causal=False)
         mask = masks.for_standard_op(build, block.masks, dtype, zero_rows=block.zero_rows)
-        mask = masks.expanded(match, build, mask, block.scores_shape[2:], [q, k])
+        mask = masks.expanded(match, build, mask, block.scores_shape[2:], [q, k, *block.past])
         if block.rank == mask.rank == 3 and (mask.shape or ())[0] != 1:
             mask = build.op.Unsqueeze(mask, axes=[1])
-    y = build.op.Attention(
+    olds = block.cache.present if block.cache else ()
+    y, *presents = build.node(
+        "Attention",
         q,
         k,
         v,
         mask,
+        *block.past,
+        outputs=1 + len(olds),
         scale=block.scale,
         q_num_heads=block.q.shape[1] if is_merged else None,
         kv_num_heads=block.k.shape[1] if is_merged else None,
@@ -126,7 +150,7 @@ def _standard_op(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
     )
     if is_merged:
         y.value.meta[MERGED_HEADS] = True
-    return arranged(build, y, steps[3])
+    return {block.result.tensor: arranged(build, y, steps[3]), **dict(zip(olds, presents, strict=True))}
 
 
 def _function(match: Match, build: Builder, block: AttentionBlock) -> Tensor:

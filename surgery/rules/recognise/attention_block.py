@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from surgery.graph import Dims, sizes
+from surgery.graph import Dim, Dims, sizes
 from surgery.rewrite import Builder, Match, Tensor, op
 from surgery.rewrite.axes import LAYOUT_OPS, Layout, downstream, source_of, upstream
 from surgery.rules.recognise.heads import SWAP, Heads, ToHeads, heads_at, merged_layout
@@ -16,6 +16,7 @@ from surgery.rules.recognise.masks import Mask, is_causal, lowest
 from surgery.rules.recognise.queries import is_call
 from surgery.rules.recognise.rearranging import LayoutOp, steps_to
 from surgery.rules.recognise.scores import Core, Order, core_at
+from surgery.text import plural
 
 # The ops at which a block can end. Reshape and Transpose are the last ops of our own function.
 ATTENTION_ENDS = op["MatMul Einsum Attention Reshape Transpose"](...)
@@ -42,6 +43,15 @@ class AttentionOutput:
 
 
 @dataclass(frozen=True)
+class Cache:
+    """Keys and values as [batch, heads, sequence, head size]: those of earlier tokens, and those of all so far."""
+
+    past: tuple[Tensor, Tensor] | None  # None in a graph for the first step
+    present: tuple[Tensor, Tensor]
+    parts: tuple[Tensor, ...] = ()  # the results of the ops that make `present`, where the block's own op does not
+
+
+@dataclass(frozen=True)
 class AttentionBlock:
     """`softmax(masks(softcap(scale * q @ k.T))) @ v` for each head.
 
@@ -62,14 +72,31 @@ class AttentionBlock:
     is_causal: bool = False  # the standard op's attribute; `masks.is_causal` judges a mask
     window: tuple[int | None, int | None] = (None, None)  # the standard op's: keys seen before and after a query
     rank: int = 4  # of the scores, which have no head axis at 3 and no batch axis either at 2
+    cache: Cache | None = None  # with one, `k` and `v` are those of the new tokens
 
     @property
     def operands(self) -> tuple[Heads, Heads, Heads]:
         return self.q, self.k, self.v
 
     @property
+    def summary(self) -> str:
+        """As in "9 heads of 64, 3 for keys"."""
+        heads, shared = self.q.shape[1], self.k.shape[1]
+        text = f"{heads} {plural(heads, 'head')} of {self.q.shape[3]}"
+        return text if shared == heads else f"{text}, {shared} for keys"
+
+    @property
+    def past(self) -> tuple[Tensor, ...]:
+        """The keys and values of earlier tokens, or nothing."""
+        return () if self.cache is None else self.cache.past or ()
+
+    @property
+    def past_length(self) -> Dim:
+        return (self.past[0].shape or ())[2] if self.past else 0
+
+    @property
     def scores_shape(self) -> Dims:
-        return (*self.q.shape[:3], self.k.shape[2])
+        return (*self.q.shape[:3], self.past_length + self.k.shape[2])
 
     def sources(self, build: Builder) -> list[Tensor]:
         """The sources of q, k and v, with packed ones split into their columns."""
@@ -130,14 +157,14 @@ def _spelled_out(core: Core, lead: Dims, inside: list[Tensor], after: list[Tenso
     scores, context = core.scores, core.context
     key_order = (*scores.right_order[:-2], scores.right_order[-1], scores.right_order[-2])
     pairs = [(scores.left, scores.left_order), (scores.right, key_order), (context.right, context.right_order)]
-    operands = _operands([(tensor, _as_heads(order, lead)) for tensor, order in pairs])
+    operands = _operands([(tensor, _to_heads(order, lead)) for tensor, order in pairs])
     if operands is None or not all(_fits(mask, len(shape), len(lead) + 2) for mask, shape in core.masks):
         return None
     if core.is_regrouped and any(shape[:-2] not in (lead, (sizes.product(lead),)) for shape in core.shapes):
         return None
     q, k, v = operands
     own = [(core.parts[0].shape or ())[context.order.index(axis)] for axis in range(len(context.order))]
-    if (whole := _as_heads(tuple(range(len(own))), lead)(Layout.of(own))) is None:
+    if (whole := _to_heads(tuple(range(len(own))), lead)(Layout.of(own))) is None:
         return None
     # A mask whose sizes differ from the scores' leaves the result's sizes unproven, unless a Reshape states them.
     assumed = (*q.shape[:3], v.shape[3])
@@ -165,7 +192,7 @@ def _fits(mask: Mask, met: int, rank: int) -> bool:
     return met == rank or (len(shape) <= rank and all(dim == 1 for dim in shape[:-2]))
 
 
-def _as_heads(order: Order, lead: Dims) -> ToHeads:
+def _to_heads(order: Order, lead: Dims) -> ToHeads:
     def to_heads(layout: Layout) -> Layout | None:
         layout = layout.transposed(order)
         rank, own = len(order), layout.shape[:-2]
@@ -236,12 +263,13 @@ def _result(
 
 def _standard(root: Tensor) -> AttentionBlock | None:
     inputs = root.inputs
-    if len(root.outputs) != 1 or root.node is None or any(root.node.inputs[4:]) or root.shape is None:
+    if root.node is None or root.shape is None:
+        return None
+    cache = cache_of(root, 4)
+    if any(root.node.inputs[6 if cache else 4 :]) or (cache is None and len(root.outputs) != 1):
         return None
     counts = [root.param("q_num_heads"), *[root.param("kv_num_heads")] * 2]
-    operands = _operands(
-        [(tensor, _heads_of_standard_op(count)) for tensor, count in zip(inputs, counts, strict=False)]
-    )
+    operands = _operands([(tensor, as_heads(count)) for tensor, count in zip(inputs, counts, strict=False)])
     if operands is None or ((mask := root.input(3)) is not None and mask.shape is None):
         return None
     q, k, v = operands
@@ -257,7 +285,7 @@ def _standard(root: Tensor) -> AttentionBlock | None:
     if result is None or scale is None:
         return None
     scale *= q.scale * k.scale
-    block = AttentionBlock(q, k, v, result, (root,), scale, zero_rows=True, is_standard=True)
+    block = AttentionBlock(q, k, v, result, (root,), scale, zero_rows=True, is_standard=True, cache=cache)
     return replace(
         block,
         masks=() if mask is None else (Mask(mask, None if mask.is_float else -math.inf),),
@@ -268,12 +296,24 @@ def _standard(root: Tensor) -> AttentionBlock | None:
     )
 
 
+def cache_of(root: Tensor, first: int) -> Cache | None:
+    """The cache of an op that takes the past as its inputs `first` and `first + 1`, and gives nothing but the present."""
+    if (node := root.node) is None or len(node.outputs) != 3 or len(root.outputs) != 3:
+        return None
+    keys, values = root.input(first), root.input(first + 1)
+    if keys is None or values is None or keys.rank != 4:
+        return None
+    return Cache((keys, values), (root.outputs[1], root.outputs[2]))
+
+
 def _window_size(root: Tensor, name: str) -> int | None:
     size: int = root.param(name, -1)
     return None if size == -1 else size
 
 
-def _heads_of_standard_op(count: int | None) -> ToHeads:
+def as_heads(count: int | None) -> ToHeads:
+    """How attention ops read an operand: as it is at rank 4, and split into `count` heads at rank 3."""
+
     def to_heads(layout: Layout) -> Layout | None:
         if len(layout.axes) != 3:
             return layout if len(layout.axes) == 4 else None
@@ -297,7 +337,8 @@ def take_attention(match: Match) -> AttentionBlock:
 
 
 def is_only_causal(block: AttentionBlock) -> bool:
-    return len(block.masks) == 1 and is_causal(block.masks[0], block.scores_shape, block.q.source.dtype)
+    shape, dtype = block.scores_shape, block.q.source.dtype
+    return len(block.masks) == 1 and is_causal(block.masks[0], shape, dtype, past=block.past_length)
 
 
 def may_hide_a_row(block: AttentionBlock) -> bool:

@@ -68,15 +68,21 @@ def merged_layout(shape: Dims, width: Dim | None = None) -> Layout:
 
 
 def heads_at(
-    tensor: Tensor, to_heads: ToHeads, *, packed: bool = False, layout_only: bool = False, readers: int = 1
+    tensor: Tensor,
+    to_heads: ToHeads,
+    *,
+    packed: bool = False,
+    layout_only: bool = False,
+    readers: int = 1,
+    replaced: bool = False,
 ) -> Heads | None:
     """An operand traced back to its merged heads, or else to the source from which it takes the fewest ops.
 
     `packed` allows a source that also holds other operands. `layout_only` allows no scale and no repeat.
-    `readers` is how many ops of the block read the tensor.
+    `readers` is how many ops of the block read the tensor. One that the block gives again, `replaced`, may have any.
     """
     found: list[tuple[bool, int, int, int, Heads]] = []
-    for source, chain in reversed(list(_sources(tensor, packed, readers))):
+    for source, chain in reversed(list(_sources(tensor, packed, None if replaced else readers))):
         heads = _view(source, chain, to_heads)
         if heads is None or (layout_only and (heads.scale, heads.repeats) != (1, 1)):
             continue
@@ -105,7 +111,7 @@ def scaled_at(result: Tensor) -> tuple[Tensor, float] | None:
     return None
 
 
-def _sources(tensor: Tensor, packed: bool, readers: int) -> Iterator[tuple[Tensor, list[Tensor]]]:
+def _sources(tensor: Tensor, packed: bool, readers: int | None) -> Iterator[tuple[Tensor, list[Tensor]]]:
     """Each tensor that this one rearranges or scales, nearest first, with the results of the ops between them.
 
     The walk stops at a tensor that another op reads too.
@@ -114,9 +120,10 @@ def _sources(tensor: Tensor, packed: bool, readers: int) -> Iterator[tuple[Tenso
     selected = False
     while True:
         yield tensor, chain
-        if len(chain) == _LONGEST_CHAIN or tensor.is_weight or tensor.is_output or is_call(tensor):
+        if len(chain) == _LONGEST_CHAIN or tensor.is_weight or is_call(tensor):
             return
-        if not selected and len(data_readers(tensor)) > (1 if chain else readers):
+        most = 1 if chain else readers
+        if most is not None and (tensor.is_output or (not selected and len(data_readers(tensor)) > most)):
             return
         if (scaled := scaled_at(tensor)) is not None:
             source = scaled[0]

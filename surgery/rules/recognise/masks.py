@@ -8,12 +8,14 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from surgery.graph import Dims, ops, sizes
+from surgery.graph import Dim, Dims, ops
 from surgery.rewrite import Builder, Match, Tensor
 from surgery.rewrite.axes import LAYOUT_OPS, Factor, layout_after, source_of
 from surgery.rules.recognise.size_vector import sizes_tensor
 
 Bounds = tuple[float, float]
+_Sides = tuple[float | None, float | None]
+_UNKNOWN: _Sides = (None, None)
 _ANYTHING: Bounds = (-math.inf, math.inf)
 _COPY_FIRST_INPUT = ops.COPYING - {"Concat"}
 _PLACING = "allowzero axes axis batch_dims blocksize ends mode perm split starts steps"  # they change no value
@@ -128,61 +130,77 @@ def is_binary(tensor: Tensor) -> bool:
     return False
 
 
-def is_causal(mask: Mask, shape: Dims, dtype: ir.DataType | None) -> bool:
-    """Whether a mask does nothing but hide later keys from square scores."""
-    if shape[-1] != shape[-2] or (sides := _triangle(mask.tensor, shape[-2:])) is None:
-        return False
+def is_causal(mask: Mask, shape: Dims, dtype: ir.DataType | None, *, past: Dim = 0) -> bool:
+    """Whether a mask does nothing but hide later keys, where the first `past` keys come before every query."""
+    below, above = _triangle(mask.tensor, shape[-2:]) if shape[-1] == past + shape[-2] else _UNKNOWN
     if mask.fill is None:
-        return sides[0] == 0 and sides[1] <= max(-1e9, lowest(dtype))
-    return sides == (mask.keeps, not mask.keeps) and mask.fill <= _GIVES_ZERO_WEIGHT
+        return below == 0 and above is not None and above <= max(-1e9, lowest(dtype))
+    return (below, above) == (mask.keeps, not mask.keeps) and mask.fill <= _GIVES_ZERO_WEIGHT
 
 
-def _triangle(tensor: Tensor, square: Dims, depth: int = 0) -> tuple[float, float] | None:
-    """The one value that a tensor has on and below the diagonal, and the one that it has above."""
+def removes_later_keys(mask: Mask, shape: Dims) -> bool:
+    """Whether a mask gives every later key a score of minus infinity, whatever else it hides."""
+    above = _triangle(mask.tensor, shape[-2:])[1]
+    return above == -math.inf if mask.fill is None else mask.fill == -math.inf and above == (not mask.keeps)
+
+
+def _triangle(tensor: Tensor, square: Dims, depth: int = 0) -> _Sides:
+    """The one value that a tensor has on and below the diagonal, and the one that it has above; None if not proven.
+
+    The diagonal ends in the last row and column.
+    """
     low, high = bounds(tensor)
     if low == high:
         return low, high
     if tensor.shape is None or tensor.shape[-2:] != square or 0 in tensor.shape or depth > _DEEPEST:
-        return None
+        return _UNKNOWN
+    past = square[1] - square[0]
     if tensor.is_constant:
+        assert isinstance(past, int)
         array = tensor.array.astype(float)
+        earlier = np.tri(*array.shape[-2:], past, dtype=bool)  # type: ignore[call-overload]
         below, above = array.reshape(-1)[0], array.reshape(-1)[array.shape[-1] - 1]
-        return (below, above) if (np.where(np.tri(array.shape[-1], dtype=bool), below, above) == array).all() else None
+        return (below, above) if (np.where(earlier, below, above) == array).all() else _UNKNOWN
     if tensor.op in ops.INEQUALITIES:
-        axes = [_counts_along(each, square[0]) for each in tensor.inputs]
-        if tensor.op in ("LessOrEqual", "Greater"):
-            axes.reverse()
-        return None if axes != [-2, -1] else (1, 0) if tensor.op.endswith("Equal") else (0, 1)
+        queries, keys = tensor.inputs[:: -1 if tensor.op in ("LessOrEqual", "Greater") else 1]
+        if (_counts_along(queries, past, square[0]), _counts_along(keys, 0, square[1])) != (-2, -1):
+            return _UNKNOWN
+        return (1, 0) if tensor.op.endswith("Equal") else (0, 1)
     operands = tensor.inputs if tensor.op in ("Where", "Equal", "And") else tensor.inputs[:1]
     if tensor.op not in {"Where", "Equal", "And", "Not", "Cast", "Trilu", "Expand", *LAYOUT_OPS} - {"Transpose"}:
-        return None
-    sides = [each for operand in operands if (each := _triangle(operand, square, depth + 1)) is not None]
-    if len(sides) < len(operands):
-        return None
-    below, above = sides[0]
+        return _UNKNOWN
+    sides = [_triangle(operand, square, depth + 1) for operand in operands]
+    first = sides[0]
     if tensor.op == "Trilu":
-        return {(1, 1): (0, above), (0, 0): (below, 0)}.get((tensor.param("upper"), tensor.param("k", 0)))
+        kept: dict[tuple[int, Dim], _Sides] = {(1, past + 1): (0, first[1]), (0, past): (first[0], 0)}
+        return kept.get((tensor.param("upper"), tensor.param("k", 0)), _UNKNOWN)
     if tensor.op == "Cast":
-        return (below, above) if {below, above} <= {0, 1} or tensor.dtype == operands[0].dtype else None
-    below, above = (_elementwise(tensor.op, values) for values in zip(*sides, strict=True))
-    return below, above
+        return first if set(first) <= {0, 1, None} or tensor.dtype == operands[0].dtype else _UNKNOWN
+    under, over = (_elementwise(tensor.op, values) for values in zip(*sides, strict=True))
+    return under, over
 
 
-def _elementwise(op_type: str, values: Sequence[float]) -> float:
+def _elementwise(op_type: str, values: Sequence[float | None]) -> float | None:
+    if op_type == "And" and 0 in values:
+        return 0
+    if op_type == "Where" and values[0] is not None:
+        return values[1] if values[0] else values[2]
+    if None in values:
+        return None
     match op_type:
-        case "Where":
-            return values[1] if values[0] else values[2]
         case "Equal":
             return values[0] == values[1]
         case "And":
-            return all(values)
+            return 1
     return not values[0] if op_type == "Not" else values[0]
 
 
-def _counts_along(tensor: Tensor, length: sizes.Dim) -> int | None:
-    """The axis, from the end, along which a tensor is 0, 1, 2 and so on."""
+def _counts_along(tensor: Tensor, start: Dim, length: Dim) -> int | None:
+    """The axis, from the end, along which a tensor counts up from `start`."""
     source, chain = source_of(tensor)
-    if source.op != "Range" or (source.inputs[0].scalar, source.inputs[2].scalar) != (0, 1):
+    if source.op != "Range" or source.inputs[2].scalar != 1:
+        return None
+    if (first := source.inputs[0].content) is None or first.item() != start:
         return None
     axes = layout.axes if (layout := layout_after(source, chain)) is not None else ()
     return next((index - len(axes) for index, axis in enumerate(axes) if axis == (Factor(length, 1),)), None)
@@ -201,7 +219,7 @@ def assume_hidden(match: Match, masks: Sequence[Mask], *, as_causal: bool) -> No
     for mask in masks:
         number = mask.fill
         if number is None and as_causal:
-            number = match.given(_triangle(mask.tensor, (mask.tensor.shape or ())[-2:]))[1]
+            number = match.given(_triangle(mask.tensor, (mask.tensor.shape or ())[-2:])[1])
         if number is not None and number > _ABSORBS_SCORES:
             match.assume(f"attention scores lie far above {number:g}, the number that hides masked ones")
 
