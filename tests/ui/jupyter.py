@@ -31,17 +31,26 @@ KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kerne
 expect.set_options(timeout=PATIENCE * 1000 / 3)
 
 
-@contextlib.contextmanager
-def chromium():
+def launch_chromium(playwright):
     """The Chromium on PATH, or else the one that `playwright install chromium` gets."""
     names = [os.environ.get("SURGERY_CHROMIUM"), "chromium", "chromium-browser", "google-chrome"]
     path = next(filter(None, map(shutil.which, filter(None, names))), None)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
-        try:
-            yield browser
-        finally:
-            browser.close()
+    return contextlib.closing(playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS))
+
+
+@contextlib.contextmanager
+def chromium():
+    with sync_playwright() as playwright, launch_chromium(playwright) as browser:
+        yield browser
+
+
+def new_page(browser, width=1500, height=950, **options):
+    """A tab, and a list that collects whatever it logs as an error."""
+    page, errors = browser.new_page(viewport={"width": width, "height": height}, **options), []
+    page.set_default_timeout(PATIENCE * 1000)
+    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    page.on("pageerror", lambda error: errors.append(f"{error}\n{error.stack}"))
+    return page, errors
 
 
 def free_port():
@@ -53,17 +62,22 @@ def free_port():
 class Server:
     """A Jupyter server with folders of its own. `command` is what follows `python -m`."""
 
-    def __init__(self, home, command=("jupyterlab",)):
+    def __init__(self, home, command=("jupyterlab",), base_url="/"):
         self.folder = Path(home) / "work"
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.token, self.url = secrets.token_hex(12), f"http://127.0.0.1:{(port := free_port())}"
+        self.token, self.url = secrets.token_hex(12), f"http://127.0.0.1:{(port := free_port())}{base_url[:-1]}"
         folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "SURGERY_STATE_DIR"]
         environment = os.environ | {name: str(Path(home) / name.lower()) for name in folders}
         environment["PYTHONPATH"] = str(Path(__file__).parents[2])  # for tests.ui.models
         settings = Path(environment["JUPYTER_CONFIG_DIR"], "lab/user-settings/@jupyterlab/apputils-extension")
         settings.mkdir(parents=True, exist_ok=True)
         (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
-        options = [*QUIET, f"--port={port}", f"--IdentityProvider.token={self.token}"]
+        options = [
+            *QUIET,
+            f"--port={port}",
+            f"--IdentityProvider.token={self.token}",
+            f"--ServerApp.base_url={base_url}",
+        ]
         if hasattr(os, "geteuid") and os.geteuid() == 0:
             options.append("--allow-root")
         self.log = Path(home) / "server.log"
@@ -106,12 +120,9 @@ class Server:
 class Notebook:
     """One notebook in one browser tab. `errors` collects whatever the page logs as an error."""
 
-    def __init__(self, server, browser, route, width=1500, height=950, **page_options):
-        self.server, self.errors = server, []
-        self.page = browser.new_page(viewport={"width": width, "height": height}, **page_options)
-        self.page.set_default_timeout(PATIENCE * 1000)
-        self.page.on("console", lambda message: message.type == "error" and self.errors.append(message.text))
-        self.page.on("pageerror", lambda error: self.errors.append(f"{error}\n{error.stack}"))
+    def __init__(self, server, browser, route, **page_options):
+        self.server = server
+        self.page, self.errors = new_page(browser, **page_options)
         self.page.goto(f"{server.url}/{route}?token={server.token}")
         self.wait_for_kernel()
         self.page.evaluate("jupyterapp.shell.collapseLeft?.()")
@@ -132,6 +143,14 @@ class Notebook:
             self.page.reload()
             self.errors[:] = [error for error in self.errors if "widget model not found" not in error]
             self.wait_for_kernel()
+
+    def reload(self):
+        self.page.reload()
+        self.wait_for_kernel()
+        self.wait_for_restored_widget()
+
+    def clear(self):
+        self.command("notebook:clear-all-cell-outputs")
 
     def command(self, name, **arguments):
         self.page.evaluate(

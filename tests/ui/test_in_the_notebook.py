@@ -9,8 +9,10 @@ from tests.ui import jupyter
 from tests.ui.page import Bench
 
 pytestmark = pytest.mark.browser
+in_jupyterlab = pytest.mark.usefixtures("in_jupyterlab")
 
 
+@in_jupyterlab
 def test_code_and_clicks_stay_in_step_and_two_workbenches_do_not_interfere(show, notebook):
     one, two = show(), show(name="other", cell=1)
     notebook.start("bench.editor.approve_all('linear')")
@@ -23,6 +25,36 @@ def test_code_and_clicks_stay_in_step_and_two_workbenches_do_not_interfere(show,
     assert two.ids("steps") == ["squeeze-excitation@block1/Mul_output"]
 
 
+@in_jupyterlab
+def test_the_keyboard_does_a_whole_review_and_jupyter_sees_none_of_it(show, notebook):
+    bench = show()
+    order = bench.ids("proposals")
+    cells = notebook.page.locator(".jp-Cell").count()
+    bench.root.locator(".surface").click(position={"x": 20, "y": 200})
+    for key in "aarjk":
+        bench.page.keyboard.press(key)
+        if key == "r":
+            bench.wait_for(steps=2, rejected=1)
+    expect(bench.selected_row).to_have_attribute("data-finding", order[3])
+    assert (bench.ids("steps"), bench.ids("rejected")) == (order[:2], order[2:3])
+    for key in "bmxuu":
+        bench.page.keyboard.press(key)
+    bench.wait_for(steps=1)
+    bench.page.keyboard.press("U")
+    bench.wait_for(steps=2)
+    assert (bench.ids("steps"), bench.ids("rejected")) == (order[:2], [])
+
+    bench.page.keyboard.press("?")
+    expect(bench.dialog).to_contain_text("Next proposal")
+    bench.page.keyboard.press("Escape")
+    bench.page.keyboard.press("/")
+    bench.page.keyboard.type("gemm")
+    bench.page.keyboard.press("Enter")
+    expect(bench.card.locator(".heading")).to_contain_text("head/Gemm")
+    expect(notebook.page.locator(".jp-CodeCell")).to_have_count(cells)
+
+
+@in_jupyterlab
 def test_a_reload_brings_the_view_back_and_the_saved_file_has_a_picture(show, notebook, server):
     bench = show()
     bench.click("Approve")
@@ -32,15 +64,14 @@ def test_a_reload_brings_the_view_back_and_the_saved_file_has_a_picture(show, no
     saved = json.loads((server.folder / "review.ipynb").read_text(encoding="utf-8"))["cells"][0]["outputs"][0]["data"]
     assert "Squeeze-excitation" in "".join(saved["image/svg+xml"])
     assert "proposals" in "".join(saved["text/plain"])
-    notebook.page.reload()
-    notebook.wait_for_kernel()
-    notebook.wait_for_restored_widget()
+    notebook.reload()
     bench.wait_for(steps=1)
     bench.click("Approve")
     bench.wait_for(steps=2)
     assert len(bench.ids("steps")) == 2
 
 
+@in_jupyterlab
 def test_while_the_kernel_is_busy_looking_works_and_a_click_says_that_it_waits(show, notebook, tmp_path):
     bench = show()
     notebook.start(
@@ -84,6 +115,7 @@ def test_the_wheel_scrolls_the_notebook_until_the_graph_is_clicked(show):
     assert not surface.evaluate(wheel)
 
 
+@in_jupyterlab
 def test_themes_widths_full_screen_and_names_for_all_controls(show, notebook):
     bench = show()
     try:
@@ -135,6 +167,7 @@ def test_surgery_lab_opens_on_a_running_workbench(browser, tmp_path):
     assert notebook.errors == []
 
 
+@in_jupyterlab
 def test_a_report_keeps_its_own_alignment_in_an_output(notebook):
     notebook.run("surgery.compare(surgery.sample(), surgery.sample())")
     report = notebook.page.locator(".surgery-report")

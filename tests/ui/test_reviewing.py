@@ -79,34 +79,6 @@ def test_a_wrong_rewrite_fails_on_its_card_and_is_written_only_by_force(show, tm
     expect(bench.tab("Parity").get_by_role("row", name="Wrong")).to_contain_text("fail")
 
 
-def test_the_keyboard_does_a_whole_review_and_jupyter_sees_none_of_it(show, notebook):
-    bench = show()
-    order = bench.ids("proposals")
-    cells = notebook.page.locator(".jp-Cell").count()
-    bench.root.locator(".surface").click(position={"x": 20, "y": 200})
-    for key in "aarjk":
-        bench.page.keyboard.press(key)
-        if key == "r":
-            bench.wait_for(steps=2, rejected=1)
-    expect(bench.selected_row).to_have_attribute("data-finding", order[3])
-    assert (bench.ids("steps"), bench.ids("rejected")) == (order[:2], order[2:3])
-    for key in "bmxuu":
-        bench.page.keyboard.press(key)
-    bench.wait_for(steps=1)
-    bench.page.keyboard.press("U")
-    bench.wait_for(steps=2)
-    assert (bench.ids("steps"), bench.ids("rejected")) == (order[:2], [])
-
-    bench.page.keyboard.press("?")
-    expect(bench.dialog).to_contain_text("Next proposal")
-    bench.page.keyboard.press("Escape")
-    bench.page.keyboard.press("/")
-    bench.page.keyboard.type("gemm")
-    bench.page.keyboard.press("Enter")
-    expect(bench.card.locator(".heading")).to_contain_text("head/Gemm")
-    expect(notebook.page.locator(".jp-CodeCell")).to_have_count(cells)
-
-
 def test_a_key_does_not_overtake_one_that_waits(show):
     bench = show()
     order = bench.ids("proposals")
