@@ -25,6 +25,7 @@ from surgery.rules.layout.indexing import whole_index
 from surgery.rules.layout.row_order import linear_transposes
 from surgery.rules.layout.shuffle import channel_shuffle, pixel_shuffle
 from surgery.rules.layout.split import sibling_slices
+from surgery.rules.layout.transposes import cancel_transposes
 
 # The order in which `approve_all` tries them, and in which blocks are listed:
 # clean-up, then larger blocks before the smaller ones inside them.
@@ -63,6 +64,7 @@ RULES: tuple[Rule, ...] = (
     whole_index,
     measured_only,
     layout_chain,
+    cancel_transposes,
     merge_neighbours,
     common_subexpression,
     sibling_slices,
