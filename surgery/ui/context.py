@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -30,10 +31,16 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Job:
-    """Long work on a thread of its own."""
+    """Long work on a thread of its own. It keeps its progress and outcome for a page that is loaded meanwhile."""
 
-    progress: Callable[[int, int, str], None]
+    tell: Callable[[int, int, str], None]
     cancel: threading.Event = field(default_factory=threading.Event)
+    last_progress: tuple[int, int, str] | None = None
+    outcome: Future[object] = field(default_factory=Future)
+
+    def progress(self, done: int, total: int, text: str) -> None:
+        self.last_progress = done, total, text
+        self.tell(done, total, text)
 
 
 @dataclass(frozen=True)
@@ -64,6 +71,8 @@ class Context:
         self.viewer.shows_diff = against is not None
         self.export_path = f"{Path(editor.name).stem}.fused.onnx"
         self.check: Measured[Report] | None = None
+        self.export_check: Measured[Report] | None = None  # which may be for another opset or target
+        self.newest_jobs: dict[str, Job] = {}  # by action
         self.timing: Measured[NodeTimes] | None = None
         self.autosave = Autosave(store) if against is None else None
         self.first_proposal: Proposal | None = None  # set until a large model has been scanned in full
@@ -118,11 +127,17 @@ class Context:
 
     def background(self, name: str, job: Job, work: Callable[[], T]) -> Callable[[], T]:
         """Wrap work so that `cancel` finds it until it ends. Needs no lock."""
-        self._jobs[job] = name
+        self._jobs[job], self.newest_jobs[name] = name, job
 
         def run() -> T:
             try:
-                return work()
+                result = work()
+            except BaseException as error:
+                job.outcome.set_exception(error)
+                raise
+            else:
+                job.outcome.set_result(result)
+                return result
             finally:
                 del self._jobs[job]
 

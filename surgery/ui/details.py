@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from surgery.analysis import costs, kinds
 from surgery.analysis.constants import MOST_INLINE_ELEMENTS, is_constant_node, stored_tensor
-from surgery.graph import all_nodes, count_ops, dims
+from surgery.graph import all_nodes, content, count_ops, dims
 from surgery.graph.schema import schema_at
 from surgery.graph.sizes import public_name
 from surgery.ui.drawing import text
@@ -50,8 +50,17 @@ def node_details(node: ir.Node, model: ir.Model) -> dict[str, Any]:
         "documented": f"{name}, since opset {schema.since_version}" if schema else name,
         "documentation": _reflow(documentation or ""),
         "settable": _settable(node, schema),
+        "operands": [value.name if value is not None else "" for value in node.inputs],
+        "passable": _passable(node),
         "expandable": function is not None or any(getattr(schema, flag, False) for flag in _COMPOSITE_FLAGS),
     }
+
+
+def _passable(node: ir.Node) -> list[tuple[int, str | None]]:
+    """The position and name of each input that a bypass could hand on, leaving out constants."""
+    given = dict.fromkeys(value for value in node.inputs if value is not None)
+    data = [value for value in given if stored_tensor(value) is None and content(value) is None]
+    return [(node.inputs.index(value), value.name) for value in data]
 
 
 def _settable(node: ir.Node, schema: onnx.defs.OpSchema | None) -> list[dict[str, str]]:
@@ -89,15 +98,20 @@ def cost_facts(nodes: list[ir.Node], flops: costs.Flops | None) -> list[tuple[st
 
 def tensor_details(value: ir.Value, model: ir.Model) -> dict[str, Any]:
     """What decides which edits a tensor is offered."""
-    sizes = [dim if isinstance(dim, int) else public_name(dim) or "?" for dim in dims(value) or ()]
+    inputs = model.graph.inputs if value in model.graph.inputs else ()
     return {
         "metadata": metadata(value.metadata_props, value.doc_string),
         "isInput": value in model.graph.inputs,
         "isWeight": stored_tensor(value) is not None,
         "inMainGraph": value.graph is model.graph,
         "outputs": [output.name for output in model.graph.outputs],
-        "dims": ", ".join(map(str, sizes)),
+        "dims": _typed_shape(value),
+        "otherInputs": [(it.name, _typed_shape(it)) for it in inputs if it is not value and it.const_value is None],
     }
+
+
+def _typed_shape(value: ir.Value) -> str:
+    return ", ".join(str(dim) if isinstance(dim, int) else public_name(dim) or "?" for dim in dims(value) or ())
 
 
 def weight_details(tensor: ir.TensorProtocol) -> dict[str, Any]:

@@ -50,6 +50,18 @@ def listed(rows: Sequence[Row], steps: Sequence[Step]) -> list[dict[str, Any]]:
     return decisions
 
 
+def unless_agreed(steps: Sequence[Step], agreed: str) -> dict[str, Any] | None:
+    """The question to ask before these steps are lost. None if there are none, or the user agreed to just these.
+
+    The page agrees by sending the question's `dropping` back.
+    """
+    dropping = repr([step.id for step in steps])
+    if not steps or dropping == agreed:
+        return None
+    lost = [{"title": step.title, "detail": step.detail, "place": place_of(step.id)} for step in steps]
+    return {"lost": lost, "dropping": dropping}
+
+
 def in_words(rows: Sequence[Row]) -> str | None:
     """What one call decided, to follow "Undo" or "Redo". None if there are no rows."""
     if len(rows) <= 1:

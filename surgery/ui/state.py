@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from surgery import targets
-from surgery.editor import Editor
-from surgery.graph import count_ops, opset_of
+from surgery.editor import Editor, store_of
+from surgery.graph import all_nodes, count_ops, opset_of
+from surgery.graph.opsets.convert import OLDEST_OPSET
 from surgery.history.autosave import Autosave
 from surgery.history.proposal import Proposal
 from surgery.rules import RULES
 from surgery.text import counted
 from surgery.ui import history
-from surgery.ui.context import Context
+from surgery.ui.context import Context, Measured
 from surgery.ui.drawing import text
+from surgery.ui.wording import for_page
+
+if TYPE_CHECKING:
+    from surgery.parity.report.report import Report
 
 MOST_STEPS = 12
 MOST_OPS = 12
@@ -29,7 +34,7 @@ def describe(context: Context) -> dict[str, Any]:
         "comparing": against is not None,
         "ops": [context.baseline_ops, context.viewer.count_ops()],
         "opset": editor.opset,
-        "opsets": sorted({editor.opset, *range(opset_of(context.store.original), context.highest_opset + 1)}),
+        "opsets": sorted({opset_of(context.store.original), *range(OLDEST_OPSET, context.highest_opset + 1)}),
         "target": editor.target,
         "targets": targets.NAMES,
         "strategy": editor.strategy,
@@ -37,7 +42,8 @@ def describe(context: Context) -> dict[str, Any]:
         "undo": None,
         "redo": None,
         "scanning": False,
-        "parity": parity_result(context) if context.check else None,
+        "hasOwnInputs": editor.inputs is not None,
+        "parity": parity_result(context, context.check) if context.check else None,
         "view": context.viewer.describe(),
     }
     state |= dict.fromkeys(("proposals", "nearMisses", "problems", "steps", "history", "offer", "marks"), ())
@@ -98,14 +104,20 @@ def _marks(editor: Editor) -> list[dict[str, str]]:
     """What the target cannot run, and what a conversion to float16 has kept wide."""
     marks = [
         {"node": node, "op": node, "kind": "wide", "label": "float32", "text": why}
-        for step in editor.steps
-        for node, why in step.notes.items()
+        for node, why in _kept_wide(editor).items()
     ]
     for obstacle in editor.obstacles:
         kind = "unsupported" if obstacle.blocking else "approximate"
-        why = f"{obstacle.reason}. {obstacle.remedy}."
+        why = for_page(f"{obstacle.reason}. {obstacle.remedy}.")
         marks.append({"node": obstacle.node, "op": obstacle.op, "kind": kind, "label": kind, "text": why})
     return marks
+
+
+def _kept_wide(editor: Editor) -> dict[str, str]:
+    """Why each node was kept in float32, for those that are still in the model."""
+    notes = {node: why for step in editor.steps for node, why in step.notes.items()}
+    present = {node.name for node in all_nodes(store_of(editor).model.graph)} if notes else set()
+    return {node: why for node, why in notes.items() if node in present}
 
 
 def _proposal(proposal: Proposal, rejected: Mapping[str, Proposal]) -> dict[str, Any]:
@@ -134,9 +146,8 @@ def figure(error: float | None) -> str:
     return evidence.figure(error)
 
 
-def parity_result(context: Context) -> dict[str, Any]:
-    assert context.check is not None
-    report = context.check.result
+def parity_result(context: Context, check: Measured[Report]) -> dict[str, Any]:
+    report = check.result
     steps = sorted(report.steps, key=lambda step: (step.evidence.verdict == "pass", -(step.evidence.error or 0)))
     tables = {
         "Outputs": [[output.name, figure(output.error), output.verdict] for output in report.outputs],
@@ -146,11 +157,12 @@ def parity_result(context: Context) -> dict[str, Any]:
     }
     return {
         "verdict": report.verdict,
-        "reason": report.reason,
-        "stale": context.check.revision != context.store.revision,
+        "reason": for_page(report.reason),
+        "stale": check.revision != context.store.revision,
         "files": [str(file) for file in report.files],
+        "written": report.written,
         "tables": [(name, {"head": ["", "Error", ""], "rows": rows}) for name, rows in tables.items() if rows],
-        "sections": [(section.title, section.verdict, section.text, section.command) for section in report.sections],
+        "sections": [(each.title, each.verdict, for_page(each.text), each.command) for each in report.sections],
     }
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
-from surgery.analysis import kinds
 from surgery.analysis.constants import is_constant_node
 from surgery.errors import SurgeryError
 from surgery.graph import all_nodes, count_ops, subgraphs
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
     from surgery.ui.drawing.model_diff import ModelDiff
 
 Trail = tuple[tuple[str, str], ...]  # each node that was opened, and the attribute or "function" that was entered
-MOST_HITS = 40
 MOST_LISTED = 200  # differences of the models as a whole
 
 
@@ -133,6 +131,11 @@ class Viewer:
         return len(drawn) + sum(not is_constant_node(node) for node in inner)
 
     @property
+    def graph(self) -> ir.Graph:
+        """The graph on show."""
+        return _follow(self.model, self.trail)[0]
+
+    @property
     def is_in_function(self) -> bool:
         return any(part == "function" for _, part in self.trail)
 
@@ -144,7 +147,7 @@ class Viewer:
     def value(self, name: str) -> ir.Value:
         """A tensor of the graph on show, or one that only the other side of a diff has."""
         for model in (self.model, self._baseline):
-            graph = _follow(model, self.trail)[0] if model is self.model else self._baseline_graph
+            graph = self.graph if model is self.model else self._baseline_graph
             near = (value for node in graph for value in (*node.outputs, *node.inputs, *captured(node)))
             for value in chain(graph.inputs, graph.outputs, near):
                 if value is not None and value.name == name.removeprefix(diff.REMOVED):
@@ -175,24 +178,24 @@ class Viewer:
             if found is None:
                 raise SurgeryError(f"The node {name!r} is no longer in the model.")
             self.trail = found
+        self._expand_layers_around(name)
+
+    def go_to(self, trail: Trail, name: str) -> None:
+        """Like `reveal`, for a node whose graph is known. In a function, only that tells nodes of one name apart."""
+        graph, labels = _follow(self.model, trail)
+        if len(labels) < len(trail) or _named(graph, name) is None:
+            raise SurgeryError(f"The node {name!r} is no longer in the model.")
+        self.trail = trail
+        self._expand_layers_around(name)
+
+    def _expand_layers_around(self, name: str) -> None:
         if self._view.folded:
             self._view.opened.update(folding.layers_around(folding.find_layers(self._items(), self._scopes), name))
 
-    def search_hidden(self, query: str) -> list[dict[str, str]]:
-        """Nodes that are not drawn: in other graphs of the model, or in collapsed layers."""
-        collapsed = {name: item.title for item in self.items.values() for name in item.facts.get("members", ())}
-        needle, hits = query.lower(), []
-        for trail, node in _walk(self.model.graph, ()):
-            if is_constant_node(node) or (trail == self.trail and node.name not in collapsed):
-                continue
-            names = (node.name, node.op_type, *(value.name for value in (*node.inputs, *node.outputs) if value))
-            if any(needle in name.lower() for name in names if name):
-                where = collapsed.get(node.name) or (trail[-1][1] if trail else "the main graph")
-                hit = {"id": node.name or "", "op": node.op_type, "kind": kinds.kind(node.op_type)}
-                hits.append(hit | {"where": f"in {where}"})
-                if len(hits) == MOST_HITS:
-                    break
-        return hits
+
+def node_id(node: ir.Node, position: int) -> str:
+    """The id of a node's box. Those in a function may have no name."""
+    return node.name or f"{node.op_type} #{position}"
 
 
 def _follow(model: ir.Model, trail: Trail) -> tuple[ir.Graph, list[str]]:
@@ -212,7 +215,7 @@ def _follow(model: ir.Model, trail: Trail) -> tuple[ir.Graph, list[str]]:
 
 
 def _named(graph: ir.Graph, name: str) -> ir.Node | None:
-    return next((node for at, node in enumerate(graph) if (node.name or f"{node.op_type} #{at}") == name), None)
+    return next((node for at, node in enumerate(graph) if node_id(node, at) == name), None)
 
 
 def _walk(graph: ir.Graph, trail: Trail) -> Iterator[tuple[Trail, ir.Node]]:

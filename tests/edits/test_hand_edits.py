@@ -284,7 +284,7 @@ REFUSALS = [
     (lambda e: e.rename("N", "4"), "use `set_shape`"),
     (lambda e: e.set_shape("x", [1, 3, 8]), "has 4 axes"),
     (lambda e: e.set_shape("x", ["N", 1, 8, 8]), "Conv 'conv'.*not one for 1 channels"),
-    (lambda e: e.set_shape("x", ["N", 3, 8.5, 8]), "list of sizes and names"),
+    (lambda e: e.set_shape("x", ["N", 3, 8.5, 8]), "whole numbers and names"),
     (lambda e: e.set_shape("a", [1]), "The inputs are 'x', 'extra'"),
     (lambda e: e.set_attribute("act", "alpah", 1), "Did you mean alpha"),
     (lambda e: e.set_attribute("act", "alpha", "steep"), "must be a number"),

@@ -59,16 +59,6 @@ def convert_opset(model: ir.Model, opset: int) -> ir.Model:
     return result
 
 
-def conversion_fault(model: ir.Model, opset: int) -> str | None:
-    """Why the model cannot be converted to an opset, or None if it can."""
-    try:
-        if opset != opset_of(model):
-            _converted(_at_oldest_opset(model) if opset_of(model) < OLDEST_OPSET else model, opset)
-    except (CannotWriteError, SurgeryError) as error:
-        return str(error)
-    return None
-
-
 def _random_node(model: ir.Model) -> ir.Node | None:
     graphs = [model.graph, *(function.graph for function in model.functions.values())]
     nodes = (node for graph in graphs for node in all_nodes(graph))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import os
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,15 @@ from typing import Any
 from surgery.editor import Editor, store_of
 from surgery.errors import SurgeryError
 from surgery.graph import Source, source_files
+from surgery.run.settings import Settings
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context, Job, Measured
+from surgery.ui.history import unless_agreed
 from surgery.ui.state import parity_result
+from surgery.ui.wording import for_page
 
 _BESIDE = (".parity.html", ".parity.json", ".recipe.json")
+FOLLOW_SECONDS = 0.25
 
 
 @action(in_background=True)
@@ -26,7 +31,7 @@ def evidence(context: Context, job: Job, id: str, is_step: bool) -> dict[str, An
         with context.store.lock:
             subject = context.subject(id, is_step)
         found = context.editor.evidence(subject, cancel=job.cancel)
-    return {"verdict": found.verdict, "reason": found.reason}
+    return {"verdict": found.verdict, "reason": for_page(found.reason)}
 
 
 @action(in_background=True, redraws=True)
@@ -50,10 +55,21 @@ def _as_source(editor: Editor) -> Source:
 
 
 @action()
-def report(context: Context) -> str:
-    if context.check is None:
+def report(context: Context, of_export: bool = False) -> dict[str, Any]:
+    if (check := context.export_check if of_export else context.check) is None:
         raise SurgeryError("There is no report yet. Check parity first.")
-    return context.check.result.to_html()
+    return {"page": check.result.to_html(), "stale": check.revision != context.store.revision}
+
+
+@action(in_background=True, redraws=True)
+def set_inputs(context: Context, job: Job, path: str) -> None:
+    """Check on the feed in an `.npz` file from now on, or on generated inputs if the path is empty."""
+    from surgery.run.inputs.given import checked_feeds
+    from surgery.run.reading import read
+
+    inputs = path.strip() or None
+    checked_feeds(context.store.snapshot().with_model(read), inputs)
+    context.editor.inputs, context.check = inputs, None
 
 
 @action(in_background=True, redraws=True)
@@ -67,28 +83,44 @@ def export(
     inline: bool = False,
     force: bool = False,
     ncnn_files: bool = False,
+    dropping: str = "",
 ) -> dict[str, Any]:
-    """The verdict and the files written, or else the files that `overwrite` would replace."""
-    editor, path = context.editor, path.strip()
+    """The verdict and the files written. Or else a question: the files to overwrite, or the steps to do without.
+
+    Another opset or target is tried on a copy of the review, which takes them over only once the model is written.
+    """
+    from surgery.deploy.export import export as write
+
+    editor, store, path = context.editor, context.store, path.strip()
     if not path:
         raise SurgeryError("Give the path of a file to write, such as fused.onnx.")
     existing = _in_the_way(editor, path)
     if existing and not overwrite:
         return {"existing": [str(file) for file in existing]}
-    dropped = editor.set_opset(opset) if opset != editor.opset else []
-    dropped += editor.set_target(target) if target != editor.target else []
-    if dropped:
-        names = ", ".join(sorted({step.title for step in dropped}))
-        raise SurgeryError(
-            f"Nothing was written yet: with this opset and target, {len(dropped)} of your steps no longer apply "
-            f"({names}) and were taken back. Export again to go on without them, or undo."
-        )
-    revision = context.store.revision
-    found = editor.export(
-        path, inline, force, overwrite, ncnn_files=ncnn_files, progress=job.progress, cancel=job.cancel
-    )
-    context.check, context.export_path = Measured(found, revision), path
-    return parity_result(context) | {"written": found.written}
+    job.progress(0, 0, "Preparing")
+    with store.lock:
+        start = store.snapshot()
+        chosen = {"opset": opset, "target": target}
+        options = {name: value for name, value in chosen.items() if value != getattr(editor, name)}
+    trial = start.transaction() if options else None
+    if trial is not None and (question := unless_agreed(trial.set_options(**options), dropping)):
+        return question
+    settings = Settings(progress=job.progress, cancel=job.cancel, ncnn_files=ncnn_files)
+    snapshot = start if trial is None else start.after(trial)
+    found = write(snapshot, path, settings, inline=inline, force=force, overwrite=overwrite, parity=True)
+    with store.lock:
+        adopted = trial is not None and found.written and store.revision == start.revision
+        if trial is not None and adopted:
+            store.commit(trial, start, "the export")
+        check = Measured(found, store.revision if adopted else start.revision)
+        context.export_check, context.export_path = check, path
+        if trial is None or adopted:
+            context.check = check
+        return parity_result(context, check) | {
+            "adopted": adopted,
+            "keptEarlier": not found.written and any(file.name == Path(path).name for file in existing),
+            "request": {"path": path, **chosen, "inline": inline, "ncnn_files": ncnn_files, "dropping": dropping},
+        }
 
 
 def _in_the_way(editor: Editor, path: str) -> list[Path]:
@@ -98,6 +130,24 @@ def _in_the_way(editor: Editor, path: str) -> list[Path]:
     files = [Path(name).absolute() for name in names if os.path.isfile(name)]  # noqa: PTH113
     sources = [source for source in source_files(store_of(editor).original) if source.exists()]
     return [] if any(file.samefile(source) for file in files for source in sources) else files
+
+
+@action(in_background=True)
+def running(context: Context, job: Job) -> list[str]:
+    """The actions that are under way and show their progress, for a page that has just been loaded."""
+    jobs = dict(context.newest_jobs)
+    return [name for name, it in jobs.items() if it.last_progress and not it.outcome.done() and name != "follow"]
+
+
+@action(in_background=True, redraws=True)
+def follow(context: Context, job: Job, name: str) -> object:
+    """Pass on the progress of an action that another page started, and end as it does."""
+    if name == "follow" or (followed := context.newest_jobs.get(name)) is None:
+        raise SurgeryError("That work is no longer running.")
+    while concurrent.futures.wait([followed.outcome], FOLLOW_SECONDS).not_done:
+        if followed.last_progress is not None:
+            job.progress(*followed.last_progress)
+    return followed.outcome.result()
 
 
 @action(in_background=True)

@@ -6,29 +6,50 @@ import inspect
 from typing import TYPE_CHECKING, Any
 
 from surgery.errors import SurgeryError
+from surgery.text import choose
 from surgery.ui import state
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context, Job
+from surgery.ui.wording import for_page
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from surgery.edits.reshape.choices import Suspect
     from surgery.history.autosave import Autosave
     from surgery.history.recipe.replay import Replay
 
 
 @action(in_background=True, redraws=True)
-def edit(context: Context, job: Job, call: str, arguments: list[Any]) -> dict[str, Any]:
-    """In the background, because some edits run the model to prove themselves."""
+def edit(context: Context, job: Job, call: str, arguments: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    """The step, or a question whose answers go into `keywords`. In the background, since some edits run the model."""
     from surgery.edits import EDITS
+    from surgery.edits.annotations import UnknownRankError
+    from surgery.edits.reshape.choices import FollowError
 
     if call not in EDITS or not EDITS[call].offered:
         raise SurgeryError(f"{call} is not a hand edit.")
     method = getattr(context.editor, call)
+    for keyword in keywords:
+        choose(f"argument of {call} called", keyword, list(EDITS[call].kinds))
     try:
-        inspect.signature(method).bind(*arguments)
+        inspect.signature(method).bind(*arguments, **keywords)
     except TypeError as error:
         raise SurgeryError(f"{call} was not given what it takes: {error}.") from None
-    step = method(*arguments)
-    return {"title": step.title, "detail": step.detail, "exact": step.exact, "nodes": list(step.nodes)}
+    try:
+        step = method(*arguments, **keywords)
+    except FollowError as error:
+        return {"undecided": [_undecided(node, suspects) for node, suspects in error.questions.items()]}
+    except UnknownRankError as error:
+        if "shapes" in EDITS[call].kinds:
+            return {"unranked": error.tensor}
+        raise SurgeryError(f"The rank of {error.tensor!r} is not known. Expose it as an output first.") from None
+    return {"id": step.id, "title": step.title, "detail": step.detail, "exact": step.exact, "nodes": list(step.nodes)}
+
+
+def _undecided(node: ir.Node, suspects: list[Suspect]) -> dict[str, Any]:
+    what = " and ".join(dict.fromkeys(each.what for each in suspects))
+    return {"node": node.name, "op": node.op_type, "what": what, "canFollow": all(each.mend for each in suspects)}
 
 
 @action(in_background=True, redraws=True)
@@ -86,4 +107,4 @@ def _autosave(context: Context) -> Autosave:
 
 
 def _outcome(replayed: Replay) -> dict[str, Any]:
-    return {"steps": len(replayed.steps), "problems": [str(problem) for problem in replayed.problems]}
+    return {"steps": len(replayed.steps), "problems": [for_page(str(problem)) for problem in replayed.problems]}

@@ -13,6 +13,7 @@ from surgery.ui import details, overlays
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context, Job
 from surgery.ui.drawing.items import Item
+from surgery.ui.search import hidden_matches
 
 
 @action(redraws=True)
@@ -43,8 +44,15 @@ def reveal(context: Context, node: str) -> None:
 
 
 @action()
-def search(context: Context, query: str) -> list[dict[str, str]]:
-    return context.viewer.search_hidden(query)
+def search(context: Context, query: str, most: int) -> dict[str, Any]:
+    hits = list(hidden_matches(context.viewer, query))
+    return {"hits": hits[:most], "total": len(hits)}
+
+
+@action(redraws=True)
+def go_to(context: Context, graphs: list[str], parts: list[str], node: str) -> None:
+    """`graphs` are the nodes to open on the way, and `parts` what to enter in each."""
+    context.viewer.go_to(tuple((str(name), str(part)) for name, part in zip(graphs, parts, strict=False)), node)
 
 
 @action()

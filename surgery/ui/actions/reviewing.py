@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
+from surgery.errors import SurgeryError
 from surgery.graph import content, count_ops
+from surgery.history.rows import Row
 from surgery.rewrite.fragment import Fragment
+from surgery.text import choose
 from surgery.ui import history
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context
@@ -39,42 +45,64 @@ def restore(context: Context, id: str) -> None:
 
 @action(redraws=True)
 def approve_all(context: Context, rule: str | None) -> dict[str, Any]:
-    """Returns how many proposals were approved, and the ids of those that a rejection held back."""
-    approved = context.editor.approve_all(rule)
-    left = (proposal for proposal in context.editor.proposals if proposal.exact and rule in (None, proposal.rule))
-    return {"approved": len(approved), "heldBack": [proposal.id for proposal in left if proposal.held_back_by]}
+    """Returns how many were approved, and the ids of those left because of a rejection or a failed check."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the page says it
+        approved = context.editor.approve_all(rule)
+    left = [proposal for proposal in context.editor.proposals if proposal.exact and rule in (None, proposal.rule)]
+    failed = context.store.failed_rules
+    return {
+        "approved": len(approved),
+        "heldBack": [proposal.id for proposal in left if proposal.held_back_by],
+        "failed": [proposal.id for proposal in left if proposal.rule in failed],
+    }
 
 
 @action(redraws=True)
-def undo(context: Context) -> str | None:
-    """Returns what was taken back, in words."""
-    words = history.in_words(context.store.next_undo())
+def undo(context: Context, expected: str | None = None) -> dict[str, str | None]:
+    """Returns what was taken back, in words, and its proposal if it had just one."""
+    rows = context.store.next_undo()
+    words = _as_expected(rows, expected, "undone")
     context.editor.undo()
-    return words
+    return {"words": words, "proposal": rows[0].id if len(rows) == 1 else None}
 
 
 @action(redraws=True)
-def undo_step(context: Context, id: str) -> None:
-    context.editor.undo(id)
-
-
-@action(redraws=True)
-def redo(context: Context) -> str | None:
+def redo(context: Context, expected: str | None = None) -> dict[str, str | None]:
     """Returns what came back, in words."""
-    words = history.in_words(context.store.next_redo())
+    words = _as_expected(context.store.next_redo(), expected, "redone")
     context.editor.redo()
+    return {"words": words}
+
+
+def _as_expected(rows: Sequence[Row], expected: str | None, verb: str) -> str | None:
+    """The rows in words. A click waits while a cell runs, so they may not be those that its button named."""
+    words = history.in_words(rows)
+    if expected not in (None, words):
+        raise SurgeryError(f"Nothing was {verb}: the history has changed, and {expected} is no longer next.")
     return words
 
 
-@action()
-def dependents(context: Context, id: str) -> list[dict[str, str]]:
-    return [{"title": step.title, "detail": step.detail} for step in context.editor.dependents(id)]
+@action(redraws=True)
+def undo_step(context: Context, id: str, dropping: str = "") -> dict[str, Any] | None:
+    """Returns a question, and changes nothing, if later steps would go too."""
+    if question := history.unless_agreed(context.editor.dependents(id), dropping):
+        return question
+    context.editor.undo(id)
+    return None
+
+
+class _NotAgreedError(Exception):
+    """Rolls a transaction back."""
 
 
 @action(redraws=True)
-def set_opset(context: Context, opset: int) -> int:
-    """Returns how many steps no longer apply."""
-    return len(context.editor.set_opset(opset))
+def set_option(context: Context, name: str, value: str | int, dropping: str = "") -> dict[str, Any] | None:
+    """Change the opset, target or strategy. Returns a question, and changes nothing, if steps would be lost."""
+    option, question = choose("option", name, ["opset", "target", "strategy"]), None
+    with contextlib.suppress(_NotAgreedError), context.store.changing() as transaction:
+        if question := history.unless_agreed(transaction.set_options(**{option: value}), dropping):
+            raise _NotAgreedError
+    return question
 
 
 @action()

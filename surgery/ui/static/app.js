@@ -102,6 +102,14 @@ export class App {
     return this.state.proposals.find(isCurrent) ?? this.state.nearMisses.find(isCurrent);
   }
 
+  /** The proposal whose buttons are on show: under its card, or under nodes that are part of it. */
+  get decidable() {
+    const { current, inspected } = this;
+    if (!current || !("parts" in current)) return null;
+    const isPart = inspected?.type === "nodes" && inspected.ids.every((id) => nodesOf(current).includes(id));
+    return !inspected || isPart ? current : null;
+  }
+
   get selectedNodes() {
     return this.inspected?.type === "nodes" ? this.scene.find(this.inspected.ids) : [];
   }
@@ -133,7 +141,9 @@ export class App {
       if (left) camera.moveTo(left.x, left.y, left.scale);
       else this.canvas.revealStart();
     }
+    this.canvas.keepInSight();
     this.#answers = new Map();
+    if (state.revision !== before.revision) this.notices.clearError();
 
     const open = new Set(this.openProposals.map(({ id }) => id));
     if (!this.current || (wasOpen && !open.has(this.currentId ?? ""))) {
@@ -234,6 +244,14 @@ export class App {
     this.canvas.reveal(producer ? [producer] : readers.slice(0, 1), { onlyIfHidden: true });
   }
 
+  /**
+   * Select one of the model's own inputs or outputs, from whichever graph is open.
+   * @param {string} name
+   */
+  async choosePort(name) {
+    if (!this.state.view.trail.length || (await this.act("back", { depth: 0 }, "Going back"))) this.chooseTensor(name);
+  }
+
   /** @param {"up" | "down"} direction */
   toggleTrace(direction) {
     this.tracing = this.tracing === direction ? null : direction;
@@ -275,6 +293,7 @@ export class App {
    * @returns {Promise<{result: any} | null>}
    */
   async act(action, args, label) {
+    if (label) this.notices.clearError();
     try {
       return { result: await this.kernel.request(action, args, { label }) };
     } catch (error) {

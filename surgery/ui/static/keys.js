@@ -1,7 +1,7 @@
 // The keyboard. These keys work only while the workbench has the focus, and JupyterLab does not see them.
 import { h } from "./dom.js";
 import { fold, goBack, openNode, stepThroughDifferences, toggleDiff, toggleFullScreen } from "./navigation.js";
-import { openDialog } from "./panels/dialog.js";
+import { openDialog, topDialog } from "./panels/dialog.js";
 import { openExport } from "./panels/export.js";
 import { decideCurrent, stepThrough, travel } from "./review.js";
 
@@ -48,8 +48,7 @@ const BINDINGS = {
     {
       keys: ["r"],
       does: "Reject, or take a rejection back",
-      run: (app) =>
-        decideCurrent(app, app.current && "parts" in app.current && app.current.rejected ? "restore" : "reject"),
+      run: (app) => decideCurrent(app, app.decidable?.rejected ? "restore" : "reject"),
       queued: true,
     },
     { keys: ["u"], does: "Undo", run: (app) => travel(app, "undo"), queued: true },
@@ -74,7 +73,7 @@ const BINDINGS = {
     },
     { keys: ["o"], does: "Open the selected node", run: (app) => openNode(app, app.selectedNodes[0]?.data.id) },
     { keys: ["Backspace"], does: "Come back out", run: (app) => goBack(app) },
-    { keys: ["c"], does: "Collapse layers", run: (app) => fold(app, !app.state.view.folded) },
+    { keys: ["c"], does: "Collapse layers", run: (app) => app.state.comparing || fold(app, !app.state.view.folded) },
     { keys: ["d"], does: "Diff against the original", run: toggleDiff },
     { keys: ["F"], does: "Full screen", run: toggleFullScreen },
   ],
@@ -128,6 +127,9 @@ export function attachKeys(app) {
     if (event.defaultPrevented || isChord) return;
     event.stopPropagation();
     if (isTyping) return;
+    // A click beside a dialog takes the focus from it, but what it covers must stay out of reach.
+    const dialog = topDialog(app);
+    if (dialog) return void (event.key === "Escape" ? dialog.close() : dialog.focus());
     const binding = bindings.find(({ keys }) => keys.includes(event.key));
     if (!binding) return;
     event.preventDefault();

@@ -2,6 +2,8 @@
 import { button, icon, iconButton } from "./controls.js";
 import { fill, h } from "./dom.js";
 
+/** @typedef {[string, () => unknown]} Offer a button's label, and what it does */
+
 const LINGER_MILLISECONDS = 5000;
 
 /** @param {unknown} error */
@@ -16,21 +18,37 @@ export class Notices {
   #timer = 0;
   element = h("div", { class: "notices" }, this.#alert, this.#status, this.#busy);
 
-  /** @param {unknown} error */
-  error(error) {
+  /**
+   * Stays until it is dismissed, or something else is done.
+   * @param {unknown} error
+   * @param {Offer} [offer]
+   */
+  error(error, offer) {
     const dismiss = iconButton("close", "Dismiss", () => this.clear());
-    fill(this.#alert, h("div", { class: "notice error" }, icon("warning"), h("span", {}, sentence(error)), dismiss));
+    const text = h("span", {}, sentence(error));
+    fill(this.#status);
+    fill(this.#alert, h("div", { class: "notice error" }, icon("warning"), text, this.#button(offer), dismiss));
   }
 
   /**
    * @param {string} text
-   * @param {[string, () => unknown]} [offer]
+   * @param {Offer} [offer]
+   * @param {"check" | "warning"} sign
    */
-  say(text, offer) {
-    const action = offer && button(offer[0], () => (this.clear(), offer[1]()), { style: "small" });
-    fill(this.#status, h("div", { class: "notice" }, icon("check"), h("span", {}, text), action));
+  say(text, offer, sign = "check") {
+    this.clearError();
+    fill(this.#status, h("div", { class: "notice" }, icon(sign), h("span", {}, text), this.#button(offer)));
     clearTimeout(this.#timer);
-    this.#timer = window.setTimeout(() => fill(this.#status), LINGER_MILLISECONDS);
+    this.#timer = window.setTimeout(() => fill(this.#status), LINGER_MILLISECONDS * (offer ? 2 : 1));
+  }
+
+  /** @param {Offer} [offer] */
+  #button(offer) {
+    return offer && button(offer[0], () => (this.clear(), offer[1]()), { style: "small" });
+  }
+
+  clearError() {
+    fill(this.#alert);
   }
 
   /** @param {string | null} text */

@@ -1,11 +1,9 @@
 // The decisions of a review, shared by the buttons and the keys.
 import { count, h } from "./dom.js";
 import { confirmation } from "./panels/dialog.js";
+import { describe, lossList } from "./panels/losses.js";
 
 /** @import { App } from "./app.js" */
-
-/** @param {{title: string, detail: string}} subject */
-const describe = ({ title, detail }) => (detail ? `${title} (${detail})` : title);
 
 /**
  * @param {App} app
@@ -21,8 +19,8 @@ export async function takeRejectionBack(app, proposal) {
  * @param {"approve" | "reject" | "restore"} action
  */
 export async function decideCurrent(app, action) {
-  const proposal = app.current;
-  if (!proposal || !("parts" in proposal) || proposal.rejected !== (action === "restore")) return;
+  const proposal = app.decidable;
+  if (!proposal || proposal.rejected !== (action === "restore")) return;
   const [label, done] = {
     approve: ["Approve", "Approved"],
     reject: ["Reject", "Rejected"],
@@ -42,49 +40,66 @@ export async function decideCurrent(app, action) {
 export async function approveAll(app, rule) {
   const answer = await app.decide(`all ${rule}`, "approve_all", { rule }, "Approving");
   if (!answer) return;
-  /** @type {{approved: number, heldBack: string[]}} */
-  const { approved, heldBack } = answer.result;
-  const done = `Approved ${count(approved, "proposal")}`;
-  if (!heldBack.length) return app.notices.say(done);
-  const text = `${done}, and held back ${heldBack.length} that would rewrite what you rejected`;
-  app.notices.say(text, ["Show", () => app.choose(heldBack[0])]);
+  /** @type {{approved: number, heldBack: string[], failed: string[]}} */
+  const { approved, heldBack, failed } = answer.result;
+  const parts = [
+    `Approved ${count(approved, "proposal")}`,
+    heldBack.length && `held back ${heldBack.length} that would rewrite what you rejected`,
+    failed.length && `left out ${failed.length} whose rule has failed a check`,
+  ];
+  const [first] = [...failed, ...heldBack];
+  const text = parts.filter(Boolean).join(", and ");
+  app.notices.say(text, first ? ["Show", () => app.choose(first)] : undefined, failed.length ? "warning" : "check");
 }
 
 /**
+ * Undo or redo what the button names. The view stays where it is.
  * @param {App} app
  * @param {"undo" | "redo"} action
  */
 export async function travel(app, action) {
-  if (app.state[action] === null) return;
-  const known = new Set(app.openProposals.map(({ id }) => id));
-  const answer = await app.decide(action, action, {}, action === "undo" ? "Undo" : "Redo");
-  if (!answer?.result) return;
-  app.notices.say(`${action === "undo" ? "Undid" : "Redid"} ${answer.result}`);
-  const reopened = app.openProposals.find(({ id }) => !known.has(id));
-  if (reopened && action === "undo" && app.tab === "Proposals") app.choose(reopened.id);
+  const expected = app.state[action];
+  if (expected === null) return;
+  const answer = await app.decide(action, action, { expected }, action === "undo" ? "Undo" : "Redo");
+  if (!answer) return;
+  const { words, proposal } = answer.result;
+  app.notices.say(`${action === "undo" ? "Undid" : "Redid"} ${words}`);
+  if (app.tab === "Proposals" && app.openProposals.some(({ id }) => id === proposal))
+    app.choose(proposal, { reveal: false });
 }
 
 /**
- * Take back one step, after a warning if others would go with it.
+ * Make a change, but first ask if steps would be lost by it. Gives how many were, or null if nothing changed.
  * @param {App} app
- * @param {Step} step
+ * @param {[string, string, object, string]} request the arguments of `app.decide`
+ * @param {{title: string, cost: (steps: number) => string, yes: string}} question
+ */
+async function decideWithConsent(app, [key, action, args, label], { title, cost, yes }) {
+  /** @type {import("./panels/losses.js").Losses} */
+  let agreed = { lost: [], dropping: "" };
+  // The kernel asks again if a cell has changed the history while the question was open.
+  for (;;) {
+    const answer = await app.decide(key, action, { ...args, dropping: agreed.dropping }, label);
+    if (!answer) return null;
+    if (!answer.result) return agreed.lost.length;
+    agreed = answer.result;
+    if (!(await confirmation(app, title, [h("p", {}, cost(agreed.lost.length)), lossList(agreed.lost)], yes)))
+      return null;
+  }
+}
+
+/**
+ * Take back one step, wherever in the history it is.
+ * @param {App} app
+ * @param {{id: string, title: string, detail: string}} step
  */
 export async function undoStep(app, step) {
-  const answer = await app.decide(step.id, "dependents", { id: step.id }, "Undo");
-  if (!answer) return;
-  /** @type {Step[]} */
-  const dependents = answer.result;
-  const warning = [
-    h("p", {}, `Taking back ${describe(step)} also takes back ${count(dependents.length, "later step")} built on it:`),
-    h(
-      "ul",
-      {},
-      dependents.map((later) => h("li", {}, describe(later))),
-    ),
-  ];
-  if (dependents.length && !(await confirmation(app, "Other steps depend on this one", warning, "Take them all back")))
-    return;
-  if (await app.decide(step.id, "undo_step", { id: step.id }, "Undo")) app.notices.say(`Took back ${describe(step)}`);
+  const lost = await decideWithConsent(app, [step.id, "undo_step", { id: step.id }, "Undo"], {
+    title: "Other steps depend on this one",
+    cost: (steps) => `Taking back ${describe(step)} also takes back ${count(steps, "later step")} built on it:`,
+    yes: "Take them all back",
+  });
+  if (lost !== null) app.notices.say(`Took back ${describe(step)}${lost ? ` and ${count(lost, "later step")}` : ""}`);
 }
 
 /**
@@ -102,22 +117,22 @@ export function stepThrough(app, by) {
  * @param {App} app
  * @param {number} opset
  */
-export async function setOpset(app, opset) {
-  const answer = await app.decide("opset", "set_opset", { opset }, `Converting to opset ${opset}`);
-  if (answer) app.notices.say(`Converted to opset ${opset}${dropped(answer.result)}`);
+export function setOpset(app, opset) {
+  return setOption(app, "opset", opset);
 }
 
 /**
  * @param {App} app
- * @param {"target" | "strategy"} option
- * @param {string} value
+ * @param {"opset" | "target" | "strategy"} name
+ * @param {string | number} value
  */
-export async function setOption(app, option, value) {
-  const answer = await app.decide(option, `set_${option}`, { [option]: value }, `Changing the ${option}`);
-  if (answer) app.notices.say(`The ${option} is now ${value}${dropped(answer.result)}`);
-}
-
-/** @param {number} steps */
-function dropped(steps) {
-  return steps ? `. ${count(steps, "step")} no longer applied. Undo brings back all as it was.` : "";
+export async function setOption(app, name, value) {
+  const lost = await decideWithConsent(app, [name, "set_option", { name, value }, `Changing the ${name}`], {
+    title: `Change the ${name} to ${value}?`,
+    cost: (steps) => `${count(steps, "step")} cannot be made with that ${name}, and would be dropped:`,
+    yes: "Change it",
+  });
+  if (lost === null) return;
+  const dropped = lost ? `. Dropped ${count(lost, "step")}, which Undo brings back.` : "";
+  app.notices.say(`The ${name} is now ${value}${dropped}`);
 }

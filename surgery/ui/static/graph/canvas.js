@@ -13,6 +13,8 @@ import { Vectors, overlayStyle } from "./vectors.js";
 const BITMAP_BELOW = 0.2;
 const DETAIL_ABOVE = 0.45;
 const READABLE = 0.62;
+/** A node this near the edge of the view may be under the controls. */
+const EDGE_PIXELS = 50;
 /** The minimap paints every node, so it waits until the view has been painted. */
 const MINIMAP_DELAY_MILLISECONDS = 250;
 
@@ -95,6 +97,17 @@ export class Canvas {
     if (old && kept) camera.moveTo(camera.x + kept.x + kept.w / 2 - old.x - old.w / 2, camera.y + kept.y - old.y);
     this.vectors.retire();
     this.#refresh();
+  }
+
+  /** Go to the nearest node if none is in view, as when an edit has replaced or moved all that was. */
+  keepInSight() {
+    const { camera, scene } = this;
+    if (!camera.width || scene.nodesIn(grow(camera.view, -EDGE_PIXELS / camera.scale)).length) return;
+    const distance = (/** @type {Box} */ box) => Math.hypot(box.x + box.w / 2 - camera.x, box.y + box.h / 2 - camera.y);
+    const nodes = [...scene.nodes.values()];
+    if (!nodes.length) return;
+    const nearest = nodes.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+    camera.moveTo(nearest.x + nearest.w / 2, nearest.y + nearest.h / 2);
   }
 
   /** @param {Emphasis} emphasis */

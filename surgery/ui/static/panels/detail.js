@@ -1,5 +1,4 @@
 // The panel on the right: a card or an inspector, over the buttons that decide.
-import { nodesOf } from "../app.js";
 import { button, link } from "../controls.js";
 import { enable, fill, h } from "../dom.js";
 import { decideCurrent } from "../review.js";
@@ -49,16 +48,14 @@ export function detailPanel(app) {
     if (next[0] !== subject) requestAnimationFrame(() => (body.scrollTop = 0));
     [subject, version] = next;
 
-    const isPart =
-      inspected?.type === "nodes" && proposal && inspected.ids.every((id) => nodesOf(proposal).includes(id));
-    const canDecide = proposal !== null && (!inspected || Boolean(isPart));
-    fill(context, isPart && ["Part of ", link(proposal.title, () => app.inspect(null))]);
+    const { decidable } = app;
+    fill(context, decidable && inspected && ["Part of ", link(decidable.title, () => app.inspect(null))]);
     for (const control of [approve, reject, restore]) {
-      const applies = canDecide && proposal.rejected === (control === restore);
-      enable(control, applies && !app.pending.has(proposal.id));
+      const applies = decidable !== null && decidable.rejected === (control === restore);
+      enable(control, applies && !app.pending.has(decidable.id));
       control.hidden = !applies;
     }
-    footer.hidden = !canDecide;
+    footer.hidden = !decidable;
   });
   return h("div", { class: "detail pane", role: "complementary", "aria-label": "Details" }, body, footer);
 }

@@ -1,10 +1,28 @@
 // Dialogs that cover one workbench, and leave the rest of the notebook usable.
 import { button, callout, choice, iconButton } from "../controls.js";
-import { enable, fill, h } from "../dom.js";
+import { enable, fill, focusedElement, h, hasFocus } from "../dom.js";
 import { sentence } from "../notices.js";
 
 /** @import { App } from "../app.js" */
 /** @import { Child } from "../dom.js" */
+
+/** @type {WeakMap<Element, {close: () => void, focus: () => void}>} The dialog that each veil holds. */
+const dialogs = new WeakMap();
+
+/** @param {App} app */
+export function topDialog(app) {
+  return [...app.root.children].map((child) => dialogs.get(child)).findLast(Boolean);
+}
+
+/**
+ * Put all that the newest dialog covers out of reach. Dialogs may close in any order.
+ * @param {App} app
+ */
+function restack(app) {
+  const layers = /** @type {HTMLElement[]} */ ([...app.root.children]);
+  const top = layers.findLastIndex((layer) => dialogs.has(layer));
+  layers.forEach((layer, at) => Object.assign(layer, { inert: at < top, ariaHidden: at < top ? "true" : null }));
+}
 
 /**
  * @param {App} app
@@ -12,15 +30,13 @@ import { sentence } from "../notices.js";
  * @param {{wide?: boolean, onClose?: () => void}} options
  */
 export function openDialog(app, title, { wide = false, onClose } = {}) {
-  const opener = document.activeElement;
-  const covered = /** @type {HTMLElement} */ (app.root.lastElementChild);
+  const opener = focusedElement(app.root);
   const [body, footer] = [h("div", { class: "dialog-body" }), h("div", { class: "dialog-footer" })];
   const close = () => {
     if (!veil.isConnected) return;
-    const hadFocus = veil.contains(document.activeElement);
+    const hadFocus = hasFocus(veil);
     veil.remove();
-    covered.inert = false;
-    covered.removeAttribute("aria-hidden");
+    restack(app);
     const isUsable = opener instanceof HTMLElement && app.root.contains(opener);
     if (hadFocus) (isUsable ? opener : app.root).focus({ preventScroll: true });
     onClose?.();
@@ -47,10 +63,11 @@ export function openDialog(app, title, { wide = false, onClose } = {}) {
     footer,
   );
   const veil = h("div", { class: "veil" }, dialog);
+  const focus = () => dialog.focus({ preventScroll: true });
+  dialogs.set(veil, { close, focus });
   app.root.append(veil);
-  dialog.focus({ preventScroll: true });
-  covered.inert = true;
-  covered.setAttribute("aria-hidden", "true");
+  focus();
+  restack(app);
 
   return {
     close,
@@ -60,7 +77,7 @@ export function openDialog(app, title, { wide = false, onClose } = {}) {
      * @param {Child} [buttons]
      */
     show(content, buttons) {
-      const hadFocus = veil.contains(document.activeElement);
+      const hadFocus = hasFocus(veil);
       fill(body, content);
       fill(footer, buttons);
       const first = body.querySelector("input, select, textarea") ?? footer.querySelector(".primary") ?? dialog;
@@ -138,8 +155,10 @@ export function openForm(app, { title, note, fields, submit, run }) {
   const refusal = h("div", { role: "alert" });
   const send = async () => {
     enable(confirm, false);
+    fill(refusal);
     try {
       await run(inputs.values());
+      app.notices.clearError();
       dialog.close();
     } catch (error) {
       fill(refusal, callout("fail", null, sentence(error)));

@@ -2,7 +2,7 @@
 import { button, section } from "../controls.js";
 import { h } from "../dom.js";
 import { sentence } from "../notices.js";
-import { travel } from "../review.js";
+import { undoStep } from "../review.js";
 import { openForm } from "./dialog.js";
 
 /** @import { App } from "../app.js" */
@@ -13,6 +13,16 @@ import { openForm } from "./dialog.js";
 /** @param {string} text */
 const lines = (text) => text.split("\n").filter((line) => line.trim());
 
+/** Stands for an optional input that is left out, as does a blank line before another input. */
+const NO_INPUT = "(none)";
+
+/**
+ * Tensors' names, one a line. Spaces around one are dropped, unless the tensor really has them.
+ * @param {App} app
+ * @param {string} text
+ */
+const tensorNames = (app, text) => lines(text).map((line) => (app.scene.tensor(line).port ? line : line.trim()));
+
 /** @param {string} text lines of name=value */
 function attributes(text) {
   return Object.fromEntries(
@@ -22,6 +32,13 @@ function attributes(text) {
       return [line.slice(0, at).trim(), line.slice(at + 1).trim()];
     }),
   );
+}
+
+/** @param {string} line such as `mask: [1, 128]`, whose name may hold colons too */
+function namedShape(line) {
+  const at = line.lastIndexOf(":");
+  if (at < 0) throw new Error(`"${line}" does not give an input's shape. Write it as name: [1, 128].`);
+  return [line.slice(0, at).trim(), line.slice(at + 1)];
 }
 
 /**
@@ -37,15 +54,60 @@ function literal(text) {
 }
 
 /**
+ * Make an edit. Where the kernel needs to know more, a form asks, and the edit is sent again with the answers.
  * @param {App} app
  * @param {Call} call
+ * @param {Record<string, any>} keywords
  */
-async function perform(app, [call, ...args]) {
-  const step = await app.kernel.request("edit", { call, arguments: args }, { label: "Editing" });
-  const [made] = app.scene.find(step.nodes);
+async function perform(app, call, keywords = {}) {
+  const [method, ...args] = call;
+  const answer = await app.kernel.request("edit", { call: method, arguments: args, keywords }, { label: "Editing" });
+  /** @type {(keyword: string, answers: object) => Promise<void>} */
+  const again = (keyword, answers) =>
+    perform(app, call, { ...keywords, [keyword]: { ...keywords[keyword], ...answers } });
+  if (answer.undecided) return askWhatFollows(app, answer.undecided, (answers) => again("follow", answers));
+  if (answer.unranked)
+    return askForShape(app, answer.unranked, (shape) => again("shapes", { [answer.unranked]: shape }));
+  const [made] = app.scene.find(answer.nodes);
   if (!app.inspected && made) app.inspect({ type: "nodes", ids: [made.data.id] });
-  const text = `${step.title}${step.detail && `: ${step.detail}`}${step.exact ? "" : ". This changes results."}`;
-  app.notices.say(text, ["Take it back", () => travel(app, "undo")]);
+  const text = `${answer.title}${answer.detail && `: ${answer.detail}`}${answer.exact ? "" : ". This changes results."}`;
+  app.notices.say(text, ["Take it back", () => undoStep(app, answer)]);
+}
+
+/**
+ * @param {App} app
+ * @param {{node: string, op: string, what: string, canFollow: boolean}[]} undecided
+ * @param {(answers: Record<string, boolean>) => Promise<void>} send
+ */
+function askWhatFollows(app, undecided, send) {
+  const [follow, keep] = ["Follow the new size", "Keep the number"];
+  openForm(app, {
+    title: "Do these follow the new size?",
+    note: "Each node holds a number that may be the old size, or may only happen to equal it.",
+    fields: undecided.map(({ node, op, what, canFollow }) => ({
+      name: node,
+      label: `${op} ${node}`,
+      options: canFollow ? [follow, keep] : [keep],
+      hint: `It ${what}.${canFollow ? "" : " To make it follow, replace the node."}`,
+    })),
+    submit: "Apply",
+    run: (values) => send(Object.fromEntries(undecided.map(({ node }) => [node, values[node] === follow]))),
+  });
+}
+
+/**
+ * @param {App} app
+ * @param {string} tensor
+ * @param {(shape: string) => Promise<void>} send
+ */
+function askForShape(app, tensor, send) {
+  openForm(app, {
+    title: "What is its shape?",
+    note: `The rank of ${tensor} is known only at run time, and an input or output must state it.`,
+    fields: [{ name: "shape", label: "Shape", hint: "Such as batch, ?, 768" }],
+    submit: "Apply",
+    run: ({ shape }) => send(shape),
+  });
 }
 
 /**
@@ -85,7 +147,7 @@ function asking(app, label, { note, fields, onOpen }, toCall) {
  */
 function rename(app, name, kind) {
   const fields = [{ name: "to", label: "New name", value: name }];
-  return asking(app, "Rename", { fields }, ({ to }) => ["rename", name, to, kind]);
+  return asking(app, "Rename", { fields }, ({ to }) => ["rename", name, to.trim(), kind]);
 }
 
 /**
@@ -99,7 +161,7 @@ function cut(app, inputs, outputs) {
     { name: "from", label: "New inputs", value: inputs.join("\n"), lines: 3, hint },
     { name: "to", label: "New outputs", value: outputs.join("\n"), lines: 3, hint },
   ];
-  const named = (/** @type {string} */ text) => (lines(text).length ? lines(text) : null);
+  const named = (/** @type {string} */ text) => (lines(text).length ? tensorNames(app, text) : null);
   return asking(app, "Cut out", { note: "Keeps what lies between these tensors.", fields }, ({ from, to }) => [
     "cut",
     named(from),
@@ -107,13 +169,15 @@ function cut(app, inputs, outputs) {
   ]);
 }
 
-/** @type {Record<string, boolean | null>} the choices for `follow` in `set_shape` */
-const FOLLOW = { Ask: null, "Follow the new size (follow=True)": true, "Keep them (follow=False)": false };
-
 /** @type {Field[]} */
 const NEW_NODE = [
   { name: "op", label: "Op", hint: "Such as Relu, Clip or Transpose" },
-  { name: "inputs", label: "Further inputs", lines: 2, hint: "One a line: a tensor's name, a number or a [list]" },
+  {
+    name: "inputs",
+    label: "Further inputs",
+    lines: 2,
+    hint: `One a line: a tensor's name, a number, a [list], or ${NO_INPUT} to skip an optional input`,
+  },
   { name: "attributes", label: "Attributes", lines: 2, hint: "One a line, as name=value" },
 ];
 
@@ -123,9 +187,9 @@ const edits = (...buttons) => section("Edit", h("div", { class: "actions" }, but
 /**
  * @param {App} app
  * @param {NodeData} node
- * @param {{settable: Settable[], expandable: boolean}} answer
+ * @param {{settable: Settable[], expandable: boolean, operands: string[], passable: [number, string][]}} answer
  */
-export function nodeEdits(app, { id, op, ins = [] }, { settable, expandable }) {
+export function nodeEdits(app, { id, op }, { settable, expandable, operands, passable }) {
   const [first] = settable;
   /** @param {ReturnType<typeof openForm>} form */
   const followChoice = ({ controls: [menu, value], element }) =>
@@ -152,12 +216,19 @@ export function nodeEdits(app, { id, op, ins = [] }, { settable, expandable }) {
     ],
     onOpen: followChoice,
   };
+  const listed = operands.map((name) => name || NO_INPUT).join("\n");
   const replacement = [
     { ...NEW_NODE[0], value: op },
-    { ...NEW_NODE[1], label: "Inputs", lines: 3, value: ins.map((port) => port[1]).join("\n") },
+    { ...NEW_NODE[1], label: "Inputs", lines: 3, value: listed },
     NEW_NODE[2],
   ];
-  const known = new Set(ins.map((port) => port[1]));
+  /** @type {Field} */
+  const passedOn = {
+    name: "input",
+    label: "Input to hand on",
+    options: passable.map(([position, name]) => [String(position), name]),
+    hint: "What read this node will read that tensor instead.",
+  };
   return edits(
     first &&
       asking(app, "Set an attribute", attributeForm, ({ name, value }) => [
@@ -171,22 +242,28 @@ export function nodeEdits(app, { id, op, ins = [] }, { settable, expandable }) {
       "replace",
       id,
       values.op.trim(),
-      lines(values.inputs).map((line) => (known.has(line) ? line : operand(app, line))),
+      values.inputs === listed ? operands : operandsIn(app, values.inputs),
       attributes(values.attributes),
     ]),
-    direct(app, "Bypass", ["bypass", id]),
+    passable.length > 1
+      ? asking(app, "Bypass", { fields: [passedOn] }, ({ input }) => ["bypass", id, Number(input)])
+      : direct(app, "Bypass", ["bypass", id]),
     direct(app, "Delete", ["delete", [id]]),
     expandable && direct(app, "Expand into its parts", ["expand", [id]]),
   );
 }
 
 /**
- * Exporters do name tensors 123, so a tensor wins over a number.
+ * A node's inputs, one a line, each in its own slot. Exporters do name tensors 123, so a tensor wins over a number.
  * @param {App} app
  * @param {string} text
  */
-function operand(app, text) {
-  return app.scene.tensor(text.trim()).port ? text.trim() : literal(text);
+function operandsIn(app, text) {
+  const slots = text.trim() ? text.replace(/\n\s*$/, "").split("\n") : [];
+  return slots.map((line) => {
+    const name = [line, line.trim()].find((spelling) => app.scene.tensor(spelling).port);
+    return name ?? (line.trim() === NO_INPUT ? "" : literal(line));
+  });
 }
 
 /**
@@ -224,33 +301,37 @@ export function selectionEdits(app, nodes) {
 /**
  * @param {App} app
  * @param {string} name
- * @param {{isInput: boolean, isWeight: boolean, inMainGraph: boolean, outputs: string[], dims: string}} answer
+ * @param {{isInput: boolean, isWeight: boolean, inMainGraph: boolean, outputs: string[], dims: string, otherInputs: [string, string][]}} answer
  */
-export function tensorEdits(app, name, { isInput, isWeight, inMainGraph, outputs, dims }) {
+export function tensorEdits(app, name, { isInput, isWeight, inMainGraph, outputs, dims, otherInputs }) {
   const isOutput = outputs.includes(name);
   const isInner = inMainGraph && !isInput && !isWeight;
   const value = [{ name: "value", label: "Value", hint: "A number, a [list] or the path of a .npy file" }];
+  const others = otherInputs.map(([other, sizes]) => `${other}: [${sizes}]`);
+  /** @type {Field[]} */
   const shape = [
     { name: "shape", label: "Shape", value: dims, hint: "A name makes a size dynamic, as in batch, 3, 224, 224" },
-    {
-      name: "follow",
-      label: "Numbers that may be the old size",
-      options: Object.keys(FOLLOW),
-      value: "Ask",
-      hint: "Such as a Slice up to the old length, or a Resize to the old picture",
-    },
   ];
+  if (others.length) {
+    const hint = "Change those that share a size with it too.";
+    shape.push({
+      name: "others",
+      label: "Other inputs",
+      value: others.join("\n"),
+      lines: Math.min(6, others.length + 1),
+      hint,
+    });
+  }
+  /** @type {(values: Record<string, string>) => Call} */
+  const setShapes = (values) => {
+    const changed = lines(values.others ?? "").filter((line) => !others.includes(line));
+    return ["set_shape", { [name]: values.shape, ...Object.fromEntries(changed.map(namedShape)) }];
+  };
   return edits(
     rename(app, name, "tensor"),
     isWeight &&
       asking(app, "Replace the values", { fields: value }, (values) => ["set_weight", name, literal(values.value)]),
-    isInput &&
-      asking(app, "Set the shape", { fields: shape }, (values) => [
-        "set_shape",
-        name,
-        values.shape,
-        FOLLOW[values.follow],
-      ]),
+    isInput && asking(app, "Set the shape", { fields: shape }, setShapes),
     isInput && asking(app, "Freeze", { fields: value }, (values) => ["freeze", name, literal(values.value)]),
     isInner && !isOutput && direct(app, "Expose as an output", ["expose", name]),
     isOutput &&
@@ -262,7 +343,7 @@ export function tensorEdits(app, name, { isInput, isWeight, inMainGraph, outputs
       "insert",
       name,
       values.op.trim(),
-      lines(values.inputs).map((line) => operand(app, line)),
+      operandsIn(app, values.inputs),
       attributes(values.attributes),
     ]),
   );
@@ -279,7 +360,7 @@ export function modelEdits(app, { inputs, outputs, metadata }) {
     const fields = [
       { name: "names", label: "Names", value, lines: 6, hint: "One a line. Reorder them, or take lines out." },
     ];
-    return asking(app, `Arrange the ${side}`, { fields }, ({ names }) => [`set_${side}`, lines(names)]);
+    return asking(app, `Arrange the ${side}`, { fields }, ({ names }) => [`set_${side}`, tensorNames(app, names)]);
   };
   const entry = [
     { name: "key", label: "Key", suggestions: metadata.map(([key]) => key) },
@@ -299,6 +380,6 @@ export function modelEdits(app, { inputs, outputs, metadata }) {
       to.trim(),
       "dimension",
     ]),
-    asking(app, "Set metadata", { fields: entry }, ({ key, value }) => ["set_metadata", key, value || null]),
+    asking(app, "Set metadata", { fields: entry }, ({ key, value }) => ["set_metadata", key.trim(), value || null]),
   );
 }

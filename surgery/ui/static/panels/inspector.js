@@ -6,19 +6,20 @@ import { openNode } from "../navigation.js";
 import { heading } from "./card.js";
 import { modelEdits, nodeEdits, selectionEdits, tensorEdits } from "./edits.js";
 import { later } from "./later.js";
+import { paged } from "./paged.js";
 import { tail } from "./proposals.js";
 
 /** @import { App } from "../app.js" */
 /** @typedef {[string, string][]} Facts */
 /** @typedef {{counts: number[], low: string, high: string}} Histogram */
 
-const MOST_LISTED = 50;
-
 /**
  * @param {App} app
  * @param {Port} port
+ * @param {boolean} isOfModel
  */
-function portRow(app, [slot, name, type, constant]) {
+function portRow(app, [slot, name, type, constant], isOfModel = false) {
+  const onclick = () => (isOfModel ? app.choosePort(name) : app.chooseTensor(name));
   return h(
     "div",
     { class: "port" },
@@ -26,11 +27,7 @@ function portRow(app, [slot, name, type, constant]) {
     h(
       "div",
       {},
-      h(
-        "button",
-        { type: "button", class: "link", "aria-label": `Tensor ${name}`, onclick: () => app.chooseTensor(name) },
-        tail(name),
-      ),
+      h("button", { type: "button", class: "link", "aria-label": `Tensor ${name}`, onclick }, tail(name)),
       h("div", { class: "type" }, type, constant !== undefined && !constant.includes("⟨") && ` = ${constant}`),
     ),
   );
@@ -41,17 +38,14 @@ function portRow(app, [slot, name, type, constant]) {
  * @param {NodeData[]} nodes
  */
 function nodeRows(app, nodes) {
-  const rows = nodes
-    .slice(0, MOST_LISTED)
-    .map((node) =>
-      h(
-        "button",
-        { type: "button", class: "result", onclick: () => app.chooseNode(node.id) },
-        h("span", { class: `chip kind-${node.kind}` }, node.tensor === undefined ? node.title : node.kind),
-        tail(nameOf(node)),
-      ),
-    );
-  return [...rows, nodes.length > MOST_LISTED && h("small", {}, `and ${nodes.length - MOST_LISTED} more`)];
+  return paged(nodes, (node) =>
+    h(
+      "button",
+      { type: "button", class: "result", onclick: () => app.chooseNode(node.id) },
+      h("span", { class: `chip kind-${node.kind}` }, node.tensor === undefined ? node.title : node.kind),
+      tail(nameOf(node)),
+    ),
+  );
 }
 
 /** @param {App} app */
@@ -117,12 +111,12 @@ export function nodeInspector(app, node) {
     ins.length > 0 &&
       section(
         "Inputs",
-        ins.slice(0, MOST_LISTED).map((port) => portRow(app, port)),
+        paged(ins, (port) => portRow(app, port)),
       ),
     outs.length > 0 &&
       section(
         "Outputs",
-        outs.slice(0, MOST_LISTED).map((port) => portRow(app, port)),
+        paged(outs, (port) => portRow(app, port)),
       ),
     producers.length > 0 && section("Comes from", nodeRows(app, producers)),
     readers.length > 0 && section("Goes to", nodeRows(app, readers)),
@@ -225,11 +219,11 @@ export function modelInspector(app) {
       later(app, ["cost", { id: null }], (cost) => factSection("Cost", cost)),
       section(
         "Inputs",
-        answer.inputs.map((port) => portRow(app, port)),
+        answer.inputs.map((port) => portRow(app, port, true)),
       ),
       section(
         "Outputs",
-        answer.outputs.map((port) => portRow(app, port)),
+        answer.outputs.map((port) => portRow(app, port, true)),
       ),
       section("Operators", h("div", { class: "bars" }, bars)),
       factSection("Metadata", answer.metadata),

@@ -7,10 +7,11 @@ import { fieldset, openDialog } from "./dialog.js";
 /**
  * @param {import("../app.js").App} app
  * @param {string} action
- * @param {object} args
+ * @param {object | null} args null follows the job that an earlier page started
  * @param {string} title
  */
 export function startJob(app, action, args, title) {
+  app.notices.clearError();
   const bar = h("progress", { "aria-label": title });
   const text = h("small", {}, "Waiting for the kernel…");
   const onProgress = (/** @type {Progress} */ progress) => {
@@ -24,8 +25,25 @@ export function startJob(app, action, args, title) {
   return {
     element: h("div", { class: "job" }, h("strong", {}, title), bar, text),
     stop: button("Stop", cancel, { once: true }),
-    result: app.kernel.request(action, args, { onProgress }),
+    result: app.kernel.request(args ? action : "follow", args ?? { name: action }, { onProgress }),
   };
+}
+
+/**
+ * Show the progress of a job that was started before this page was loaded, and then its end.
+ * @param {import("../app.js").App} app
+ * @param {string} action
+ */
+export async function followInDialog(app, action) {
+  const dialog = openDialog(app, "Still running", { wide: true });
+  const job = startJob(app, action, null, "Started before this page was loaded");
+  dialog.show(job.element, job.stop);
+  const outcome = await job.result.then(
+    (result) =>
+      typeof result === "string" ? h("div", { class: "code printed" }, result) : callout("note", "It has finished"),
+    (error) => (dialog.isOpen() ? callout("fail", null, sentence(error)) : app.notices.error(error)),
+  );
+  dialog.show(outcome || null, button("Done", dialog.close, { style: "primary" }));
 }
 
 /**

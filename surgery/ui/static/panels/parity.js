@@ -1,8 +1,9 @@
 // The last parity check, and the way to run the next.
-import { button, callout, capital, section, table } from "../controls.js";
-import { download, fill, h } from "../dom.js";
-import { openDialog } from "./dialog.js";
+import { button, callout, capital, link, section, table } from "../controls.js";
+import { fill, h } from "../dom.js";
+import { openForm } from "./dialog.js";
 import { startJob } from "./job.js";
+import { openReport } from "./report.js";
 
 /** @import { App } from "../app.js" */
 
@@ -11,14 +12,26 @@ export function verdict(result) {
   return callout(result.verdict, `Parity: ${result.verdict}`, h("small", {}, capital(result.reason)));
 }
 
-/** @param {App} app */
-export async function openReport(app) {
-  const answer = await app.act("report", {}, "Opening the report");
-  if (!answer) return;
-  const save = () => download(new Blob([answer.result], { type: "text/html" }), "parity.html");
-  const dialog = openDialog(app, "Parity report", { wide: true });
-  const page = h("iframe", { class: "report", title: "Parity report", sandbox: "", srcdoc: answer.result });
-  dialog.show(page, [button("Download", save), button("Close", dialog.close, { style: "primary" })]);
+/**
+ * What the check runs on, and the way to change that.
+ * @param {App} app
+ */
+function inputsLine(app) {
+  const edit = () =>
+    openForm(app, {
+      title: "Check on your own inputs",
+      fields: [
+        {
+          name: "path",
+          label: "Inputs",
+          hint: "An .npz file with an array for each input, relative to the notebook's folder. Leave it empty to go back to generated inputs.",
+        },
+      ],
+      submit: "Apply",
+      run: (values) => app.kernel.request("set_inputs", values),
+    });
+  const text = app.state.hasOwnInputs ? "It runs on your own inputs. " : "It runs on generated inputs. ";
+  return h("p", { class: "muted" }, text, link(app.state.hasOwnInputs ? "Change them…" : "Use your own…", edit));
 }
 
 /** @param {App} app */
@@ -42,15 +55,15 @@ export function parityTab(app) {
       : "Runs the original and the edited model in ONNX Runtime, and each step at its own boundary. Export does this too.";
     const results = parity
       ? [
-          parity.stale && callout("note", null, "The model has changed since this check."),
+          parity.stale && callout("warning", null, "The model has changed since this check."),
           verdict(parity),
           ...parity.sections.map(([title, finding, text, command]) =>
             callout(finding ?? "note", title, h("small", {}, text), command && h("div", { class: "code" }, command)),
           ),
           ...parity.tables.map(([title, rows]) => section(title, table(rows))),
         ]
-      : h("p", { class: "muted" }, about);
-    fill(body, job?.element ?? results);
+      : [h("p", { class: "muted" }, about)];
+    fill(body, job?.element ?? [...results, !comparing && inputsLine(app)]);
     fill(footer, job?.stop ?? [button("Check parity", check), parity && button("Full report", () => openReport(app))]);
   };
   app.on(["state"], draw);

@@ -1,13 +1,15 @@
 // Search by name, op, tensor or shape. The drawn graph answers at once; the kernel adds what is inside other nodes.
-import { icon } from "../controls.js";
-import { count, fill, h, scrollWithin } from "../dom.js";
+import { icon, link } from "../controls.js";
+import { count, fill, h, hasFocus, scrollWithin } from "../dom.js";
 import { nameOf } from "../graph/scene.js";
 import { tail } from "./proposals.js";
 
 /** @import { App } from "../app.js" */
 /** @typedef {{kind: string, title: string, name: string, note: string, rank: number, go: () => unknown}} Hit */
 
-const MOST_SHOWN = 60;
+/** @typedef {{kind: string, title: string, name: string, note: string, isTensor: boolean, node: string, trail: [string, string][]}} Hidden */
+
+const PAGE = 60;
 
 /**
  * Shapes compare as x-separated sizes however they are written: 1x3x224, [1, 3, 224] or 1×3×224.
@@ -63,11 +65,26 @@ function find(app, query) {
   return hits.sort((a, b) => a.rank - b.rank);
 }
 
+/**
+ * A match that the kernel found in another graph, a function or a collapsed layer.
+ * @param {App} app
+ * @param {Hidden} match
+ * @returns {Hit}
+ */
+function hiddenHit(app, { kind, title, name, note, isTensor, node, trail }) {
+  const go = async () => {
+    const place = { graphs: trail.map(([opened]) => opened), parts: trail.map(([, part]) => part), node };
+    if (await app.act("go_to", place, "Opening")) await (isTensor ? app.chooseTensor(name) : app.chooseNode(node));
+  };
+  return { kind, title, name, note, rank: 5, go };
+}
+
 /** @param {App} app */
 export function searchBox(app) {
   /** @type {Hit[]} */
   let hits = [];
-  let active = 0;
+  let [active, limit, total, searches] = [0, PAGE, 0, 0];
+  let isComplete = true;
   const results = h("div", { class: "results", role: "listbox", "aria-label": "Search results", hidden: true });
   const input = h("input", {
     type: "text",
@@ -89,7 +106,7 @@ export function searchBox(app) {
   };
   const draw = () => {
     const rows = hits
-      .slice(0, MOST_SHOWN)
+      .slice(0, limit)
       .map((hit, at) =>
         h(
           "div",
@@ -99,33 +116,27 @@ export function searchBox(app) {
           h("span", { class: "muted type" }, hit.note),
         ),
       );
-    const total = hits.length ? count(hits.length, "result") : "Nothing has this name, op or shape";
-    fill(
-      results,
-      rows,
-      h("div", { class: "total" }, total, hits.length > MOST_SHOWN && `; the first ${MOST_SHOWN} are listed`),
-    );
-    setOpen(input.value.trim() !== "" && document.activeElement === input);
+    const none = isComplete ? "Nothing has this name, op or shape" : "Searching…";
+    const more = total > rows.length && [`; the first ${rows.length} are listed. `, link("Show more", showMore)];
+    fill(results, rows, h("div", { class: "total" }, total ? count(total, "result") : none, more));
+    setOpen(input.value.trim() !== "" && hasFocus(input));
     if (rows[active]) scrollWithin(results, rows[active]);
   };
-  const search = async () => {
-    const query = input.value.trim();
-    [hits, active] = [query ? find(app, query) : [], 0];
+  const look = async () => {
+    const [query, turn] = [input.value.trim(), ++searches];
+    const drawn = query ? find(app, query) : [];
+    [hits, total, isComplete] = [drawn, drawn.length, !query];
     draw();
-    /** @type {{id: string, op: string, kind: string, where: string}[]} */
-    const hidden = query ? await app.kernel.request("search", { query }).catch(() => []) : [];
-    if (query !== input.value.trim() || !hidden.length) return;
-    const elsewhere = hidden.map(({ id, op, kind, where }) => ({
-      kind,
-      title: op,
-      name: id,
-      note: where,
-      rank: 5,
-      go: () => app.chooseNode(id),
-    }));
-    hits = [...hits.filter(({ rank }) => rank < 5), ...elsewhere];
+    if (!query) return;
+    /** @type {{hits: Hidden[], total: number}} */
+    const hidden = await app.kernel.request("search", { query, most: limit }).catch(() => ({ hits: [], total: 0 }));
+    if (turn !== searches) return;
+    hits = [...drawn, ...hidden.hits.map((match) => hiddenHit(app, match))];
+    [total, isComplete] = [drawn.length + hidden.total, true];
     draw();
   };
+  const search = () => (([active, limit] = [0, PAGE]), look());
+  const showMore = () => (([active, limit] = [limit, limit + PAGE]), look());
 
   input.addEventListener("input", search);
   input.addEventListener("focus", () => (input.select(), search()));
@@ -133,7 +144,7 @@ export function searchBox(app) {
   results.addEventListener("mousedown", (event) => (event.preventDefault(), event.stopPropagation()));
   input.addEventListener("keydown", (event) => {
     if (event.isComposing) return;
-    const shown = Math.min(hits.length, MOST_SHOWN) || 1;
+    const shown = Math.min(hits.length, limit) || 1;
     if (event.key === "Enter") go(hits[active]);
     else if (event.key === "Escape") go(undefined);
     else if (event.key === "ArrowDown") active = (active + 1) % shown;

@@ -1,7 +1,7 @@
 // The graph with the controls that float over it.
 import { nodesOf } from "../app.js";
 import { button, choice, icon, iconButton, link } from "../controls.js";
-import { fill, h } from "../dom.js";
+import { fill, h, hasFocus } from "../dom.js";
 import { STATUS_SIGNS } from "../graph/paint.js";
 import { grow, overlaps } from "../graph/scene.js";
 import { saveView } from "../graph/snapshot.js";
@@ -24,6 +24,17 @@ const OVERLAYS = [
 ];
 
 /**
+ * Add a node to the selection, or take it out.
+ * @param {App} app
+ * @param {string} node
+ */
+function toggleSelected(app, node) {
+  const ids = app.selectedNodes.map(({ data }) => data.id);
+  const toggled = ids.includes(node) ? ids.filter((id) => id !== node) : [...ids, node];
+  app.inspect(toggled.length ? { type: "nodes", ids: toggled } : null);
+}
+
+/**
  * @param {App} app
  * @param {MouseEvent} event
  */
@@ -34,18 +45,15 @@ function onClick(app, event) {
     const near = scene.nodesIn(grow({ x, y, w: 0, h: 0 }, 12 / canvas.camera.scale));
     const distance = (/** @type {Box} */ box) => Math.hypot(box.x + box.w / 2 - x, box.y + box.h / 2 - y);
     const [nearest] = near.sort((a, b) => distance(a) - distance(b));
-    return nearest && app.chooseNode(nearest.data.id);
+    return nearest && (event.shiftKey ? toggleSelected(app, nearest.data.id) : app.chooseNode(nearest.data.id));
   }
   const target = /** @type {SVGElement | null} */ (
     /** @type {Element} */ (event.target).closest("[data-open], [data-node], [data-tensor], [data-region]")
   );
   const { open, node, stub, tensor, region } = target?.dataset ?? {};
+  // A Shift + click that misses a node leaves the selection as it is.
+  if (event.shiftKey) return (node ?? open) !== undefined && toggleSelected(app, node ?? open ?? "");
   if (open !== undefined) return event.detail > 1 || openNode(app, open);
-  if (node !== undefined && event.shiftKey) {
-    const ids = app.selectedNodes.map(({ data }) => data.id);
-    const toggled = ids.includes(node) ? ids.filter((id) => id !== node) : [...ids, node];
-    return app.inspect(toggled.length ? { type: "nodes", ids: toggled } : null);
-  }
   if (node !== undefined) return event.detail > 1 ? openNode(app, node) : app.chooseNode(node, { reveal: false });
   if (target && stub !== undefined && tensor !== undefined) {
     app.inspect({ type: "tensor", name: tensor });
@@ -186,7 +194,7 @@ function pointer(app) {
   const follow = () => {
     const { view } = app.canvas.camera;
     const isHidden = boxes === null || boxes.some((box) => overlaps(box, view));
-    if (isHidden && document.activeElement === element) app.root.focus({ preventScroll: true });
+    if (isHidden && hasFocus(element)) app.root.focus({ preventScroll: true });
     element.hidden = isHidden;
   };
   app.on(["selection"], () => {
