@@ -1,6 +1,5 @@
 """Measure a model to find the nodes that must stay in float32."""
 
-import heapq
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -10,11 +9,11 @@ import onnx_ir as ir
 
 from surgery import graph
 from surgery.edits.precision.convert import convert
+from surgery.edits.precision.harm import MOST_TRIALS, flattened, worst_first
 from surgery.edits.precision.plan import LARGE, LARGEST, Planner, PrecisionPlan, Role, weights_of, why_not_half
 from surgery.edits.precision.simulation import RoundingSimulation
 from surgery.errors import SurgeryError
 from surgery.graph import ops
-from surgery.graph.opsets.expand import expand
 from surgery.graph.write import names_in
 from surgery.run import measure
 from surgery.run.baseline import Baseline
@@ -26,7 +25,6 @@ from surgery.run.runner import Result, Run, Runner
 
 _HEADROOM = 4  # other inputs will reach further than the ones measured
 _SMALLEST = 1e-4  # below it, float16's steps of 6e-8 are coarser than its usual rounding
-_MOST_TRIALS = 400  # after these, suspect groups stay whole instead of being narrowed down
 
 
 class Float32Search:
@@ -41,7 +39,7 @@ class Float32Search:
         self.reasons: dict[ir.Node, str] = {}
         self.full_weights: set[ir.Node] = set()
         self.trials = baseline.trials(runner)
-        flat, self._owners = _flattened(model)
+        flat, self._owners = flattened(model)
         self._flat = baseline.counterpart(read(flat))
 
     def run(self, budget: float | None) -> str:
@@ -68,7 +66,7 @@ class Float32Search:
         """
         if self.weights_only or self._flat.has_halves:
             return False
-        flat, owners = _flattened(converted := self._converted())
+        flat, owners = flattened(converted := self._converted())
         (result,) = self.runner.run(self.baseline.counterpart(read(flat)), self.trials.feeds[:1], Mode(emulate=False))
         if not isinstance(result, Failure) or result.lost:
             return False
@@ -178,23 +176,18 @@ class Float32Search:
     def _narrow(self, trial: "_Trial", target: float) -> None:
         """Halve the group that does the most harm alone until it is one node, keep that, and go on."""
         half, known = self.plan().half, dict(self.reasons)
-        groups: list[tuple[float, int, list[ir.Node]]] = []
         added: list[ir.Node] = []
 
-        def weigh(group: list[ir.Node]) -> None:
-            if group:
-                heapq.heappush(groups, (-trial.alone(group, half), self.numbers[group[0]], group))
+        def nodes(numbers: Sequence[int]) -> list[ir.Node]:
+            return [self.planner.nodes[number] for number in numbers]
 
-        weigh(self.suspects())
-        while groups:
-            harm, _, group = heapq.heappop(groups)
-            if len(group) > 1 and trial.count < _MOST_TRIALS:
-                weigh(group[: len(group) // 2])
-                weigh(group[len(group) // 2 :])
-                continue
+        suspects = [self.numbers[node] for node in self.suspects()]
+        ranked = worst_first([suspects], lambda group: trial.alone(nodes(group), half), lambda: trial.count < MOST_TRIALS)
+        for numbers, harm in ranked:
+            group = nodes(numbers)
             share = "it alone" if len(group) == 1 else f"with {len(group) - 1} others it"
             for node in group:
-                effect = f"adds an error of {-harm:.1e}" if math.isfinite(harm) else "ruins the result"
+                effect = f"adds an error of {harm:.1e}" if math.isfinite(harm) else "ruins the result"
                 self.keep(node, f"in float16 {share} {effect}")
             added += group
             if trial.within(target):
@@ -204,7 +197,7 @@ class Float32Search:
     def _prune(self, trial: "_Trial", target: float, added: list[ir.Node], known: Mapping[ir.Node, str]) -> None:
         """A later choice may have made an earlier one needless. Those that cost the most bytes are tried first."""
         sizes = {node: sum(weight.size for weight in weights_of(node) if weight.size > LARGE) for node in added}
-        for node in sorted(added, key=lambda node: sizes[node])[::-1][:_MOST_TRIALS]:
+        for node in sorted(added, key=lambda node: sizes[node])[::-1][:MOST_TRIALS]:
             reason = self.reasons.pop(node)
             if node in known:
                 self.reasons[node] = known[node]
@@ -248,20 +241,3 @@ class _Trial:
                 self.order.sort(key=lambda other: other != index)
                 return False
         return True
-
-
-def _flattened(model: ir.Model) -> tuple[ir.Model, dict[str, int]]:
-    """A copy with every call expanded, and for each of its nodes the number of the one that it came from."""
-    flat, owners = graph.clone(model), {}
-    taken = names_in(flat.graph)
-    pending = [(node, number, 0) for number, node in enumerate(graph.all_nodes(flat.graph))]
-    while pending:
-        node, number, depth = pending.pop()
-        owners[node.name or ""] = number
-        if node.op_identifier() in flat.functions and depth < 32:
-            parts = expand(flat, node, taken)
-            inner = [each for part in parts for body in graph.subgraphs(part) for each in graph.all_nodes(body)]
-            pending += [(part, number, depth + 1) for part in (*parts, *inner)]
-    flat.functions.clear()
-    graph.infer(flat)
-    return flat, owners

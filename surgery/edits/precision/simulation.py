@@ -3,37 +3,27 @@
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 
-import numpy as np
 import onnx_ir as ir
 from onnx import helper
 
+from surgery.edits.precision.harm import Switches
 from surgery.edits.precision.plan import LARGE
 from surgery.graph.ops import SHAPE_READERS
 from surgery.run.program import KEEPS_VALUES, Block, Op, Program
 from surgery.run.runner import Feed
-
-_SWITCHES = "surgery/switches"
 
 
 class RoundingSimulation:
     def __init__(self, program: Program, owners: Mapping[str, int], count: int) -> None:
         """`owners` gives, for the name of each op that can be rounded, its node's number below `count`."""
         self._source, self._owners, self._count = program, owners, count
-        self._weights = dict(program.weights)
-        self._dtypes = {**program.dtypes, _SWITCHES: ir.DataType.BOOL}
-        self._picks: dict[int, Op] = {}
-        ops = self._ops(program.ops)
-        self.program = program.replace(
-            inputs=(*program.inputs, _SWITCHES),
-            ops=(*self._picks.values(), *ops),
-            weights=self._weights,
-            dtypes=self._dtypes,
-        )
+        self._dtypes = dict(program.dtypes)
+        self._switches = Switches(2 * count)
+        ops = tuple(self._ops(program.ops))
+        self.program = self._switches.added_to(program.replace(ops=ops, dtypes=self._dtypes))
 
     def feed(self, feed: Feed, half: Collection[int], half_weights: Collection[int]) -> Feed:
-        switches = np.zeros((2, self._count), bool)
-        switches[0, list(half)] = switches[1, list(half_weights)] = True
-        return feed | {_SWITCHES: switches.ravel()}
+        return self._switches.feed(feed, [*half, *(self._count + number for number in half_weights)])
 
     def _ops(self, ops: Sequence[Op]) -> list[Op]:
         written: list[Op] = []
@@ -64,12 +54,7 @@ class RoundingSimulation:
             made = {key: helper.make_attribute(key, value) for key, value in attributes.items()}
             return Op(f"{result}/{suffix}", kind, (read,), (f"{result}/{suffix}",), made)
 
-        on = f"{_SWITCHES}/{switch}"
-        if switch not in self._picks:
-            self._weights[f"{on}/index"] = ir.Tensor(np.array(switch, np.int64))
-            self._picks[switch] = Op(on, "Gather", (_SWITCHES, f"{on}/index"), (on,))
         down = step("Cast", source, "down", to=int(ir.DataType.FLOAT16))
         up, same = step("Cast", down.name, "up", to=int(ir.DataType.FLOAT)), step("Identity", source, "same")
-        branches = {"then_branch": Block((), (down, up), up.outputs), "else_branch": Block((), (same,), same.outputs)}
         self._dtypes[down.name] = ir.DataType.FLOAT16
-        return Op(f"{result}/gate", "If", (on,), (result,), bodies=branches)
+        return self._switches.gate(switch, [result], Block((), (down, up), up.outputs), Block((), (same,), same.outputs))

@@ -1,0 +1,1 @@
+"""Quantisation: `layers` finds the weights, `search` measures and chooses, `write` changes the model."""

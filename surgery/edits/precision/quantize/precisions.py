@@ -1,0 +1,83 @@
+"""The precisions that a layer can have, and the forms in which a target takes them."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery.graph.shapes.inference import Inference
+
+if TYPE_CHECKING:
+    from surgery.targets.target import Target
+
+CONTRIB = "com.microsoft"
+_PER_AXIS_OPSET, _BLOCK_OPSET, _DYNAMIC_OPSET = 13, 21, 11
+
+
+class Precision(enum.StrEnum):
+    FLOAT = "float32"
+    WEIGHTS = "int8-weights"  # stored in int8, computed in float
+    STATIC = "int8"  # activations too, on calibrated ranges
+    DYNAMIC = "int8-dynamic"  # activations too, on ranges found in each run
+    BLOCKS8 = "int8-blocks"  # a scale for each short block of a matrix's row
+    BLOCKS4 = "int4-blocks"
+
+
+BLOCK_BITS = {Precision.BLOCKS8: 8, Precision.BLOCKS4: 4}
+AUTO = "auto"
+SCHEMES = (AUTO, *(each.value for each in Precision if each is not Precision.FLOAT))
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Which quantised forms a target runs."""
+
+    qdq: bool  # QuantizeLinear and DequantizeLinear
+    zero_points: bool  # other than 0
+    integer_products: bool  # DynamicQuantizeLinear and MatMulInteger
+    block_kernels: bool  # MatMulNBits and GatherBlockQuantized
+    saturates: bool = False  # the CPU's uint8 x int8 kernels overflow, so their weights keep to 7 bits
+
+    @staticmethod
+    def of(target: Target) -> Dialect:
+        """Found by showing the target a small node of each kind."""
+
+        def takes(op_type: str, *inputs: np.generic, domain: str = "") -> bool:
+            values = [ir.Value(name=f"x{n}", const_value=ir.tensor(np.array(each))) for n, each in enumerate(inputs)]
+            for value, each in zip(values, inputs, strict=True):
+                value.type, value.shape = ir.TensorType(ir.DataType.from_numpy(each.dtype)), ir.Shape([])
+            node = ir.Node(domain, op_type, values, num_outputs=3 if op_type == "DynamicQuantizeLinear" else 1)
+            ir.Graph([], [], nodes=[node], initializers=values)
+            Inference({"": _PER_AXIS_OPSET, CONTRIB: 1}, {}).node(node)
+            return (objection := target.judge(node)) is None or not objection.blocking
+
+        real, signed, unsigned = np.float32(1), np.int8(0), np.uint8(1)
+        qdq = takes("QuantizeLinear", real, real, signed) and takes("DequantizeLinear", signed, real, signed)
+        return Dialect(
+            qdq,
+            qdq and takes("QuantizeLinear", real, real, unsigned),
+            takes("DynamicQuantizeLinear", real) and takes("MatMulInteger", unsigned, signed),
+            takes("MatMulNBits", real, unsigned, real, domain=CONTRIB)
+            and takes("GatherBlockQuantized", unsigned, np.int64(0), real, domain=CONTRIB),
+        )
+
+    @property
+    def folds_weights(self) -> bool:
+        """Whether int8 weights are read through Cast and Mul, which CPU runtimes fold on loading."""
+        return self.integer_products or not self.qdq
+
+    def has(self, precision: Precision) -> bool:
+        if precision in BLOCK_BITS:
+            return self.block_kernels or self.qdq
+        return {Precision.STATIC: self.qdq, Precision.DYNAMIC: self.integer_products}.get(precision, True)
+
+    def first_opset(self, precision: Precision) -> int:
+        if precision in BLOCK_BITS and not self.block_kernels:
+            return _BLOCK_OPSET
+        if precision is Precision.STATIC or (precision is not Precision.FLOAT and not self.folds_weights):
+            return _PER_AXIS_OPSET
+        return _DYNAMIC_OPSET if precision is Precision.DYNAMIC else 7

@@ -1,0 +1,82 @@
+"""Hold a step that has a budget in the task's own terms, such as a quantisation, against that budget."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from surgery.parity.evidence import Evidence, figure
+from surgery.rewrite.step import Step
+from surgery.run import metrics
+from surgery.run.baseline import Baseline
+from surgery.run.emit import Mode
+from surgery.run.failure import Failure
+from surgery.run.inputs.feeds import Trial
+from surgery.run.program import Program
+from surgery.run.runner import Runner
+from surgery.text import counted, sentences
+
+Source = Literal["held-out", "single", "generated"]  # of the feeds that a loss is judged on
+_MOST_SEARCHED, _MOST_JUDGED = 128, 256
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LossyStep(Step):
+    """Its `budget` is the largest mean loss by `metric`."""
+
+    metric: metrics.Metric | None = field(repr=False)  # None where the user's function was lost with a recipe
+    optimize: bool = field(repr=False)  # whether ONNX Runtime's optimised kernels are those that ship
+    binding: bool = field(repr=False)  # whether the budget was met in ONNX Runtime, rather than in another runtime
+    claim: str = field(repr=False)  # the loss that was measured when the step was made, as a sentence
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The feeds to calibrate and search on, and those to judge on."""
+
+    search: Sequence[Trial]
+    judge: Sequence[Trial]
+    source: Source
+
+    @staticmethod
+    def of(runs: Sequence[Trial]) -> Parts:
+        """The user's feeds go to the two parts in turn, so that sorted data fills both alike."""
+        if not (given := [run for run in runs if run.source == "given"]):
+            return Parts(runs, runs, "generated")
+        if len(given) == 1:
+            return Parts(given, given, "single")
+        return Parts(_spread(given[::2], _MOST_SEARCHED), _spread(given[1::2], _MOST_JUDGED), "held-out")
+
+
+def _spread(runs: Sequence[Trial], most: int) -> Sequence[Trial]:
+    return runs if len(runs) <= most else [runs[index * len(runs) // most] for index in range(most)]
+
+
+def described(loss: metrics.Loss, metric: str, source: Source) -> str:
+    feeds = "the one feed that it was chosen on" if source == "single" else counted(loss.count, f"{source} feed")
+    return f"loss by {metric} {loss} on {feeds}"
+
+
+def with_loss(found: Evidence, runner: Runner, baseline: Baseline, after: Program, step: LossyStep) -> Evidence:
+    """The evidence from the outputs, led by the step's loss, which is measured again."""
+    if found.verdict != "measured":
+        return found
+    if step.metric is None:
+        lost = "It was not measured again, since a recipe does not hold a metric's function."
+        return replace(found, reason=sentences(found.reason, step.claim, lost))
+    parts, losses = Parts.of(baseline.trials(runner).runs), []
+    with runner.session(after, Mode(optimize=step.optimize)) as run:
+        for trial in parts.judge:
+            if isinstance(got := run(trial.feed), Failure):
+                return Evidence("inconclusive" if got.lost else "fail", f"Its loss cannot be measured: {got}.")
+            assert not isinstance(trial.outputs, Failure)
+            losses.append(metrics.loss_of(step.metric, trial.outputs, got))
+    loss = metrics.Loss.of(losses)
+    text = f"Its {described(loss, metrics.name_of(step.metric), parts.source)} in ONNX Runtime"
+    if step.budget is None or not step.binding:
+        return replace(found, reason=sentences(found.reason, f"{text}.", "" if step.binding else step.claim))
+    least = loss.low if parts.source == "generated" else loss.mean  # another seed generates other feeds
+    if least > step.budget:
+        return replace(found, verdict="fail", reason=f"{text} is over its budget of {figure(step.budget)}.")
+    return replace(found, reason=sentences(found.reason, f"{text} has a budget of {figure(step.budget)}."))
