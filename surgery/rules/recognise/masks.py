@@ -23,7 +23,7 @@ _DEEPEST = 24
 _LARGEST_READ = 2**24  # elements
 _ABSORBS_SCORES = -1e30  # a score that is added to this is rounded away
 _HALF_PRECISION_SAFE = -32  # adding this or more rounds little of a half-precision score away
-_GIVES_ZERO_WEIGHT = -1e4  # beside any ordinary score, this one gets a weight of exactly 0
+GIVES_ZERO_WEIGHT = -1e4  # beside any ordinary score, this one gets a weight of exactly 0
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def is_causal(mask: Mask, shape: Dims, dtype: ir.DataType | None, *, past: Dim =
     below, above = _triangle(mask.tensor, shape[-2:]) if shape[-1] == past + shape[-2] else _UNKNOWN
     if mask.fill is None:
         return below == 0 and above is not None and above <= max(-1e9, lowest(dtype))
-    return (below, above) == (mask.keeps, not mask.keeps) and mask.fill <= _GIVES_ZERO_WEIGHT
+    return (below, above) == (mask.keeps, not mask.keeps) and mask.fill <= GIVES_ZERO_WEIGHT
 
 
 def removes_later_keys(mask: Mask, shape: Dims) -> bool:
@@ -211,7 +211,7 @@ def is_additive(masks: Sequence[Mask], dtype: ir.DataType | None) -> bool:
     fills = [mask.fill for mask in masks if mask.fill is not None]
     if all(fill <= _ABSORBS_SCORES for fill in fills):
         return True
-    return len(masks) == 1 and fills[0] <= _GIVES_ZERO_WEIGHT and lowest(dtype) <= _ABSORBS_SCORES
+    return len(masks) == 1 and fills[0] <= GIVES_ZERO_WEIGHT and lowest(dtype) <= _ABSORBS_SCORES
 
 
 def assume_hidden(match: Match, masks: Sequence[Mask], *, as_causal: bool) -> None:

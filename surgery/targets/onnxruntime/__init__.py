@@ -6,7 +6,7 @@ from surgery.graph import runtime
 from surgery.graph.schema import signature_of
 from surgery.rules.layers.upsampled_conv import upsampled_conv
 from surgery.rules.layout.early_select import early_select
-from surgery.targets.onnxruntime import activations, attention, norms
+from surgery.targets.onnxruntime import activations, attention, cached_attention, norms, rotary, unpadded
 from surgery.targets.runtimes import OnnxRuntime
 from surgery.targets.target import Objection, Target, late, spelled
 
@@ -49,13 +49,16 @@ TARGET = Target(
     rules=late(
         early_select,
         upsampled_conv,
-        attention.rotary_embedding,
+        cached_attention.group_query_attention,
+        rotary.rotary_embedding,
+        cached_attention.cached_attention,
         attention.packed_attention,
         attention.multi_head_attention,
         norms.embed_layer_norm,
         norms.skip_layer_norm,
         activations.gelu,
         activations.fused_conv,
+        unpadded.unpadded_attention,
     ),
     opsets=range(7, runtime.NEWEST_OPSET + 1),
     deploy=lambda job: OnnxRuntime(job.file, job.threads),

@@ -9,9 +9,17 @@ from surgery.rewrite import Builder, Match, Tensor
 from surgery.rewrite.build import Operand
 
 
-def expect_float32(match: Match, tensor: Tensor) -> None:
-    """Match only float32, the one type for which all of ONNX Runtime's own operators have a CPU kernel."""
-    match.expect(tensor.dtype == ir.DataType.FLOAT)
+def type_obstacle(tensor: Tensor) -> str | None:
+    """None for float32, the one type for which all of ONNX Runtime's own operators have a CPU kernel."""
+    if tensor.dtype == ir.DataType.FLOAT:
+        return None
+    kind = "of no known type" if tensor.dtype is None else tensor.dtype.name.lower()
+    return f"it is {kind}, and ONNX Runtime's fused operators are used only in float32"
+
+
+def require_float32(match: Match, tensor: Tensor) -> None:
+    if (reason := type_obstacle(tensor)) is not None:
+        match.refuse(reason)
 
 
 def contrib(

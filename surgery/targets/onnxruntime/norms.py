@@ -10,7 +10,7 @@ from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rules.recognise.dense import dense_at, operands
 from surgery.rules.recognise.norm_block import norm_at, take_norm
 from surgery.rules.recognise.queries import plain_op, static_shape
-from surgery.targets.onnxruntime.contrib import contrib, expect_float32
+from surgery.targets.onnxruntime.contrib import contrib, require_float32
 
 _NORMS = op["Add Sub Mul Div LayerNormalization RMSNormalization"](...)
 _DEFAULT_EPSILON = 1e-5  # also of ONNX Runtime's own LayerNormalization below opset 17, for which ONNX has no schema
@@ -28,7 +28,6 @@ class _Norm(NamedTuple):
 
 def _last_axis_norm(match: Match, build: Builder) -> _Norm:
     y = match.root
-    expect_float32(match, y)
     width = match.given(y.shape[-1] if y.shape and isinstance(y.shape[-1], int) else None)
     match.detail = str(width)
     if plain_op(y).endswith("Normalization"):
@@ -61,11 +60,14 @@ def skip_layer_norm(match: Match, build: Builder) -> Replacement:
     """
     norm = _last_axis_norm(match, build)
     total = norm.x
-    match.expect(plain_op(total) == "Add" and total.rank in (2, 3) and total.value.graph is match.root.value.graph)
+    match.expect(plain_op(total) == "Add" and total.value.graph is match.root.value.graph)
     a, b = total.inputs
-    match.expect(a.shape == b.shape == total.shape)
+    match.expect(not (a.is_weight or b.is_weight) or a.shape == b.shape)  # a bias is no residual
     kept = _read_elsewhere(match, total)
     match.take(total)
+    require_float32(match, match.root)
+    match.require(total.rank in (2, 3), "ONNX Runtime's kernel takes tensors of rank 2 or 3", total)
+    match.require(a.shape == b.shape == total.shape, "the terms of its sum are not proven to have one shape", total)
     bias = None
     for first, second in ((a, b), (b, a)):
         dense = dense_at(first) if first.op == "Add" and first.use_count == 1 else None
@@ -99,6 +101,7 @@ def embed_layer_norm(match: Match, build: Builder) -> Tensor:
     match.expect(len(tables) == 1 and len(lookups) == len(terms) - 1 and len(lookups) in (1, 2))
     match.expect((tables[0].shape or ())[-1] == width and all(t.inputs[1].shape == (batch, length) for t in lookups))
     match.take(*lookups)
+    require_float32(match, match.root)
     match.take(*(term for term in terms if term not in lookups and not term.is_weight), shared=True)
     lookups.sort(key=lambda term: -term.inputs[0].data.size)
     ids = [build.op.Gather(np.arange(t.inputs[0].data.shape.numpy()[0], dtype=np.int32), t.inputs[1]) for t in lookups]
@@ -106,7 +109,10 @@ def embed_layer_norm(match: Match, build: Builder) -> Tensor:
     table = tables[0] if tables[0].rank == 2 else build.op.Squeeze(tables[0], axes=[0])
     shift = np.zeros(norm.scale.data.size, np.float32) if norm.shift is None else norm.shift
     inputs = [*(*ids, None)[:2], words, table, segments, norm.scale, shift]
-    return contrib(build, "EmbedLayerNormalization", *inputs, like=[match.root, None], epsilon=norm.epsilon)[0]
+    # ONNX Runtime's quantisers expect the second output, the unpadded lengths, even where nothing reads it.
+    y, lengths = contrib(build, "EmbedLayerNormalization", *inputs, like=[match.root] * 2, epsilon=norm.epsilon)
+    lengths.value.type, lengths.value.shape = ir.TensorType(ir.DataType.INT32), ir.Shape([batch])
+    return y
 
 
 def _terms(match: Match, total: Tensor) -> list[Tensor]:
