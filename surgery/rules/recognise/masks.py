@@ -144,6 +144,14 @@ def removes_later_keys(mask: Mask, shape: Dims) -> bool:
     return above == -math.inf if mask.fill is None else mask.fill == -math.inf and above == (not mask.keeps)
 
 
+def causal_parts(tensor: Tensor, square: Dims, depth: int = 0) -> list[Tensor]:
+    """The results of the ops by which a mask is known to hide later keys."""
+    if tensor.is_weight or not tensor.op or _triangle(tensor, square, depth)[1] is None:
+        return []
+    operands = (each for each in tensor.inputs if (each.shape or ())[-2:] == square)
+    return [tensor, *(part for each in operands for part in causal_parts(each, square, depth + 1))]
+
+
 def _triangle(tensor: Tensor, square: Dims, depth: int = 0) -> _Sides:
     """The one value that a tensor has on and below the diagonal, and the one that it has above; None if not proven.
 

@@ -85,6 +85,10 @@ def group_query_attention(match: Match, build: Builder) -> Replacement:
         is_causal or any(masks.removes_later_keys(mask, block.scores_shape) for mask in block.masks),
         "its mask is not proven to hide later tokens from a padded one, and GroupQueryAttention always does",
     )
+    # With these ops in the block, its check tries only masks that they can give.
+    match.take(
+        *(part for m in block.masks for part in masks.causal_parts(m.tensor, block.scores_shape[2:])), shared=True
+    )
     hidden = masking(match, build, block, only_bias=not is_only_causal(block))
     return results(match, build, block, hidden, *group_query(match, build, block, bias=hidden.bias))
 
