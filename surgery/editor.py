@@ -329,6 +329,17 @@ class Editor:
         """Make one function of these nodes."""
         return self._edit("fuse", {"nodes": nodes, "name": name})
 
+    def rule_from(self, nodes: Names, name: str) -> list[Proposal]:
+        """Propose these nodes, and every other place with their structure, as the function `name`.
+
+        The model stays as it is until they are approved. The rule has that name too, and the recipe keeps it.
+        """
+        from surgery.history.teaching import teach
+
+        with self._store.changing() as transaction:
+            teach(transaction, nodes, name)
+        return Proposals(each for each in self.proposals if each.rule == self._store.options.blocks[-1].name)
+
     def expand(self, nodes: Names) -> Step:
         """Replace calls of functions, and composite ops such as LayerNormalization, by their parts."""
         return self._edit("expand", {"nodes": nodes})

@@ -17,18 +17,29 @@ from surgery.rewrite.functions import FunctionLibrary
 from surgery.text import counted
 
 
-@edit("Fuse", local=True, nodes=NODES, name=NAME)
-def fuse(draft: Draft, nodes: Sequence[str], name: str) -> None:
+def check_function_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise SurgeryError(f"{name!r} cannot name a function. Use letters, digits and underscores, as in MyBlock.")
     if first_opset(name) is not None:
         raise SurgeryError(f"{name} is a standard op, which some runtimes would run instead. Choose another name.")
-    block = [node for node in draft.some_nodes(nodes) if node.op_type != "Constant"]
+
+
+def block_among(nodes: Sequence[ir.Node]) -> list[ir.Node]:
+    """Of some nodes in graph order, those that a function of them would hold. Refuses what cannot be one."""
+    block = [node for node in nodes if node.op_type != "Constant"]
     inside = {inner for node in block for body in graph.subgraphs(node) for inner in graph.all_nodes(body)}
     block = [node for node in block if node not in inside]
     if len({node.graph for node in block}) != 1:
         raise SurgeryError("A function needs ops of one graph, other than constants. Select them again.")
-    own = {*block, *inside}
+    _waiting_for(block)
+    return block
+
+
+@edit("Fuse", local=True, nodes=NODES, name=NAME)
+def fuse(draft: Draft, nodes: Sequence[str], name: str) -> None:
+    check_function_name(name)
+    block = block_among(draft.some_nodes(nodes))
+    own = {*block, *(inner for node in block for body in graph.subgraphs(node) for inner in graph.all_nodes(body))}
     results = [
         value
         for node in block

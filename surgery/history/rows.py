@@ -41,6 +41,8 @@ def rows_of(log: Sequence[Decision], made: Mapping[Made, Step], in_force: Collec
                 return replace(row(decision.decision), kind="dropped", call=call, in_force=True)
             case Replayed():
                 return Row("replay", call, "replay", "Replay of a recipe", decision.model)
+            case OptionSet(name="blocks", value=blocks):
+                return Row("option", call, "blocks", "Rule from an example", blocks[-1].name)
             case OptionSet(name=name, value=value):
                 return Row("option", call, name, name.capitalize(), "the file's own" if value is None else str(value))
         assert isinstance(decision, ProfileSet)

@@ -34,7 +34,7 @@ class Binding:
 
 
 class Pattern:
-    """Combine with `+ - * / **`, offer alternatives with `|`, and capture a part with `.named`."""
+    """Combine with `+ - * / **`, offer alternatives with `|`, join branches with `&`, and capture with `.named`."""
 
     def fit(self, tensor: Tensor, binding: Binding) -> Iterator[Binding]:
         raise NotImplementedError
@@ -44,11 +44,19 @@ class Pattern:
         """The op types at which this pattern can end."""
         return frozenset({ANY_NODE})
 
+    @property
+    def depth(self) -> int:
+        """The most ops between a captured tensor and this pattern's end."""
+        return 0
+
     def named(self, name: str) -> Pattern:
         return _Named(self, name)
 
     def __or__(self, other: Operand) -> Pattern:
         return _Either(self, _pattern(other))
+
+    def __and__(self, other: Pattern) -> Pattern:
+        return _Beside(self, other)
 
     def __add__(self, other: Operand) -> Pattern:
         return op.Add(self, other)
@@ -165,6 +173,10 @@ class _Named(Pattern):
     def roots(self) -> frozenset[str]:
         return self.inner.roots
 
+    @property
+    def depth(self) -> int:
+        return self.inner.depth
+
 
 @dataclass(frozen=True, eq=False)
 class _Optional(Pattern):
@@ -172,6 +184,10 @@ class _Optional(Pattern):
 
     def fit(self, tensor: Tensor, binding: Binding) -> Iterator[Binding]:
         return self.inner.fit(tensor, binding)
+
+    @property
+    def depth(self) -> int:
+        return self.inner.depth
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,6 +203,43 @@ class _Either(Pattern):
     def roots(self) -> frozenset[str]:
         return self.first.roots | self.second.roots
 
+    @property
+    def depth(self) -> int:
+        return max(self.first.depth, self.second.depth)
+
+
+@dataclass(frozen=True, eq=False)
+class _Beside(Pattern):
+    """The first pattern, and the second somewhere downstream of a tensor that the first captures."""
+
+    first: Pattern
+    second: Pattern
+
+    def fit(self, tensor: Tensor, binding: Binding) -> Iterator[Binding]:
+        for fitted in self.first.fit(tensor, binding):
+            for other in self._downstream(fitted):
+                for both in self.second.fit(other, fitted):
+                    if not self._belongs_to(other, tensor, binding):
+                        yield both
+
+    def _downstream(self, fitted: Binding) -> Iterator[Tensor]:
+        level = [each for each in fitted.captures.values() if each is not None and not each.is_weight]
+        met = set(fitted.matched)
+        for _ in range(self.second.depth):
+            level = list(dict.fromkeys(out for each in level for reader in each.readers for out in reader.outputs))
+            yield from (each for each in level if each not in met)
+            met.update(level)
+
+    def _belongs_to(self, other: Tensor, tensor: Tensor, binding: Binding) -> bool:
+        """Branches that are alike fit either way round. Such a block is found once, at the branch that ends last."""
+        return tensor.comes_before(other) and any(
+            True for fitted in self.first.fit(other, binding) for _ in self.second.fit(tensor, fitted)
+        )
+
+    @property
+    def roots(self) -> frozenset[str]:
+        return self.first.roots
+
 
 @dataclass(frozen=True, eq=False)
 class _OpPattern(Pattern):
@@ -198,6 +251,10 @@ class _OpPattern(Pattern):
     @property
     def roots(self) -> frozenset[str]:
         return self.op_types
+
+    @property
+    def depth(self) -> int:
+        return 1 + max((each.depth for each in self.inputs), default=0)
 
     def fit(self, tensor: Tensor, binding: Binding) -> Iterator[Binding]:
         if (op_type := tensor.op) not in self.op_types or not self._params_agree(tensor):

@@ -169,6 +169,13 @@ class Tensor:
         node = self.inner_node
         self._workspace.reading.params.update((node, name) for name in names.split())
 
+    def comes_before(self, other: Tensor) -> bool:
+        """Whether this tensor's node stands before the other's in the graph. An input comes before any node."""
+        workspace = self._workspace
+        nodes = (each.node for each in (self, other))
+        ours, theirs = (() if node is None else workspace.position[workspace.outermost(node)] for node in nodes)
+        return ours < theirs
+
     @property
     def is_output(self) -> bool:
         return self.value.is_graph_output()

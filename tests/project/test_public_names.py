@@ -49,7 +49,7 @@ PROMISED = {
         set_inputs(names)  set_outputs(names)  rename(old, new, kind=None)  freeze(input, value=None)
         set_shape(input, dims=None, follow=None, *, progress=None, cancel=None)
         set_attribute(node, name, value)  set_weight(tensor, value)  set_metadata(key, value)
-        bypass(node, input=None)  delete(nodes)  fuse(nodes, name)  expand(nodes)
+        bypass(node, input=None)  delete(nodes)  fuse(nodes, name)  expand(nodes)  rule_from(nodes, name)
         insert(tensor, op, inputs=(), attributes=None)  replace(node, op, inputs=None, attributes=None)
         to_fp16(budget=0.02, *, keep=(), weights_only=False, keep_io_types=True, progress=None, cancel=None)
 
@@ -90,6 +90,7 @@ PROMISED = {
     "Match": "root opset detail require(condition, reason) expect(condition) take(*tensors)",
     "Builder": """
         op has(op_type)  weight(values, dtype=None, shape=None)  fuse(name, result=None, **inputs)
+        fuse_matched(name, results, **inputs)
         node(op_type, *inputs, domain="", outputs=1, **params)
     """,
 }

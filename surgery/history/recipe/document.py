@@ -5,7 +5,7 @@ import binascii
 import contextlib
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NotRequired, TypedDict
 
@@ -13,11 +13,13 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.edits import HandEdit
+from surgery.edits.functions import check_function_name
 from surgery.errors import SurgeryError
 from surgery.graph import Array
 from surgery.history.approval import Approval
 from surgery.history.options import Options
 from surgery.history.proposal import EVERYWHERE
+from surgery.rules.taught.block import Block
 from surgery.stored import Format
 from surgery.text import choose
 
@@ -45,6 +47,7 @@ class _File(TypedDict):
     version: float
     model: NotRequired[Any]
     options: NotRequired[_Options | None]
+    blocks: NotRequired[list[Any] | None]
     steps: list[Any]
     places: NotRequired[_Places | None]
 
@@ -63,15 +66,16 @@ class Recipe:
     options: Mapping[str, Any]
     entries: list[Entry]
     places: Mapping[str, Mapping[str, str]]  # for "tensor" and "node", each name's place
+    blocks: Sequence[Block] = ()
 
     def to_json(self) -> dict[str, Any]:
+        versions = [*map(_lowest_version, self.entries), 2 if self.blocks else 1]
         return {
             "format": FORMAT.name,
-            "version": max(
-                map(_lowest_version, self.entries), default=1
-            ),  # so that earlier releases read it if they can
+            "version": max(versions),  # so that earlier releases read it if they can
             "model": self.model,
             "options": dict(self.options),
+            **({"blocks": [block.to_json() for block in self.blocks]} if self.blocks else {}),
             "steps": [_entry_to_json(entry) for entry in self.entries],
             "places": {f"{space}s": dict(places) for space, places in self.places.items() if places},
         }
@@ -128,7 +132,11 @@ def _recipe(data: Mapping[str, Any]) -> Recipe:
             entries.append(_entry(step))
     tables = file.get("places") or {}
     places = {"tensor": tables.get("tensors") or {}, "node": tables.get("nodes") or {}}
-    return Recipe(str(file.get("model", "")), options, entries, places)
+    with _at('"blocks"'):
+        blocks = [Block.from_json(block) for block in file.get("blocks") or ()]
+        for block in blocks:
+            check_function_name(block.name)
+    return Recipe(str(file.get("model", "")), options, entries, places, blocks)
 
 
 @contextlib.contextmanager
