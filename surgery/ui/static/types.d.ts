@@ -129,6 +129,8 @@ interface Table {
 }
 
 interface ParityResult {
+  /** Whether an export wrote the model. */
+  written: boolean;
   verdict: string;
   reason: string;
   stale: boolean;
@@ -172,6 +174,8 @@ interface State {
   problems: string[];
   steps: Step[];
   marks: Mark[];
+  /** Whether checks run on the user's inputs, and not only on generated ones. */
+  hasOwnInputs: boolean;
   parity: ParityResult | null;
   view: {
     id: string;
