@@ -57,6 +57,7 @@ RULES: tuple[Rule, ...] = (
     rotary.rotary_embedding,
     score_sizes.score_sizes,
     dot_product.attention,
+    dot_product.attention_cache,
     sibling_linears,
     channel_shuffle,
     pixel_shuffle,
