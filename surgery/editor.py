@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy.typing as npt
 import onnx
 
-from surgery import graph
+from surgery import graph, installed
 from surgery.analysis.obstacles import obstacles
 from surgery.errors import SurgeryError
 from surgery.history.listings import NearMisses, Obstacles, Proposals, Steps
@@ -57,6 +58,8 @@ class Editor:
         inputs: Any = None,
         rules: Rule | Iterable[Rule] = (),
     ) -> None:
+        if clash := installed.wheel_clash():
+            warnings.warn(clash, stacklevel=3)
         options = Options(opset, target, strategy, tuple(rules) if isinstance(rules, Iterable) else (rules,))
         original = graph.load(model)
         name = Path(model).name if isinstance(model, str | os.PathLike) else original.graph.name or "model"
@@ -143,8 +146,10 @@ class Editor:
         return self._store.can_redo
 
     def to_proto(self) -> onnx.ModelProto:
+        from surgery.targets.function_names import proto_of
+
         with self._store.lock:
-            return graph.to_proto(self._store.model)
+            return proto_of(self._store.model, self._store.original)
 
     # Asking
 

@@ -63,7 +63,7 @@ def model_flags(command: Command) -> Command:
     return _with(
         command,
         click.option("--opset", type=int, metavar="N", help="Convert to this opset first; a higher one has more ops."),
-        click.option("--target", metavar="T", help="onnx (default), onnxruntime, tensorrt, openvino or ncnn."),
+        click.option("--target", metavar="T", help="onnx (default), onnxruntime[-cuda], tensorrt, openvino or ncnn."),
         click.option("--strategy", metavar="S", help="patterns (default), or groups to add fusion groups."),
     )
 

@@ -14,8 +14,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -25,12 +23,14 @@ from google.protobuf.message import DecodeError, Message
 
 from surgery import graph, targets
 from surgery.deploy.kept_files import check_kept_files
+from surgery.deploy.staging import staging
 from surgery.errors import SurgeryError
 from surgery.history.recipe.replay import record
 from surgery.history.snapshot import Snapshot
 from surgery.parity.report.provenance import ModelInfo
 from surgery.parity.report.report import Report
 from surgery.run.settings import Settings
+from surgery.targets.function_names import hidden_layer_notes, without_op_names
 
 _REPORTS = (".parity.html", ".parity.json")
 _FAILED_REPORTS = (".parity.failed.html", ".parity.failed.json")  # beside an earlier model, which keeps its own
@@ -52,8 +52,8 @@ def export(
     sources = graph.source_files(snapshot.original)
     try:
         path = _destination(where, sources, overwrite)
-        model = target.finish(graph.inline(model) if inline else model)
-        with _staging(path) as folder:
+        model = without_op_names(target.finish(graph.inline(model) if inline else model), snapshot.original)
+        with staging(path) as folder:
             settings.stop_if_cancelled()
             if settings.progress:
                 settings.progress(0, 1, "Writing the model")
@@ -64,6 +64,7 @@ def export(
                 report = check(snapshot, model, files, settings, path)
             else:
                 report = _unchecked(snapshot, model, path)
+            report = dataclasses.replace(report, notes=[*report.notes, *hidden_layer_notes(model)])
             if written := force or report.verdict != "fail":
                 _write(_beside(files[0], _RECIPE), json.dumps(recipe, indent=2, ensure_ascii=False) + "\n")
             else:
@@ -92,7 +93,7 @@ def export(
 def check_destination(original: ir.Model, where: str | os.PathLike[str]) -> None:
     """Refuse a path that `export` would refuse, before any long work."""
     try:
-        with _staging(_destination(where, graph.source_files(original), overwrite=True)):
+        with staging(_destination(where, graph.source_files(original), overwrite=True)):
             pass
     except OSError as error:
         raise _unwritable(where, error) from error
@@ -137,19 +138,6 @@ def _among(file: Path, others: Sequence[Path]) -> bool:
 
 def _beside(path: Path, suffix: str) -> Path:
     return path.with_name((path.stem if path.suffix.lower() == ".onnx" else path.name) + suffix)
-
-
-@contextlib.contextmanager
-def _staging(path: Path) -> Iterator[Path]:
-    """A hidden folder on the same disk. Those that killed exports left behind are removed."""
-    for old in path.parent.glob(".surgery-export-*"):
-        import psutil
-
-        if (owner := re.fullmatch(r"\.surgery-export-(\d+)-\w+", old.name)) and not psutil.pid_exists(int(owner[1])):
-            shutil.rmtree(old, ignore_errors=True)
-    prefix = f".surgery-export-{os.getpid()}-"
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
 
 
 def _save(model: ir.Model, staged: Path, path: Path, sources: Sequence[Path]) -> list[Path]:

@@ -10,10 +10,10 @@ if TYPE_CHECKING:
 
 __all__ = ["NAMES", "load"]
 
-NAMES = ("onnx", "onnxruntime", "tensorrt", "openvino", "ncnn")
+NAMES = ("onnx", "onnxruntime", "onnxruntime-cuda", "tensorrt", "openvino", "ncnn")
 
 
 def load(name: str) -> Target:
     """The target with one of `NAMES`."""
-    target: Target = importlib.import_module(f"{__name__}.{name}").TARGET
+    target: Target = importlib.import_module(f"{__name__}.{name.replace('-', '_')}").TARGET
     return target

@@ -12,7 +12,11 @@ import pytest
 PACKAGE = Path(__file__).parents[2] / "surgery"
 # Each imports only those before it.
 LAYERS = """
+<<<<<<< Updated upstream
 version errors text tables shape_text installed startup stored workers sample_model
+=======
+version errors text shape_text tables startup stored workers installed sample_model
+>>>>>>> Stashed changes
 graph rewrite rules run parity targets analysis edits history deploy editor ui cli
 """.split()  # noqa: SIM905
 KNOWS_NO_RULE = {"run", "parity"}  # what judges a rewrite shares no code with what made it
@@ -120,9 +124,9 @@ def test_a_reach_into_privates_is_found(code):
     assert reaches_into_privates(ast.parse(code))
 
 
-def test_one_file_imports_onnxruntime():
+def test_two_files_import_onnxruntime():
     found = [name for name, tree in TREES.items() if "onnxruntime" in {n.split(".")[0] for n in imported_names(tree)}]
-    assert found == ["surgery.graph.runtime"]
+    assert found == ["surgery.graph.runtime", "surgery.installed"]
 
 
 @pytest.mark.parametrize(

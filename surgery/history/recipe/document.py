@@ -58,6 +58,7 @@ class Rejection:
 
 
 Entry = Approval | Rejection | HandEdit
+_TARGETS_OF_VERSION_1 = ("onnx", "onnxruntime", "tensorrt", "openvino", "ncnn")
 
 
 @dataclass(frozen=True)
@@ -72,13 +73,22 @@ class Recipe:
         versions = [*map(_lowest_version, self.entries), 2 if self.blocks else 1]
         return {
             "format": FORMAT.name,
+<<<<<<< Updated upstream
             "version": max(versions),  # so that earlier releases read it if they can
+=======
+            "version": self._version(),
+>>>>>>> Stashed changes
             "model": self.model,
             "options": dict(self.options),
             **({"blocks": [block.to_json() for block in self.blocks]} if self.blocks else {}),
             "steps": [_entry_to_json(entry) for entry in self.entries],
             "places": {f"{space}s": dict(places) for space, places in self.places.items() if places},
         }
+
+    def _version(self) -> int:
+        """The lowest that can hold it, so that earlier releases read it if they can."""
+        for_target = 1 if self.options.get("target", "onnx") in _TARGETS_OF_VERSION_1 else 2
+        return max([for_target, *map(_lowest_version, self.entries)])
 
 
 def _lowest_version(entry: Entry) -> int:
