@@ -25,27 +25,44 @@ _LONGEST_REASON = 300
 _loggers: dict[str, Any] = {}
 
 
+class _Parsed:
+    """A model as the parser has read it."""
+
+    def __init__(self, model: Path) -> None:
+        self.has_gpu = cuda.has_device()
+        self.module = _module(self.has_gpu)
+        self.trt = trt = importlib.import_module(self.module)
+        logger = _logger(trt)
+        self.errors: list[str] = logger.errors
+        trt.init_libnvinfer_plugins(logger, "")
+        self.builder = trt.Builder(logger)
+        self.network = self.builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        self._parser = trt.OnnxParser(self.network, logger)  # it owns the weights, so it must outlive the build
+        self.refusals: list[Refusal] = []
+        if not self._parser.parse_from_file(str(model)):
+            self.refusals = _parser_refusals(self._parser, self.errors) or _builder_refusals(self.errors)
+
+
+def parse(model: Path) -> list[Refusal]:
+    """What the parser alone refuses."""
+    return _Parsed(model).refusals
+
+
 def build(model: Path, engine: Path, profile: Profile, feeds: Sequence[Mapping[str, Any]]) -> Built:
     """Write the engine of a model, or return why TensorRT refuses to."""
-    has_gpu = cuda.has_device()
-    module = _module(has_gpu)
-    trt = importlib.import_module(module)
-    by = f"{PRODUCTS[module]} {trt.__version__}"
-    logger = _logger(trt)
-    trt.init_libnvinfer_plugins(logger, "")
-    builder = trt.Builder(logger)
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, logger)  # it owns the weights, so it must outlive the build
-    if not parser.parse_from_file(str(model)):
-        return Built(by, _parser_refusals(parser, logger.errors) or _builder_refusals(logger.errors))
+    parsed = _Parsed(model)
+    trt, builder, network = parsed.trt, parsed.builder, parsed.network
+    by = f"{PRODUCTS[parsed.module]} {trt.__version__}"
+    if parsed.refusals:
+        return Built(by, parsed.refusals)
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)  # it would round float32 products to 10 bits
     config.add_optimization_profile(_optimisation_profile(builder, network, profile, feeds))
     serialised = builder.build_serialized_network(network, config)
     if serialised is None:
-        return Built(by, _builder_refusals(logger.errors))
+        return Built(by, _builder_refusals(parsed.errors))
     engine.write_bytes(serialised)
-    return Built(by, runtime=TensorRt(engine, module) if has_gpu else None)
+    return Built(by, runtime=TensorRt(engine, parsed.module) if parsed.has_gpu else None)
 
 
 def _module(has_gpu: bool) -> str:

@@ -29,7 +29,7 @@ OPS = ops.names("""
 _PLUGINS = ops.names("CoordConvAC CropAndResize CropAndResizeDynamic ModulatedDeformConv2d Proposal ProposalDynamic")
 _NO_TYPES = ops.names(
     "STRING COMPLEX64 COMPLEX128 INT16 UINT16 UINT32 UINT64 INT2 UINT2 FLOAT8E4M3FNUZ FLOAT8E5M2 FLOAT8E5M2FNUZ"
-    " UINT4 FLOAT6E2M3 FLOAT6E3M2"
+    " UINT4 FLOAT8E8M0 FLOAT6E2M3 FLOAT6E3M2"
 )
 _READING_UINT8 = ops.names("Cast CastLike Constant Identity Shape Size") | ops.QDQ
 _RESIZE_MODES = ops.names("half_pixel pytorch_half_pixel tf_half_pixel_for_nn asymmetric align_corners")
@@ -166,7 +166,6 @@ _RESTRICTIONS: dict[str, Callable[[ir.Node], Objection | None]] = {
     **dict.fromkeys(ops.REDUCTIONS, _reduction),
     **dict.fromkeys(("Celu", "Range"), _not_on(ir.DataType.FLOAT16, ir.DataType.BFLOAT16)),
     **dict.fromkeys(("Gemm", "MatMul"), _product),
-    "Cast": lambda node: Objection("casts to no e8m0") if param(node, "to") == ir.DataType.FLOAT8E8M0 else None,
     "BatchNormalization": _only(training_mode=0),
     "Clip": _not_on(ir.DataType.INT8),
     "CumSum": _constant("axis"),
