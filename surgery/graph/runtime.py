@@ -1,17 +1,18 @@
-"""The only module that imports ONNX Runtime. It does so only when something has to run."""
+"""Sessions of ONNX Runtime, which is imported only when something has to run, and its limits."""
 
-import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import onnx
+
+from surgery import installed
 from surgery.errors import debugging
+from surgery.installed import Kernels as Kernels
+from surgery.installed import kernels as kernels
 
-NEWEST_OPSET = 28  # that the oldest ONNX Runtime which we support can run
+NEWEST_OPSET = min(installed.newest_opset(), onnx.defs.onnx_opset_version())
 LAST_OPSET = {"Swish": 24}  # operators that it fails to load at later opsets
-
-# For each domain and op, the CPU kernels: their first and last version, and the types that they take.
-Kernels = dict[tuple[str, str], list[tuple[int, int, dict[str, list[str]]]]]
 
 
 def session(
@@ -45,16 +46,3 @@ def session(
     for key, text in (entries or {}).items():
         options.add_session_config_entry(key, text)
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
-
-
-@functools.cache
-def kernels() -> Kernels:
-    """The installed runtime's CPU kernels."""
-    from onnxruntime.capi import _pybind_state
-
-    found: Kernels = {}
-    for kernel in _pybind_state.get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider":
-            first, last = kernel.version_range
-            found.setdefault((kernel.domain, kernel.op_name), []).append((first, last, kernel.type_constraints))
-    return found

@@ -86,8 +86,7 @@ class Runner:
         problem: Failure | None = self._ask(load)
         host = self._worker
         if problem and problem.cause in missing_ops.MAY_BE_MISSING:
-            known = self.call(kernels)
-            problem = problem if isinstance(known, Failure) else missing_ops.explained(problem, program, known)
+            problem = missing_ops.explained(problem, program, kernels())
         restarted = False
 
         def run(feed: Mapping[str, Any]) -> Result:
