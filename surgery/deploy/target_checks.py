@@ -138,7 +138,7 @@ def _obstacles(target: Target, obstacles: Sequence[Obstacle]) -> Iterator[Sectio
         return
     blocked = sum(each.blocking for each in obstacles)
     kinds = [f"{n} {op}" for op, n in Counter(each.op for each in obstacles).most_common()]
-    counts = {"cannot run": blocked, "approximates": len(obstacles) - blocked}
+    counts = {"cannot run": blocked, "has a warning for": len(obstacles) - blocked}
     said = " and ".join(f"{verb} {counted(n, 'node')}" for verb, n in counts.items() if n)
     named = kinds if len(kinds) <= _NAMED else [*kinds[:_NAMED], "..."]
     text = f"It {said}: {', '.join(named)}."
@@ -186,6 +186,8 @@ class _Run:
             return
         if agree:
             section = self._agreement(results)
+            if isinstance(runtime, OnnxRuntime):
+                section = dataclasses.replace(section, text=sentences(section.text, runtime.remark))
             yield self._with_layers(section, runtime) if isinstance(runtime, Ncnn) else section
         if timed:
             yield self._latency(patient=took < (_SLOW if agree else _SLOW / 5))
@@ -212,7 +214,7 @@ class _Run:
             self.slots["before"] = slot
 
     def _does_not_run(self, why: str) -> Section:
-        if self.checked.lacks_op and self.on.target.name == "onnxruntime":
+        if self.checked.lacks_op and self.title == OnnxRuntime.title:
             return Section(self.title, f"It was not run there, for lack of an op: {why}.", "inconclusive")
         if "before" in self.slots:
             return Section(self.title, f"It does not run there, though the original does: {why}.", "fail")
@@ -276,7 +278,7 @@ class _Run:
         text += " It ran in float32; by default ncnn approximates with float16 where the processor has it."
         if self.checked.ncnn_files:
             for file in (runtime.file, runtime.file.with_suffix(".bin")):
-                shutil.move(file, self.checked.file.with_name(file.name))
+                shutil.copyfile(file, self.checked.file.with_name(file.name))  # a move would keep private permissions
         return dataclasses.replace(section, text=text, data={"layers": dict(counts), "blobs": blobs})
 
 

@@ -23,6 +23,7 @@ class OnnxRuntime:
     file: Path
     threads: int = 1
     optimize: bool = True
+    remark: str = ""  # for the report, where this run stands in for another provider's
 
     def open(self) -> Run:
         # A session that spins while it waits would take time from the one that it is compared with.

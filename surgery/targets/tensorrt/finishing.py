@@ -12,6 +12,7 @@ from surgery.graph.names import unused
 from surgery.graph.opsets.expand import CannotWriteError, expand
 from surgery.graph.schema import standard_ops
 from surgery.graph.write import names_in
+from surgery.targets.function_names import rename_functions
 from surgery.targets.tensorrt.support import OPS, is_plugin
 
 
@@ -56,11 +57,4 @@ def _rename_functions(model: ir.Model) -> None:
             renamed[key] = unused(f"Local{function.name}Block", taken)
             taken.add(renamed[key])
         seen.add(function.name)
-    for body in (model.graph, *(function.graph for function in model.functions.values())):
-        for node in all_nodes(body):
-            node.op_type = renamed.get(node.op_identifier(), node.op_type)
-    functions = dict(model.functions)
-    model.functions.clear()
-    for key, function in functions.items():
-        function.name = renamed.get(key, function.name)
-        model.functions[function.identifier()] = function
+    rename_functions(model, renamed)
