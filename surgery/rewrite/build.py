@@ -140,6 +140,13 @@ class Builder:
             result = self.copy_nodes(taken)[self._match.root]
         return self.fuse_many(name, [result], **inputs)[0]
 
+    def fuse_matched(self, name: str, results: Sequence[Tensor], **inputs: Tensor | None) -> dict[Tensor, Tensor]:
+        """Make one function, with these results, of the matched ops as they stand. A rule can return the dict."""
+        copies = self.copy_nodes(self._workspace.in_order(self._match.taken))
+        results = list(dict.fromkeys(results))
+        self._match.expect(all(result in copies for result in results))  # else one lies inside another function
+        return dict(zip(results, self.fuse_many(name, [copies[each] for each in results], **inputs), strict=True))
+
     def fuse_many(self, name: str, results: Sequence[Tensor], **inputs: Tensor | None) -> tuple[Tensor, ...]:
         formals: dict[ir.Value, str] = {}
         for formal, tensor in inputs.items():

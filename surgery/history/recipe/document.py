@@ -70,14 +70,9 @@ class Recipe:
     blocks: Sequence[Block] = ()
 
     def to_json(self) -> dict[str, Any]:
-        versions = [*map(_lowest_version, self.entries), 2 if self.blocks else 1]
         return {
             "format": FORMAT.name,
-<<<<<<< Updated upstream
-            "version": max(versions),  # so that earlier releases read it if they can
-=======
             "version": self._version(),
->>>>>>> Stashed changes
             "model": self.model,
             "options": dict(self.options),
             **({"blocks": [block.to_json() for block in self.blocks]} if self.blocks else {}),
@@ -88,7 +83,7 @@ class Recipe:
     def _version(self) -> int:
         """The lowest that can hold it, so that earlier releases read it if they can."""
         for_target = 1 if self.options.get("target", "onnx") in _TARGETS_OF_VERSION_1 else 2
-        return max([for_target, *map(_lowest_version, self.entries)])
+        return max([for_target, 2 if self.blocks else 1, *map(_lowest_version, self.entries)])
 
 
 def _lowest_version(entry: Entry) -> int:
