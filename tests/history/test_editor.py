@@ -148,7 +148,7 @@ def test_an_interrupted_approve_all_leaves_the_model_as_it_was(editor):
 def test_a_higher_opset_replays_the_steps_as_standard_ops(editor):
     (proposal,) = of_rule(editor, "hard-swish")
     editor.approve(proposal)
-    assert [function.name for function in editor.to_proto().functions] == ["HardSwish"]
+    assert [function.name for function in editor.to_proto().functions] == ["HardSwishBlock"]
     assert editor.set_opset(proposal.better_opset) == []
     edited = editor.to_proto()
     assert (editor.opset, list(edited.functions), ops(edited).count("HardSwish")) == (14, [], 1)
