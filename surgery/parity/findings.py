@@ -72,6 +72,12 @@ class Findings:
 
     def verdict(self) -> tuple[Verdict, str, list[str]]:
         """The verdict, its reason in one sentence, and the evidence that a pass rests on."""
+        verdict, reason, basis = self._verdict()
+        if (tokens := self.ends.tokens) is not None and (verdict == "pass" or tokens.parting is not None):
+            reason = f"{reason.removesuffix('.')}; {tokens.clause}."
+        return verdict, reason, basis
+
+    def _verdict(self) -> tuple[Verdict, str, list[str]]:
         if self.interface:
             return "fail", f"The interface changed: {self.interface[0]}.", []
         if step := self.first_failure:

@@ -9,6 +9,7 @@ from typing import Any
 
 from surgery.parity.edited_run import Files, run_edited
 from surgery.parity.evidence import Case, Evidence, Finding, capitalised, figure
+from surgery.parity.generation import TokenCheck
 from surgery.parity.non_finite import NonFiniteTrace
 from surgery.parity.statistics import count_non_finite, error_histogram, top_k_agreement
 from surgery.run import measure
@@ -50,6 +51,7 @@ class EndToEnd:
     notes: list[str] = field(default_factory=list)
     case: Case | None = None
     lacks_op: bool = False  # the `problem` is an op of the edited model that the runtime lacks
+    tokens: TokenCheck | None = None  # of a decoder
 
     @property
     def failure(self) -> str:
@@ -82,10 +84,12 @@ def check_outputs(
     *,
     gated: bool = True,
     files: Files = (None, None),
+    generate: bool = True,
 ) -> EndToEnd:
     """Run `after`, from its own file if there is one, on the baseline's feeds.
 
     Without `gated`, differences are measured and not held to a limit. `files` are the original's and the edited one's.
+    With `generate`, two decoders also continue the same prompts.
     """
     trials = baseline.trials(runner)
     if problem := trials.problem or memory_problem(after):
@@ -115,7 +119,36 @@ def check_outputs(
         if output.verdict == "fail" and not result.case:
             result.case = Case(baseline.program, after, (trials.feeds[index], trials.feeds[index]))
     _trace_non_finite(runner, [(baseline.program, wanted), (after, good)], trials.feeds, result)
+    if generate:
+        _check_generation(runner, baseline, after, tolerance, gated, result)
     return result
+
+
+def _check_generation(
+    runner: Runner, baseline: Baseline, after: Program, tolerance: float | None, gated: bool, result: EndToEnd
+) -> None:
+    """Let the edited decoder feed its own cache back. Its logits are held to their output's limit at every step."""
+    if (prompter := baseline.prompter) is None:
+        return
+    if (want := baseline.generation(runner)) is None or isinstance(want, Failure):
+        why = "no output scores the ids that it takes" if want is None else f"the original stops {want}"
+        result.notes.append(f"It has a cache, but no tokens were generated: {why}.")
+        return
+    runner.tell("Generating with the edited model")
+    with runner.session(after) as run:
+        got = prompter.generate(run, want.prompt, want.tokens.shape[1], want.tokens)
+    if isinstance(got, Failure):
+        if got.lost:
+            result.problem = f"the edited model did not finish generating, {got}"
+        elif not result.failure:
+            result.fault = f"in greedy generation the edited model stops {got}"
+        return
+    name = prompter.decoder.logits or ""
+    logits, _ = _judge(runner, baseline, name, [(want.logits, got.logits)], tolerance, gated)
+    mask = prompter.mask_of(want.prompt)
+    result.tokens = TokenCheck.of(want, got, mask, logits.verdict, logits.error, logits.limit)
+    if logits.verdict == "fail" and not result.failure:
+        result.fault = f"on the edited model's own cache, output '{name}' {logits.reason}"
 
 
 def _ran(results: Sequence[Result]) -> list[Feed]:

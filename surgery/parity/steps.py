@@ -325,7 +325,7 @@ class HistoryChecker:
         count: int,
         tolerance: float | None,
     ) -> EndToEnd:
-        return check_outputs(runner, *self._sides(runner, history, reference, after, count), tolerance)
+        return check_outputs(runner, *self._sides(runner, history, reference, after, count), tolerance, generate=False)
 
     def _stretch(
         self, runner: Runner, history: ModelHistory, start: int, end: int, reference: Program, tolerance: float | None
@@ -358,7 +358,7 @@ def _compared(runner: Runner, baseline: Baseline, after: Program, step: Step, to
         aligned = align(runner, baseline, after, tolerance)
         assumed = shared_size_assumptions(baseline.program, after, node_differences(aligned.matcher, aligned.pairing))
         return replace(combined(aligned.regions), assumptions=tuple(assumed))
-    ends = check_outputs(runner, baseline, after, None, gated=False)
+    ends = check_outputs(runner, baseline, after, None, gated=False, generate=False)
     found = effect_on_outputs(ends, step.budget)
     if found.verdict != "measured" or shows_move(ends.worst):
         return found

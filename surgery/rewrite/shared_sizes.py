@@ -55,7 +55,7 @@ def equal_size_assumptions(workspace: Workspace, measured: Iterable[ir.Value]) -
     clauses = []
     for name, holders in tracer.shared.items():
         if len(inputs := [repr(each) for each in holders if (name, each) in assumed]) > 1:
-            listed = f"{', '.join(inputs[:-1])} and {inputs[-1]}" if len(inputs) <= _MOST_LISTED else "the inputs"
+            listed = f"{', '.join(inputs[:-1])} and {inputs[-1]}" if len(holders) <= _MOST_LISTED else "the inputs"
             clauses.append(f"the sizes named {name!r} in {listed} are equal")
     return clauses
 

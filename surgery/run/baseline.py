@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 
 from surgery.run import measure, process
 from surgery.run.capture import Capture
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
 from surgery.run.inputs import synthetic
+from surgery.run.inputs.decoder import decoder_of
 from surgery.run.inputs.feeds import Trial, Trials, find_trials
 from surgery.run.inputs.given import Point
+from surgery.run.inputs.prompts import Generation, Prompter, left_padded
+from surgery.run.inputs.samples import Draw
 from surgery.run.program import Program, pin_random
 from surgery.run.runner import Feed, Runner
 from surgery.run.sketches import Sketches
 
 _NOISE_MODES = (Mode(optimize=True), Mode(jitter=1), Mode(jitter=2))
+_NEW_TOKENS = 8
+_PROMPT_LENGTHS = ((9, 6, 2), (9,), (1, 1, 1), (1,))  # the first that the model takes
 
 
 def memory_problem(program: Program) -> str:
@@ -39,6 +45,7 @@ class Baseline:
         self._trials: Trials | None = None
         self._capture: Capture | None = None
         self._sketches: Sketches | None = None
+        self._generation: Generation | Failure | None = None
         self._noise: list[dict[str, float]] = []
 
     @property
@@ -67,6 +74,26 @@ class Baseline:
             self._trials = find_trials(self.program, runner, self._given, self.points, self.seed, probe=not problem)
             self._trials.problem = self._trials.problem or problem
         return self._trials
+
+    @cached_property
+    def prompter(self) -> Prompter | None:
+        """What makes the feeds of a decoder, or None for any other model."""
+        decoder = decoder_of(self.program)
+        return decoder and Prompter(self.program, decoder, Draw({}, self.seed))
+
+    def generation(self, runner: Runner) -> Generation | Failure | None:
+        """A decoder's greedy continuation of the user's first prompt, or of made-up ones, padded on the left."""
+        if (prompter := self.prompter) is None or prompter.decoder.logits is None:
+            return None
+        if self._generation is None or (isinstance(self._generation, Failure) and self._generation.lost):
+            runner.tell("Generating with the original")
+            given = list(filter(prompter.is_prompt, self._given))
+            with runner.session(self.program) as run:
+                for prompt in (*given[:1], *(prompter.prefill(left_padded(each)) for each in _PROMPT_LENGTHS)):
+                    self._generation = found = prompter.generate(run, prompt, _NEW_TOKENS)
+                    if not isinstance(found, Failure) or found.lost:
+                        break
+        return self._generation
 
     def capture(self, runner: Runner) -> Capture:
         self._capture = self._capture or Capture(self.program, self.trials(runner).feeds)

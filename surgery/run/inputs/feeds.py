@@ -13,13 +13,15 @@ import numpy as np
 
 from surgery.errors import SurgeryError
 from surgery.run.failure import Cause, Failure
+from surgery.run.inputs.decoder_trials import DecoderTrials
 from surgery.run.inputs.given import Point, dim_text, signature
 from surgery.run.inputs.ports import Axis, axes_of, ports_of, total_stride
 from surgery.run.inputs.samples import LARGEST_FEED, STYLES, Draw, elements, sample
+from surgery.run.inputs.trial import Trial as Trial
 from surgery.run.inputs.work import affordable
 from surgery.run.measure import is_float, leaves, responds, widen
 from surgery.run.program import Program
-from surgery.run.runner import Feed, Result, Run, Runner
+from surgery.run.runner import Feed, Run, Runner
 
 _COMMON_SIZES = (32, 48, 64, 224, 256, 512, 128, 96, 16, 8, 4, 3, 2, 384, 320, 640, 112, 80, 28, 299, 288, 576, 1024)
 _RARE_SIZES = (
@@ -28,16 +30,6 @@ _RARE_SIZES = (
 _PROBES, _PROBE_SECONDS = 600, 180.0
 _LARGEST_GUESS = 2**23  # elements, for a size that nobody asked for
 _HEAVY = 2**27  # bytes of weights above which a model gets two feeds instead of three
-
-
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """One feed, and what the original made of it."""
-
-    source: str
-    feed: Feed
-    outputs: Result
-    draw: Draw | None = None  # what a generated feed was made from
 
 
 @dataclass
@@ -68,11 +60,13 @@ def find_trials(
         runner.session(program.replace(outputs=(*program.outputs, *conditions))) as run,
         affordable(program, runner, search.ports) as search.scaled,
     ):
-        search.run = run
+        search.run, search.decoding = run, DecoderTrials.of(program, run, seed)
         runs = [Trial("given", feed, run(feed)) for feed in given]
         runs += [trial for label, point in points.items() for trial in search.at_shapes(label, point)]
         for trial in runs:
             _refuse_if_rejected(trial)
+        if search.decoding:
+            runs += search.decoding.continuing(runs) if runs else search.decoding.generated()
         runs = runs or search.explore(conditions)
     ran = [trial for trial in runs if not isinstance(trial.outputs, Failure)]
     if not ran:
@@ -98,6 +92,7 @@ class _FeedSearch:
     """Tries sizes and kinds of values until the program runs and its outputs vary."""
 
     run: Run
+    decoding: DecoderTrials | None
     scaled: Callable[[Draw], Draw]
 
     def __init__(self, program: Program, seed: int) -> None:
@@ -163,7 +158,10 @@ class _FeedSearch:
     def at_shapes(self, label: str, point: Point) -> list[Trial]:
         """One or two trials at shapes that the user gave."""
         source = f"{label}-shape"
-        draw, trial = self.solve(self._pinned(point), source)
+        pinned = self._pinned(point)
+        if self.decoding and (own := self.decoding.at_shapes(point, self.fixed, source)):
+            return own
+        draw, trial = self.solve(pinned, source)
         if isinstance(trial.outputs, Failure):
             return [trial]
         draw, trial = self.with_varying_outputs(draw, trial)
@@ -198,7 +196,19 @@ class _FeedSearch:
         if any(name in self.program.weights for name in self.program.inputs):
             moved = self.attempt(dataclasses.replace(draw, seed=self._next_seed(), override=True))
             trials += [] if isinstance(moved.outputs, Failure) else [moved]
-        return trials + self.reach_branches(draw, trials, conditions)
+        return trials + self.reach_branches(draw, trials, conditions) + self.with_least_cache(draw)
+
+    def with_least_cache(self, draw: Draw) -> list[Trial]:
+        """For a model with a cache that is not known as a decoder: one item on the cache, and several on none."""
+        if "past" not in self.axes.values():
+            return []
+        past = max(draw.sizes[name] for name, axis in self.axes.items() if axis == "past")
+        trials = []
+        for cached, count in ((past, 1), (0, 4)):
+            sizes = {"past": cached, "sequence": count, "other": count, "total": cached + count}
+            moved = {name: sizes.get(axis, draw.sizes[name]) for name, axis in self.axes.items()}
+            trials.append(self.attempt(dataclasses.replace(draw, sizes=moved, seed=self._next_seed())))
+        return [trial for trial in trials if not isinstance(trial.outputs, Failure)]
 
     def solve(self, draw: Draw, source: str = "generated", probes: int = _PROBES) -> tuple[Draw, Trial]:
         """Change one thing at a time, keeping each change that gets the run past the node where it stopped."""

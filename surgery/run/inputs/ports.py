@@ -12,6 +12,7 @@ from typing import Any, Literal
 import onnx
 import onnx_ir as ir
 
+from surgery.graph import sizes
 from surgery.graph.ops import COMPARISONS, SHAPE_READERS
 from surgery.run.program import FLOATS, KEEPS_VALUES, Op, Program
 
@@ -168,11 +169,19 @@ def _used_as_mask(program: Program, name: str) -> bool:
     return False
 
 
+def cache_axis(program: Program, name: str) -> int | None:
+    """The axis of an input that holds a cache's length: the one size that may be 0."""
+    dims = enumerate(program.shapes.get(name) or ())
+    return next((axis for axis, dim in dims if isinstance(dim, sizes.Size) and sizes.least(dim) < 1), None)
+
+
 def axes_of(program: Program, ports: list[Port]) -> dict[str, Axis]:
     """What each dynamic size stands for, from its name and its place."""
-    axes: dict[str, Axis] = {}
+    lengths = (port.dims[axis] for port in ports if port.dims and (axis := cache_axis(program, port.name)) is not None)
+    axes: dict[str, Axis] = dict.fromkeys(map(str, lengths), "past")
+    named = set() if axes else {port.name for port in ports if re.search("past|cache", port.name.lower())}
     convolves = any("Conv" in op.kind or "Pool" in op.kind for op in program.all_ops)
-    cached = any(re.search("past|cache", port.name.lower()) and len(port.dims or ()) >= 3 for port in ports)
+    cached = bool(axes) or any(port.name in named and len(port.dims or ()) >= 3 for port in ports)
     for port in sorted(ports, key=lambda port: (port.role == "mask", -len(port.dims or ()))):
         dims = port.dims or []
         free = [index for index, dim in enumerate(dims) if isinstance(dim, str) and index]
@@ -183,7 +192,7 @@ def axes_of(program: Program, ports: list[Port]) -> dict[str, Axis]:
                 axes[dim] = "batch"
             elif cached and port.role == "mask":
                 axes[dim] = "total"
-            elif re.search("past|cache", port.name.lower()):
+            elif port.name in named:
                 axes[dim] = "past"
             elif (
                 len(dims) == 3

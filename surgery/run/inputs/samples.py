@@ -95,7 +95,7 @@ def _values(port: Port, shape: tuple[int, ...], rng: np.random.Generator, draw: 
     if port.dtype == ir.DataType.STRING:
         return rng.choice(np.array([*port.choices, *_WORDS[: 2 if port.choices else None]], object), shape)
     if port.role == "mask":
-        return _padded(shape)
+        return padded(shape)
     if port.dtype == ir.DataType.BOOL:
         return rng.random(shape) < 0.5
     if port.name in draw.scales:
@@ -122,7 +122,7 @@ def _values(port: Port, shape: tuple[int, ...], rng: np.random.Generator, draw: 
     )
 
 
-def _padded(shape: tuple[int, ...]) -> Array:
+def padded(shape: tuple[int, ...]) -> Array:
     """A mask whose second row is padded on the right and whose third is padded on the left."""
     mask = np.ones(shape, np.int64)
     if len(shape) >= 2 and (padding := shape[-1] // 3):
