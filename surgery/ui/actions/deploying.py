@@ -12,16 +12,6 @@ from surgery.ui.context import Context, Job, Measured
 from surgery.ui.drawing import text
 
 
-@action(redraws=True)
-def set_target(context: Context, target: str) -> int:
-    return len(context.editor.set_target(target))
-
-
-@action(redraws=True)
-def set_strategy(context: Context, strategy: str) -> int:
-    return len(context.editor.set_strategy(strategy))
-
-
 @action()
 def deployment(context: Context) -> dict[str, Any]:
     editor, target = context.editor, targets.load(context.editor.target)

@@ -5,6 +5,7 @@ import { setOption } from "../review.js";
 import { openForm } from "./dialog.js";
 import { runInDialog } from "./job.js";
 import { later } from "./later.js";
+import { paged } from "./paged.js";
 
 /** @import { App } from "../app.js" */
 /** @typedef {{name: string, type: string, points: string[]}} DynamicInput */
@@ -27,7 +28,7 @@ function markList(app, kinds) {
   const byReason = new Map();
   for (const mark of app.state.marks.filter(({ kind }) => kinds.includes(kind)))
     byReason.set(mark.op + mark.text, [...(byReason.get(mark.op + mark.text) ?? []), mark]);
-  const rows = [...byReason.values()].slice(0, MOST_LISTED).map((marks) => {
+  const row = (/** @type {Mark[]} */ marks) => {
     let visits = 0;
     const name = marks.length > 1 ? `${marks[0].op} ×${marks.length}` : marks[0].op;
     return h(
@@ -36,8 +37,8 @@ function markList(app, kinds) {
       marks[0].node ? link(name, () => app.chooseNode(marks[visits++ % marks.length].node)) : h("b", {}, "The model"),
       h("small", {}, marks[0].text),
     );
-  });
-  return [...rows, byReason.size > MOST_LISTED && h("small", {}, `and ${byReason.size - MOST_LISTED} more`)];
+  };
+  return paged([...byReason.values()], row, MOST_LISTED);
 }
 
 /**
