@@ -8,6 +8,7 @@ import { restoreOffer } from "./panels/saved.js";
 import { sidebar } from "./panels/sidebar.js";
 import { stage } from "./panels/stage.js";
 import { toolbar } from "./panels/toolbar.js";
+import { resumeJobs } from "./resume.js";
 
 /** @param {{model: WidgetModel, el: HTMLElement}} context */
 export function render({ model, el }) {
@@ -24,6 +25,7 @@ export function render({ model, el }) {
   el.classList.add("surgery-host");
   el.append(app.root);
   app.start();
+  resumeJobs(app);
   if (app.state.comparing) stepThroughDifferences(app, 1);
   return () => lifetime.abort();
 }
