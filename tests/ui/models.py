@@ -1,10 +1,13 @@
 """Models for the workbench's tests. The kernel of the browser tests imports this too."""
 
+import threading
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 import surgery
+from surgery.deploy import verify
 from tests import text_models
 
 HOSTILE = [
@@ -95,3 +98,27 @@ def sibling_linears():
     body = "  ".join(f"p{name} = MatMul(x, w{name})  {name} = Add(p{name}, b{name})" for name in "qkv")
     text = f"g (float[1,2,4] x, {weights}) => (float[1,2,4] y) {{ {body}  s = Mul(q, k)  y = Max(s, v) }}"
     return text_models.model(text, weights="wq bq wk bk wv bv")
+
+
+def conv_relu():
+    """It has a proposal only with the target onnxruntime."""
+    text = "g (float[1,2,4,4] x, float[2,2,1,1] w) => (float[1,2,4,4] y) { c = Conv(x, w)  y = Relu(c) }"
+    return text_models.model(text, weights="w")
+
+
+class Gate:
+    """Holds each export just before its check, until the gate is opened or the export is stopped."""
+
+    def __init__(self):
+        self.reached, self._opened, self._check = threading.Event(), threading.Event(), verify.check
+        self.open, self.shut, verify.check = self._opened.set, self._opened.clear, self._held_check
+
+    def _held_check(self, snapshot, model, files, settings, *rest):
+        self.reached.set()
+        while not self._opened.wait(0.02):
+            settings.stop_if_cancelled()
+        return self._check(snapshot, model, files, settings, *rest)
+
+    def remove(self):
+        self.open()
+        verify.check = self._check
