@@ -97,6 +97,7 @@ def report_of(found: Findings, before: ModelInfo, after: ModelInfo, settings: Se
     """The report of a finished check. `command` is the one that repeats it."""
     from surgery.parity.assumptions import assumption_notes, caveats, difference_notes
     from surgery.parity.differences.account import worst_first
+    from surgery.parity.token_section import generation_section
 
     verdict, reason, basis = found.verdict()
     assumptions = found.all_assumptions
@@ -125,6 +126,7 @@ def report_of(found: Findings, before: ModelInfo, after: ModelInfo, settings: Se
         types=found.types,
         inputs=inputs,
         notes=[*noted, *found.notes, *found.ends.notes, *found.trials.notes],
+        sections=[generation_section(found.ends.tokens)] if found.ends.tokens else [],
         command=command,
         differences=[dataclasses.replace(each, ops=(None, None)) for each in worst_first(found.differences)],
         assumptions=assumptions,
