@@ -24,7 +24,9 @@ from surgery.text import did_you_mean, listing, sentences
 
 
 def quantize(store: Store, arguments: Mapping[str, Any], time_limit: float | None, settings: Settings) -> Quantization:
-    if time_limit is not None and (isinstance(time_limit, bool) or not isinstance(time_limit, int | float) or not time_limit > 0):
+    if time_limit is not None and (
+        isinstance(time_limit, bool) or not isinstance(time_limit, int | float) or not time_limit > 0
+    ):
         raise SurgeryError(f"time_limit must be a number of seconds above 0, or None, not {time_limit!r}.")
     edit, snapshot = _edit(arguments, time_limit=time_limit or math.inf), store.snapshot()
     if any(isinstance(step, Quantization) for step in snapshot.steps):
@@ -54,7 +56,9 @@ def requantize(
     arguments = {**step.action.arguments, "layers": plan, "keep": keep, "metric": metric, "budget": step.budget}
     transaction = snapshot.transaction()
     if later := transaction.drop([decision]):
-        raise SurgeryError(f"Later steps need the quantised model: {listing(each.id for each in later)}. Undo them first.")
+        raise SurgeryError(
+            f"Later steps need the quantised model: {listing(each.id for each in later)}. Undo them first."
+        )
     return _commit(store, snapshot, transaction, _edit(arguments, by_choice=True), settings)
 
 
@@ -64,7 +68,9 @@ def _point(step: Quantization, point: Point | int | None) -> Mapping[str, str]:
     for each in step.points:
         if each.number == (point.number if isinstance(point, Point) else point):
             return each.precisions
-    known = f"They are numbered from 1 to {len(step.points)}." if step.points else "Its layers were given, not searched."
+    known = (
+        f"They are numbered from 1 to {len(step.points)}." if step.points else "Its layers were given, not searched."
+    )
     raise SurgeryError(f"The quantisation has no point {point!r}. {known}")
 
 

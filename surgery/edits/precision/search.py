@@ -182,7 +182,9 @@ class Float32Search:
             return [self.planner.nodes[number] for number in numbers]
 
         suspects = [self.numbers[node] for node in self.suspects()]
-        ranked = worst_first([suspects], lambda group: trial.alone(nodes(group), half), lambda: trial.count < MOST_TRIALS)
+        ranked = worst_first(
+            [suspects], lambda group: trial.alone(nodes(group), half), lambda: trial.count < MOST_TRIALS
+        )
         for numbers, harm in ranked:
             group = nodes(numbers)
             share = "it alone" if len(group) == 1 else f"with {len(group) - 1} others it"

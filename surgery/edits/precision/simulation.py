@@ -57,4 +57,6 @@ class RoundingSimulation:
         down = step("Cast", source, "down", to=int(ir.DataType.FLOAT16))
         up, same = step("Cast", down.name, "up", to=int(ir.DataType.FLOAT)), step("Identity", source, "same")
         self._dtypes[down.name] = ir.DataType.FLOAT16
-        return self._switches.gate(switch, [result], Block((), (down, up), up.outputs), Block((), (same,), same.outputs))
+        return self._switches.gate(
+            switch, [result], Block((), (down, up), up.outputs), Block((), (same,), same.outputs)
+        )

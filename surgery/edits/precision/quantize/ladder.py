@@ -10,13 +10,12 @@ from surgery.edits.precision.quantize.record import Plan
 
 # A rough time for each multiplication. It only orders the layers: plans are compared by their measured time.
 PACE = {Precision.STATIC: 0.4, Precision.DYNAMIC: 0.4, Precision.BLOCKS8: 0.5, Precision.BLOCKS4: 0.3}
-SIZE_WEIGHT = 0.25  # the cost of all the model's bytes, where all its time costs 1
 _RUNGS = 64
 
 
 class Option(NamedTuple):
     precision: Precision
-    cost: float
+    cost: float  # its share of the float model's time, plus its share of the bytes
     harm: float
 
 

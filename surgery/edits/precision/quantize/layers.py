@@ -82,7 +82,10 @@ class Layer:
     def bytes_in(self, precision: Precision, dialect: Dialect) -> float:
         """About what its weights take in the file."""
         stored = {
-            (site.weight, None if site.form(precision, dialect) is Precision.FLOAT else site.stored_as(precision, dialect))
+            (
+                site.weight,
+                None if site.form(precision, dialect) is Precision.FLOAT else site.stored_as(precision, dialect),
+            )
             for site in self.sites
         }
         return sum(4 * weight.size if grid is None else _bytes(weight, grid) for weight, grid in stored)

@@ -59,7 +59,14 @@ class QuantizeEdit(HandEdit):
         draft.finish()
         step, names = self._commit(scanner, draft), [layer.name for layer in layers]
         points = (
-            Point(n, dict(zip(names, map(str, p.plan), strict=True)), _loss(p), p.size, p.time, p.plan == record.chosen.plan)
+            Point(
+                n,
+                dict(zip(names, map(str, p.plan), strict=True)),
+                _loss(p),
+                p.size,
+                p.time,
+                p.plan == record.chosen.plan,
+            )
             for n, p in enumerate(record.points, 1)
         )
         return Quantization(
@@ -170,7 +177,9 @@ def make(draft: Draft, keep: Sequence[str], measured: Mapping[str, Any] | None) 
         reason = reason_for(precision, record.scheme, facts, able, op)
         nodes = tuple(name for name in names if name in present)
         results.append(
-            QuantizedLayer(layer.name, op, nodes, layer.parameters, facts.work, str(precision), able, facts.harm, reason)
+            QuantizedLayer(
+                layer.name, op, nodes, layer.parameters, facts.work, str(precision), able, facts.harm, reason
+            )
         )
     draft.touched += [present[name] for layer in results if layer.precision != Precision.FLOAT for name in layer.nodes]
     draft.notes = {n: each.reason for each in results if each.precision == Precision.FLOAT for n in each.nodes}

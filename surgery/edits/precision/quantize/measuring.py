@@ -62,7 +62,9 @@ def measure(request: Request, subjects: Subjects, settings: Settings) -> Record:
         try:
             bench = Bench(runner, on, target, request.model, baseline, request.layers, request.weights, request.metric)
             bench.kept = request.kept
-            record = _searched(request, bench, parts, deadline) if request.plan is None else _given(request, bench, parts)
+            record = (
+                _searched(request, bench, parts, deadline) if request.plan is None else _given(request, bench, parts)
+            )
         except NOT_RUN as error:
             raise SurgeryError(
                 f"The model does not run in {target.title}: {error}. `editor.obstacles` lists what the target lacks."
@@ -77,9 +79,9 @@ def _refuse_missing_forms(request: Request) -> None:
         if not dialect.has(precision):
             others = ", ".join(each for each in Precision if each is not Precision.FLOAT and dialect.has(each))
             raise SurgeryError(f"{request.target.title} has no form for {precision}. Choose one of: {others}.")
-    if request.plan is None and (scheme := request.scheme) is not None:
-        if not any(layer.takes(scheme, dialect) for layer in request.layers):
-            raise SurgeryError(f'No layer of this model has a form in {scheme}. Choose another scheme, or "auto".')
+    scheme = request.scheme if request.plan is None else None
+    if scheme is not None and not any(layer.takes(scheme, dialect) for layer in request.layers):
+        raise SurgeryError(f'No layer of this model has a form in {scheme}. Choose another scheme, or "auto".')
 
 
 def _observed(request: Request, bench: Bench, parts: Parts, *, calibrate: bool) -> FlatModel:
@@ -162,7 +164,8 @@ def _cautions(record: Record, bench: Bench) -> list[str]:
             bench.rig is None
         ),
         f"It is slower than the float model in {record.runtime} on this CPU.": ratio is not None and ratio > 1 + ALIKE,
-        "This CPU's int8 kernels saturate, so their weights keep to 7 bits.": multiplies_bytes and bench.dialect.saturates,
+        "This CPU's int8 kernels saturate, so their weights keep to 7 bits.": multiplies_bytes
+        and bench.dialect.saturates,
         "An x86 CPU without VNNI may saturate on these weights. To ship to one, quantise on one.": (
             multiplies_bytes and not bench.dialect.saturates
         ),

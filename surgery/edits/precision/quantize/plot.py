@@ -57,7 +57,9 @@ def _panel(
         at = f'cx="{x(value):.1f}" cy="{y(dot.loss):.1f}"'
         look = f'r="5.5" fill="{_CHOSEN}"' if dot.chosen else 'r="3.5" fill="currentColor" opacity="0.55"'
         parts.append(f"<circle {at} {look}><title>{html.escape(f'{dot.label}: {dot.hint}')}</title></circle>")
-        parts.append(_text(x(value) + 7, y(dot.loss) - 4, dot.label, "start", _CHOSEN if dot.chosen else "currentColor"))
+        parts.append(
+            _text(x(value) + 7, y(dot.loss) - 4, dot.label, "start", _CHOSEN if dot.chosen else "currentColor")
+        )
     frame = f'width="{_WIDTH}" height="{_HEIGHT}" viewBox="0 0 {_WIDTH} {_HEIGHT}" font-size="11" role="img"'
     return f'<svg {frame} aria-label="{html.escape(title)} against {name}">{"".join(parts)}</svg>'
 

@@ -105,7 +105,9 @@ class FlatModel:
             return switches.gate(numbers[op.name], outputs, on, off)
 
         ops = _mapped(before.ops, lambda op: gated(op) if op.name in numbers else op)
-        joined = after.replace(ops=ops, weights={**before.weights, **after.weights}, dtypes={**before.dtypes, **after.dtypes})
+        joined = after.replace(
+            ops=ops, weights={**before.weights, **after.weights}, dtypes={**before.dtypes, **after.dtypes}
+        )
         return switches.added_to(joined), switches
 
 
@@ -113,7 +115,9 @@ def _work_for_each(site: Site) -> float:
     """The multiplications for each element of the op's result, or of a ConvTranspose's input."""
     if site.use is Use.LOOKUP or site.node.op_type == "EmbedLayerNormalization":
         return 0
-    return site.weight.size / (site.tensor.shape.numpy()[0] if site.node.op_type == "ConvTranspose" else site.weight.shape[0])
+    return site.weight.size / (
+        site.tensor.shape.numpy()[0] if site.node.op_type == "ConvTranspose" else site.weight.shape[0]
+    )
 
 
 def _what_matters(value: ir.Value) -> tuple[float, float]:

@@ -61,7 +61,13 @@ class Points(Listing[Point]):
 
     def row(self, item: Point) -> Sequence[str]:
         time = "" if item.time is None else f"{item.time:.2f}"
-        return [f"{item.number}{' (chosen)' if item.chosen else ''}", item.mix, str(item.loss), f"{item.size:.2f}", time]
+        return [
+            f"{item.number}{' (chosen)' if item.chosen else ''}",
+            item.mix,
+            str(item.loss),
+            f"{item.size:.2f}",
+            time,
+        ]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -141,7 +147,9 @@ def reason_for(precision: Precision, scheme: Precision, facts: LayerFacts, choic
     return f"in {narrow} it does {facts.harm:.1%} of the harm{gain}"
 
 
-def headline(precisions: Sequence[str], loss: str, budget: float | None, over: bool, size: float, time: float | None) -> str:
+def headline(
+    precisions: Sequence[str], loss: str, budget: float | None, over: bool, size: float, time: float | None
+) -> str:
     limit = "" if budget is None else f", {'OVER' if over else 'within'} the budget of {budget:g}"
     speed = "" if time is None else f", time {time:.0%}"
     return f"{counted(len(precisions), 'layer')} ({mix_of(precisions)}); size {size:.0%}{speed}; {loss}{limit}"

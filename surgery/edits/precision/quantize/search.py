@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 
 from surgery.edits.precision.harm import MOST_TRIALS, worst_first
 from surgery.edits.precision.quantize.bench import Bench, Measured
-from surgery.edits.precision.quantize.ladder import PACE, SIZE_WEIGHT, Option, Rung, rungs
+from surgery.edits.precision.quantize.ladder import PACE, Option, Rung, rungs
 from surgery.edits.precision.quantize.layers import Layer, Use
 from surgery.edits.precision.quantize.precisions import BLOCK_BITS, Precision
 from surgery.edits.precision.quantize.probing import FlatModel
@@ -101,7 +101,9 @@ class Search:
             return [self.wanted]
 
         def share(use: Use) -> float:
-            return sum(w for layer, w in zip(self.layers, self.work, strict=True) if any(s.use is use for s in layer.sites))
+            return sum(
+                w for layer, w in zip(self.layers, self.work, strict=True) if any(s.use is use for s in layer.sites)
+            )
 
         dialect, products = self.dialect, share(Use.PRODUCT) >= _WORTHWHILE
         calibrated = bool(self.bench.ranges) and (share(Use.CONVOLUTION) >= _WORTHWHILE or not dialect.integer_products)
@@ -117,7 +119,9 @@ class Search:
         except NOT_RUN as error:
             if self.wanted is not None:
                 raise SurgeryError(f"With {scheme} the model does not run in {self.bench.runtime}: {error}.") from None
-            if (note := f"{scheme} was left out, since {self.bench.runtime} does not run it: {error}.") not in self.notes:
+            if (
+                note := f"{scheme} was left out, since {self.bench.runtime} does not run it: {error}."
+            ) not in self.notes:
                 self.notes.append(note)
             return None
 
@@ -172,11 +176,13 @@ class Search:
         for precision in [scheme] if scheme in (milder, Precision.BLOCKS8) else [scheme, milder]:
             for number, harm in enumerate(self._harms(precision, effort=1 if precision is scheme else 0.3)):
                 options[number].setdefault(self._nearest(number, precision), harm)
-        return rungs([[Option(p, self._cost(n, p), harm) for p, harm in each.items()] for n, each in enumerate(options)])
+        return rungs(
+            [[Option(p, self._cost(n, p), harm) for p, harm in each.items()] for n, each in enumerate(options)]
+        )
 
     def _cost(self, number: int, precision: Precision) -> float:
         size = self.layers[number].bytes_in(precision, self.dialect) / self._float_bytes
-        return self.work[number] * PACE.get(precision, 1) + SIZE_WEIGHT * size
+        return self.work[number] * PACE.get(precision, 1) + size
 
     def _harms(self, precision: Precision, effort: float) -> list[float]:
         """The harm that each layer does alone. A large model's are measured in groups of like layers."""

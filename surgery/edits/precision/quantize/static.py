@@ -63,7 +63,7 @@ class StaticWriter:
         twin, step = self._twins[x]
         node.replace_input_with(0, twin)
         rounded, offsets = site.weight.rounded(grid), graph.constant(bias)
-        # Runtimes with zero points fuse an op only if its bias and its result are integers too. The others want neither.
+        # Runtimes with zero points fuse an op only if its bias and result are integers too. Others want neither.
         if self.dialect.zero_points and offsets is not None and offsets.shape == rounded.scales.shape:
             least = np.abs(offsets.numpy()) / (step * _LARGEST_BIAS)
             rounded = rounded if (least <= rounded.scales).all() else by_channel(site.weight.channels(), grid, least)
@@ -112,7 +112,10 @@ class StaticWriter:
         else:
             step, point = np.float32(max(high, -low) / 127) or np.float32(1), np.int8(0)
         write = NodeWriter(self.storage.model, place, value.name or "", self.storage.taken)
-        grid = self.storage.add(f"{write.stem}/scale", np.array(step)), self.storage.add(f"{write.stem}/zero", np.array(point))
+        grid = (
+            self.storage.add(f"{write.stem}/scale", np.array(step)),
+            self.storage.add(f"{write.stem}/zero", np.array(point)),
+        )
         return write.op("DequantizeLinear", write.op("QuantizeLinear", value, *grid), *grid), float(step)
 
 
@@ -134,8 +137,7 @@ def _after(value: ir.Value, reader: ir.Node | None) -> ir.Node | ir.Graph:
 
 def _past_clamp(value: ir.Value) -> ir.Value:
     """The result of the Relu or Clip that alone reads `value`, which an integer kernel gets for free; or `value`."""
-    readers = value.consumers()
-    if len(readers) == 1 and not value.is_graph_output() and readers[0].graph is value.graph:
-        if readers[0].op_type in ("Relu", "Clip") and not readers[0].domain and readers[0].inputs[0] is value:
-            return readers[0].outputs[0]
-    return value
+    if len(readers := value.consumers()) != 1 or value.is_graph_output() or readers[0].graph is not value.graph:
+        return value
+    clamps = readers[0].op_type in ("Relu", "Clip") and not readers[0].domain and readers[0].inputs[0] is value
+    return readers[0].outputs[0] if clamps else value
