@@ -53,7 +53,7 @@ class Dialect:
             node = ir.Node(domain, op_type, values, num_outputs=3 if op_type == "DynamicQuantizeLinear" else 1)
             ir.Graph([], [], nodes=[node], initializers=values)
             Inference({"": _PER_AXIS_OPSET, CONTRIB: 1}, {}).node(node)
-            return (objection := target.judge(node)) is None or not objection.blocking
+            return target.judge(node) is None
 
         real, signed, unsigned = np.float32(1), np.int8(0), np.uint8(1)
         qdq = takes("QuantizeLinear", real, real, signed) and takes("DequantizeLinear", signed, real, signed)
