@@ -33,9 +33,11 @@ if TYPE_CHECKING:
     from surgery.analysis.ranges import ShapeRanges
     from surgery.analysis.summary import Summary
     from surgery.deploy.tuning import Tuning
+    from surgery.edits.precision.quantize.result import Point, Quantization
     from surgery.history.recipe.replay import Replay
     from surgery.parity.evidence import Evidence
     from surgery.parity.report.report import Report
+    from surgery.run.metrics import Metric
     from surgery.run.timing.latency import Latency
     from surgery.run.timing.node_times import NodeTimes
     from surgery.targets.target import Obstacle
@@ -366,6 +368,43 @@ class Editor:
         """
         options = {"budget": budget, "keep": keep, "weights_only": weights_only, "keep_io_types": keep_io_types}
         return self._edit("to_fp16", options, Settings(progress=progress, cancel=cancel))
+
+    def quantize(
+        self,
+        scheme: str = "auto",
+        budget: float | None = 0.02,
+        metric: str | Metric | None = None,
+        keep: Names = (),
+        *,
+        layers: Mapping[str, str] | None = None,
+        time_limit: float | None = 600,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Quantization:
+        """Quantise as far as `budget` allows: the largest mean loss by `metric` on held-out feeds, or None for any.
+
+        `scheme` is "auto", "int8", "int8-dynamic", "int8-weights", "int8-blocks" or "int4-blocks". `metric` is "error",
+        "top1", "cosine", "kl" or `metric(want, got)` on two dicts of outputs. The nodes in `keep` stay in float32.
+        `layers` gives precisions by node in place of a search, which stops after `time_limit` seconds.
+        """
+        from surgery.history.quantizing import quantize
+
+        options = {"scheme": scheme, "budget": budget, "metric": metric, "keep": keep, "layers": layers}
+        return quantize(self._store, options, time_limit, Settings(progress=progress, cancel=cancel))
+
+    def requantize(
+        self,
+        point: Point | int | None = None,
+        layers: Mapping[str, str] | None = None,
+        *,
+        metric: str | Metric | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Quantization:
+        """Replace the quantisation by another of its `points`, or overrule some `layers`, and measure the new loss."""
+        from surgery.history.quantizing import requantize
+
+        return requantize(self._store, point, layers, metric, Settings(progress=progress, cancel=cancel))
 
     def _edit(self, name: str, arguments: Mapping[str, Any], settings: Settings | None = None) -> Step:
         from surgery.history.hand_edits import make

@@ -144,6 +144,64 @@ def fuse(
 
 
 @surgery.command()
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The .onnx file to write.")
+@click.option(
+    "--scheme",
+    default="auto",
+    metavar="S",
+    help="auto (default), int8, int8-dynamic, int8-weights, int8-blocks or int4-blocks.",
+)
+@click.option("--budget", type=float, default=0.02, metavar="LOSS", help="The largest mean loss; 0.02 by default.")
+@click.option("--no-budget", is_flag=True, help="Quantise every layer, whatever the loss.")
+@click.option("--metric", metavar="M", help="error (default), top1, cosine or kl.")
+@click.option("--keep", multiple=True, metavar="NODE,..", help="Leave these nodes in float32.")
+@click.option("--time-limit", type=float, default=600, metavar="SECONDS", help="For the search; 600 by default.")
+@click.option("--no-fuse", is_flag=True, help="Do not approve the exact rewrites first.")
+@model_flags
+@click.option("--inline", is_flag=True, help="Expand the functions that fused blocks became.")
+@click.option("--no-parity", is_flag=True, help="Write the model without checking it.")
+@click.option("--force", is_flag=True, help="Write the model even if parity fails.")
+@_JSON
+@input_flags
+def quantize(
+    model: str,
+    output: str,
+    scheme: str,
+    budget: float,
+    no_budget: bool,
+    metric: str | None,
+    keep: Sequence[str],
+    time_limit: float,
+    no_fuse: bool,
+    inline: bool,
+    no_parity: bool,
+    force: bool,
+    as_json: bool,
+    **options: Any,
+) -> int:
+    """Fuse MODEL, quantise it as far as the budget allows, and export it with a parity report and a recipe."""
+    with progress_bar("Reading the model") as progress:
+        editor = library.open(model, **_given(options))
+        from surgery.deploy.export import check_destination
+        from surgery.editor import store_of
+
+        check_destination(store_of(editor).original, output)
+        if not no_fuse:
+            _approve(editor, _chosen_rules(editor, (), ()), progress)
+        limit = None if no_budget else budget
+        step = editor.quantize(scheme, limit, metric, names(keep), time_limit=time_limit, progress=progress)
+        report = editor.export(output, inline, force, parity=not no_parity, progress=progress)
+    if as_json:
+        click.echo(json.dumps(step.to_dict() | {"verdict": report.verdict, "written": report.written}, indent=2))
+    else:
+        say(f"{step!r}\n")
+        summaries.print_report(report)
+    summaries.print_rule_errors(editor)
+    return _status(report)
+
+
+@surgery.command()
 @click.argument("a")
 @click.argument("b")
 @_JSON

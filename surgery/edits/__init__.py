@@ -3,6 +3,7 @@
 from surgery.edits import functions, interface, naming, nodes, weights
 from surgery.edits.definition import EDITS, HandEdit, Measurement, Subjects
 from surgery.edits.precision import to_fp16
+from surgery.edits.precision.quantize import edit as quantize
 from surgery.edits.reshape import set_shape
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "interface",
     "naming",
     "nodes",
+    "quantize",
     "set_shape",
     "to_fp16",
     "weights",

@@ -52,6 +52,9 @@ PROMISED = {
         bypass(node, input=None)  delete(nodes)  fuse(nodes, name)  expand(nodes)  rule_from(nodes, name)
         insert(tensor, op, inputs=(), attributes=None)  replace(node, op, inputs=None, attributes=None)
         to_fp16(budget=0.02, *, keep=(), weights_only=False, keep_io_types=True, progress=None, cancel=None)
+        quantize(scheme="auto", budget=0.02, metric=None, keep=(), *, layers=None, time_limit=600, progress=None,
+                 cancel=None)
+        requantize(point=None, layers=None, *, metric=None, progress=None, cancel=None)
 
         set_profile(shapes, *, progress=None, cancel=None)  profile_from(inputs, *, progress=None, cancel=None)
         collect_ranges(*, progress=None, cancel=None)  load_ranges(path)
@@ -102,6 +105,8 @@ FLAGS = {
     "fuse": "-o --output --only --skip --opset --target --strategy --inline --ncnn-files --engine --recipe --tune "
     "--tune-budget "
     f"--no-parity --force --tolerance --seed {SHAPES}",
+    "quantize": "-o --output --scheme --budget --no-budget --metric --keep --time-limit --no-fuse --opset --target "
+    f"--strategy --inline --no-parity --force --json {SHAPES}",
     "compare": f"--json --tolerance --seed {SHAPES}",
     "bench": f"--json --threads --target --seconds --optimize {SHAPES}",
 }
