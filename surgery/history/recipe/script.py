@@ -22,6 +22,7 @@ from surgery.history.session import Session
 from surgery.history.snapshot import Snapshot
 from surgery.history.transaction import Transaction
 from surgery.rewrite.step import Action
+from surgery.rules.taught.matching import function_name, imports_for, source_of
 
 _LISTED = 64
 _IMPORTS = {"base64.b64decode(": "import base64", "np.": "import numpy as np"}
@@ -33,7 +34,12 @@ def to_python(snapshot: Snapshot) -> str:
     options = {name: value for name, value in chosen.items() if value != getattr(Options, name)}
     options |= {name: value for name in ("shapes", "inputs") if _is_plain(value := getattr(snapshot, name))}
     opening = [_literal(str(files[0]) if files else "model.onnx"), *_keywords(options)]
-    lines = [] if files else ["# The model was opened from memory: put its path here."]
+    lines = []
+    if blocks := snapshot.options.blocks:
+        lines += [f"{source_of(block)}\n" for block in blocks]
+        opening.append(f"rules=[{', '.join(map(function_name, blocks))}]")
+    if not files:
+        lines.append("# The model was opened from memory: put its path here.")
     if snapshot.inputs is not None and "inputs" not in options:
         lines.append("# Pass the same inputs= as well, since measurements are made on them.")
     if own_rules := [rule.name for rule in snapshot.options.own_rules]:
@@ -42,7 +48,8 @@ def to_python(snapshot: Snapshot) -> str:
     text = "\n".join(lines)
     imports = [line for use, line in _IMPORTS.items() if use in text]
     stem = files[0].stem if files else "model"
-    return "\n".join([*imports, "import surgery", "", text, f"editor.export({_literal(f'{stem}.edited.onnx')})", ""])
+    imports += ["import surgery", *([imports_for(blocks)] if blocks else [])]
+    return "\n".join([*imports, "", text, f"editor.export({_literal(f'{stem}.edited.onnx')})", ""])
 
 
 def call_of(action: Action) -> str:
