@@ -25,4 +25,4 @@ def obstacles(workspace: Workspace) -> list[Obstacle]:
     nodes = [node for node in {*touched, *makers, *known.found} if node is not None and node in workspace.position]
     known.found = {node: found for node in nodes if (found := target.obstacles_at(node, model))}
     at_nodes = (each for node in workspace.in_order(known.found) for each in known.found[node])
-    return [*target.opset_obstacles(model), *at_nodes]
+    return [*target.model_obstacles(model), *at_nodes]

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from surgery.history.proposal import EVERYWHERE, Proposal, describe, place_of, proposal_id
 from surgery.rewrite import Change, Edit, Rule, Scanner, apply
+from surgery.rewrite.lowered import has_lowerings
 from surgery.rewrite.step import DoesNotApplyError, Step
 
 
@@ -18,14 +19,26 @@ class Approval:
     spared: tuple[str, ...] = ()  # the places that a clean-up leaves alone
 
     def run(self, scanner: Scanner) -> Step:
-        step = None
-        if (rule := grouped_rule(scanner, self.proposal)) is not None:
-            step = clean_up(scanner, rule, set(self.spared))
-        elif (site := _site(scanner, self.proposal)) is not None and isinstance(edit := scanner.fresh(*site), Edit):
-            step = approve_edit(site[0], edit)
+        step = self._made(scanner)
+        workspace = scanner.workspace
+        if step is None and has_lowerings(workspace.position):  # what is asked for by name may undo a lowering
+            workspace.keeps_lowerings = False
+            scanner.restart()
+            try:
+                step = self._made(scanner)
+            finally:
+                workspace.keeps_lowerings = True
+                scanner.restart()
         if step is None:
             raise DoesNotApplyError(f"{self.proposal} does not match the model as it is now.")
         return step
+
+    def _made(self, scanner: Scanner) -> Step | None:
+        if (rule := grouped_rule(scanner, self.proposal)) is not None:
+            return clean_up(scanner, rule, set(self.spared))
+        if (site := _site(scanner, self.proposal)) is not None and isinstance(edit := scanner.fresh(*site), Edit):
+            return approve_edit(site[0], edit)
+        return None
 
 
 def grouped_rule(scanner: Scanner, proposal: str) -> Rule | None:

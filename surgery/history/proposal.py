@@ -7,6 +7,7 @@ import onnx_ir as ir
 from surgery.errors import SurgeryError
 from surgery.graph import DOMAIN, all_nodes
 from surgery.rewrite import Change, Edit, Rule
+from surgery.rewrite.plugins import stated_by
 from surgery.text import counted, plural
 
 EVERYWHERE = "*"  # in the id of a proposal that covers all of a rule's matches
@@ -75,6 +76,8 @@ def _becomes(edits: Sequence[Edit]) -> str:
     if not nodes:
         return "It goes away, since the result is already there."
     functions = {function.name: function for function in edit.built.functions}
+    if len(nodes) == 1 and nodes[0].op_type in functions and (vendor := stated_by(functions[nodes[0].op_type])):
+        return f"It is exported as the plugin {vendor.op}. Parity runs the block's body, not the plugin."
     parts = []
     for node in nodes:
         if node.domain == DOMAIN and node.op_type in functions:

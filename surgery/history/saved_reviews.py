@@ -43,7 +43,8 @@ def contents_of(recipe: Mapping[str, Any]) -> list[str]:
     """What a recipe decides, as in ["12 approvals", "1 rejection", "opset 17"]."""
     kinds = Counter(key for step in recipe["steps"] for key in _NOUNS if key in step)
     counts = [counted(kinds[key], noun) for key, noun in _NOUNS.items() if kinds[key]]
-    options = recipe.get("options", {}).items()
+    named = recipe.get("options", {}).items()
+    options = [(name, value["name"] if isinstance(value, Mapping) else value) for name, value in named]
     return counts + [f"{name} {value}" for name, value in options if value != getattr(Options, name, None)]
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
+from surgery import targets
 from surgery.errors import SurgeryError
 from surgery.graph import clone
 from surgery.history.approval import Approval, offered_edit
@@ -38,10 +39,11 @@ class Session:
     def __init__(self, base: ir.Model, options: Options, saved: SavedWorkspace | None = None) -> None:
         self.base = base  # the original at the chosen opset, which is never changed
         self.options = options
+        target = targets.load(options.target)
         if saved is None:
-            self.workspace = Workspace(clone(base), options.target, options.withheld_ops)
+            self.workspace = Workspace(clone(base), options.target, target.withheld_ops, target.limits)
         else:
-            self.workspace = Workspace.resume(saved, options.target, options.withheld_ops)
+            self.workspace = Workspace.resume(saved, options.target, target.withheld_ops, target.limits)
         self.scanner = Scanner(self.workspace, options.rules())
         self.decisions: list[Placed] = []
         self.made: dict[Made, Step] = {}

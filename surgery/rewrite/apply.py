@@ -7,6 +7,7 @@ from surgery.graph.walk import own_values, set_input, use_count
 from surgery.graph.write import give_up_name, hand_over
 from surgery.rewrite.edit import Edit, sharper
 from surgery.rewrite.fragment import Change, FragmentOp, weight_value
+from surgery.rewrite.lowered import mark_parts
 from surgery.rewrite.workspace import Workspace, with_bodies
 
 
@@ -65,6 +66,7 @@ def _instantiate(edit: Edit) -> tuple[list[ir.Node], list[ir.Value], dict[ir.Val
     for node in nodes:
         node.version = edit.workspace.model.opset_imports.get(node.domain, 1)
     _keep_identity(edit, nodes)
+    mark_parts(edit.removed, edit.new_nodes, nodes)
     return nodes, weights, {old: scope[new.name or ""] for old, new in edit.replaced.items() if new is not None}
 
 

@@ -1,7 +1,7 @@
 """The model's `surgery` functions: one name for each distinct body, kept only while something calls it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -27,10 +27,15 @@ class FunctionLibrary:
         literals: Collection[ir.Value],
         outputs: Sequence[ir.Value],
         pending: Sequence[ir.Function],
+        notes: Callable[[Sequence[ir.Value]], Mapping[str, str]] = lambda actuals: {},
     ) -> tuple[list[ir.Value], ir.Function]:
-        """The values to pass, and a function of these nodes: the model's own if it has one with the same body."""
+        """The values to pass, and a function of these nodes: the model's own if it has one with the same body.
+
+        `notes` gives the function's metadata, for the values that it is passed.
+        """
         actuals, graph = self._body(nodes, formals, literals, outputs)
         function = ir.Function(DOMAIN, name, graph=graph, attributes=[])
+        function.metadata_props.update(notes(actuals))
         body, taken = _serialised(function), set()
         for other in (*self._model.functions.values(), *pending):
             taken.add(other.name)
@@ -112,6 +117,7 @@ def variant(model: ir.Model, function: ir.Function, body: ir.Graph, name: str) -
         value.meta.clear()
     body.opset_imports.update(function.opset_imports)
     made = ir.Function(function.domain, name, function.overload, graph=body, attributes=[])
+    made.metadata_props.update(function.metadata_props)
     serialised = _serialised(made)
     for other in model.functions.values():
         if other.name.startswith(name) and _serialised(other) == serialised:

@@ -12,8 +12,10 @@ from surgery.errors import SurgeryError
 from surgery.graph import DOMAIN, all_nodes
 from surgery.rewrite.build import Builder
 from surgery.rewrite.edit import Edit, Replacement, plan
+from surgery.rewrite.lowered import mark_if_lowering, undoes_lowering
 from surgery.rewrite.match import Match
 from surgery.rewrite.pattern import ANY_NODE, Binding, Pattern
+from surgery.rewrite.plugins import stated_by
 from surgery.rewrite.reading import Reading
 from surgery.rewrite.refusal import NoMatchError, RefusalError
 from surgery.rewrite.tensor import Tensor
@@ -46,6 +48,8 @@ class Rule:
     function: RuleFunction
     captures: tuple[str, ...]
     needs: frozenset[str] = frozenset()  # op types; in a model with none of them, the rule is not even tried
+    own: bool = False  # the user's, or another package's
+    lowers: bool = False  # it writes what the target lacks in other ops
     phase: int = 0  # approving everything turns to a later phase only when the earlier ones have nothing left
     # For a rule that looks at the whole graph: the roots at which its answer may have changed since it was last asked.
     survey: Callable[[Workspace], Iterable[ir.Value]] | None = None
@@ -99,7 +103,7 @@ def attempt(workspace: Workspace, tried: Rule, root: ir.Value) -> Edit | NearMis
                 continue
             if not isinstance(replacement, Tensor | dict):
                 raise TypeError(f"it returned a {type(replacement).__name__}, where a tensor or None is expected")
-            edit = plan(match, build, replacement)
+            edit = _admitted(tried, plan(match, build, replacement))
         except NoMatchError:
             continue
         except RefusalError as refusal:
@@ -109,6 +113,28 @@ def attempt(workspace: Workspace, tried: Rule, root: ir.Value) -> Edit | NearMis
         if fused is None or _improves_on_fused(edit, fused):
             return edit
     return miss
+
+
+def _admitted(tried: Rule, edit: Edit) -> Edit:
+    """The edit, unless it makes what the target forbids or undoes a lowering.
+
+    That is a near miss only for a rule which is there for this model or target. The others just do not match.
+    """
+    workspace, built = edit.workspace, edit.built
+    if workspace.limits is not None:
+        try:
+            workspace.limits.check(edit.removed, edit.new_nodes, workspace.model, built.functions)
+        except RefusalError:
+            if tried.own or tried.lowers:
+                raise
+            raise NoMatchError from None
+    if tried.own:
+        mark_if_lowering(edit.removed, edit.new_nodes)
+        return edit
+    may_undo = not workspace.keeps_lowerings or tried.lowers or any(map(stated_by, built.functions))
+    if not may_undo and undoes_lowering(edit.removed, built.with_contents(edit.new_nodes)):
+        raise NoMatchError
+    return edit
 
 
 def _reading_of(binding: Binding) -> Reading:

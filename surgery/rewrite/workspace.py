@@ -15,6 +15,7 @@ from surgery.graph.facts import KNOWN
 from surgery.graph.shapes.inference import Inference
 from surgery.graph.walk import own_values
 from surgery.rewrite.functions import FunctionLibrary
+from surgery.rewrite.limits import Limits
 from surgery.rewrite.reading import Reading
 
 if TYPE_CHECKING:
@@ -42,9 +43,17 @@ class SavedWorkspace:
 
 
 class Workspace:
-    def __init__(self, model: ir.Model, target: str = "onnx", withheld_ops: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self,
+        model: ir.Model,
+        target: Any = "onnx",
+        withheld_ops: frozenset[str] = frozenset(),
+        limits: Limits | None = None,
+    ) -> None:
         self.model = model
-        self.target = target
+        self.target = target  # as `targets.load` takes it
+        self.limits = limits
+        self.keeps_lowerings = True  # no built-in rule may undo what a user's rule has lowered
         self.withheld_ops = withheld_ops  # standard ops that rules must not introduce for this target
         self.revision = 0
         self.names_ever: set[str] = set()  # a name is never given to a second tensor
@@ -74,9 +83,9 @@ class Workspace:
         return SavedWorkspace(clone(self.model), self.revision, names, former, op_types, self.allowed_growth)
 
     @staticmethod
-    def resume(saved: SavedWorkspace, target: str, withheld_ops: frozenset[str]) -> Workspace:
+    def resume(saved: SavedWorkspace, target: Any, withheld_ops: frozenset[str], limits: Limits | None) -> Workspace:
         """A workspace that goes on as the saved one would have. It edits `saved.model` itself."""
-        workspace = Workspace(saved.model, target, withheld_ops)
+        workspace = Workspace(saved.model, target, withheld_ops, limits)
         workspace.revision, workspace.allowed_growth = saved.revision, saved.allowed_growth
         workspace.names_ever |= saved.names_ever
         workspace.op_types |= saved.op_types

@@ -21,5 +21,6 @@ TARGET = Target(
     "ONNX",
     "Standard ops where the opset has them, and local functions otherwise.",
     _judge,
+    portable=True,
     deploy=lambda job: OnnxRuntime(job.file, job.threads),
 )

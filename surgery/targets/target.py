@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,8 +15,10 @@ from surgery.errors import SurgeryError
 from surgery.graph import ops
 from surgery.graph.shapes.inference import Inference
 from surgery.rewrite import Rule
+from surgery.rewrite.limits import Limits
 
 if TYPE_CHECKING:
+    from surgery.parity.report.contents import Section
     from surgery.targets.runtimes import Runtime
 
 Feed = dict[str, Any]
@@ -71,8 +73,16 @@ class Target:
     rules: tuple[Rule, ...] = ()  # tried after the built-in ones
     withheld_ops: frozenset[str] = frozenset()  # standard ops that rules must not introduce
     withheld_rules: frozenset[str] = frozenset()  # built-in rules whose result the target handles worse
+    limits: Limits | None = None  # what no rule may break
     opsets: range | None = None
+    default_opset_at_most: int | None = None  # a newer model is converted, unless the user chooses an opset
+    static: bool = False  # it takes fixed shapes only
+    portable: bool = False  # it names no runtime: ONNX Runtime only stands in, to load and time the export
+    runs_parity: bool = False  # its runtime is the one that parity runs on
     finish: Callable[[ir.Model], ir.Model] = lambda model: model  # on a private copy, just before it is saved
+    # A finished model in a form that ONNX Runtime runs. It is the same object unless the model has plugins.
+    runnable: Callable[[ir.Model], ir.Model] = lambda model: model
+    sections: Callable[[ir.Model], Iterable[Section]] = lambda model: ()  # for the report on a runnable model
     deploy: Callable[[Job], Runtime] | None = None  # None where we cannot run it
     # The feeds, changed to a form that the runtime takes.
     suit: Callable[[ir.Model, Sequence[Feed]], Sequence[Feed]] = lambda model, feeds: feeds
@@ -85,15 +95,17 @@ class Target:
         return None if all(map(importlib.util.find_spec, self.packages)) else self.install
 
     def obstacles(self, model: ir.Model) -> list[Obstacle]:
-        """All the model's obstacles: that of its opset first, then those of its nodes in graph order."""
+        """All the model's obstacles: those of the whole model first, then those of its nodes in graph order."""
         at_nodes = (each for node in graph.all_nodes(model.graph) for each in self.obstacles_at(node, model))
-        return [*self.opset_obstacles(model), *at_nodes]
+        return [*self.model_obstacles(model), *at_nodes]
 
-    def opset_obstacles(self, model: ir.Model) -> list[Obstacle]:
+    def model_obstacles(self, model: ir.Model) -> list[Obstacle]:
         if self.opsets is None or (opset := graph.opset_of(model)) in self.opsets:
             return []
         first, last = self.opsets[0], self.opsets[-1]
-        reason = f"{self.title} takes opsets {first} to {last}, and the model has {opset}"
+        reason = (
+            f"{self.title} takes opsets {f'{first} to' if first > 1 else 'up to'} {last}, and the model has {opset}"
+        )
         return [Obstacle("", "", reason, f"Choose opset {first if opset < first else last}", True)]
 
     def obstacles_at(self, node: ir.Node, model: ir.Model) -> list[Obstacle]:

@@ -19,17 +19,17 @@ _TYPES = {
 }
 
 
-def oldest_ir_version(model: ir.Model) -> int:
-    """What the opsets, the element types and the functions need.
+def oldest_ir_version(model: ir.Model, *, content_only: bool = False) -> int:
+    """What the opsets, the element types and the functions need. `content_only` passes over opsets and functions.
 
     Notes on nodes and values ask for no version, since an older reader passes over them.
     """
     imports = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
-    needs = [3, onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)]
+    needs = [3, 3 if content_only else onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)]
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         needs += [_for_type(kind) for kind in {value.type for value in all_values(graph)}]
         needs += [11 for node in all_nodes(graph) if node.device_configurations]
-    for function in model.functions.values():
+    for function in () if content_only else model.functions.values():
         has_defaults = any(attribute.value is not None for attribute in function.attributes.values())
         needs.append(10 if function.overload else 9 if has_defaults else 8)
     if any(value.is_initializer() for graph in all_graphs(model.graph) for value in graph.inputs):
