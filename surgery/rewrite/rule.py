@@ -107,7 +107,8 @@ def attempt(workspace: Workspace, tried: Rule, root: ir.Value) -> Edit | NearMis
         except NoMatchError:
             continue
         except RefusalError as refusal:
-            if miss is None and set(match.taken) != {fused}:
+            # A rule that meets its own function has nothing to report, but a later one was to replace that function.
+            if miss is None and (tried.phase or set(match.taken) != {fused}):
                 miss = _near_miss(tried, match, refusal)
             continue
         if fused is None or _improves_on_fused(edit, fused):
