@@ -19,7 +19,7 @@ from tests.text_models import model, ops
 def fused(original, skip=()):
     editor = surgery.open(original, target="onnxruntime")
     editor.approve_all([name for name in editor.rules if name not in (*skip, "ort-unpadded-attention")])
-    assert (editor.rule_errors, editor.obstacles) == ({}, [])
+    assert (editor.rule_errors, [each for each in editor.obstacles if each.blocking]) == ({}, [])
     return editor.to_proto()
 
 

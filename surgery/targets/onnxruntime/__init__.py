@@ -6,6 +6,7 @@ from surgery.graph import runtime
 from surgery.graph.schema import signature_of
 from surgery.rules.layers.upsampled_conv import upsampled_conv
 from surgery.rules.layout.early_select import early_select
+from surgery.targets import cuda_forms
 from surgery.targets.onnxruntime import activations, attention, cached_attention, norms, rotary, unpadded
 from surgery.targets.runtimes import OnnxRuntime
 from surgery.targets.target import Objection, Target, late, spelled
@@ -45,7 +46,7 @@ TARGET = Target(
     "onnxruntime",
     "ONNX Runtime",
     "Blocks become ONNX Runtime's own fused operators, which other runtimes may lack.",
-    _judge,
+    lambda node: _judge(node) or cuda_forms.warning(node),
     rules=late(
         early_select,
         upsampled_conv,
