@@ -6,12 +6,16 @@ import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from surgery import targets
 from surgery.errors import SurgeryError
 from surgery.rewrite import Rule
 from surgery.rules import RULES
 from surgery.text import choose
+
+if TYPE_CHECKING:
+    from surgery.rules.taught.block import Block
 
 ENTRY_POINTS = "surgery.rules"
 STRATEGIES = ("patterns", "groups")
@@ -25,6 +29,7 @@ class Options:
     target: str = "onnx"
     strategy: str = "patterns"
     own_rules: tuple[Rule, ...] = ()
+    blocks: "tuple[Block, ...]" = ()  # those that the user has taught by example
 
     def __post_init__(self) -> None:
         choose("target", self.target, targets.NAMES)
@@ -41,8 +46,9 @@ class Options:
         """The user's rules go first, and take the place of any other with the same name."""
         target = targets.load(self.target)
         built_in = [rule for rule in RULES if rule.name not in target.withheld_rules]
+        own = (*self.own_rules, *self._taught())
         chosen: dict[str, Rule] = {}
-        for rule in (*self.own_rules, *_installed_rules(), *built_in, *target.rules, *self._grouping()):
+        for rule in (*own, *_installed_rules(), *built_in, *target.rules, *self._grouping()):
             chosen.setdefault(rule.name, rule)
         return list(chosen.values())
 
@@ -64,6 +70,13 @@ class Options:
                 )
             choose("rule", name, list(rules))
         return [rule for name, rule in rules.items() if name in given]
+
+    def _taught(self) -> list[Rule]:
+        if not self.blocks:
+            return []
+        from surgery.rules.taught.matching import rule_for
+
+        return [rule_for(block) for block in self.blocks]
 
     def _grouping(self) -> list[Rule]:
         if self.strategy != "groups":

@@ -35,7 +35,7 @@ def state_folder() -> Path:
 
 def review_id(recipe: Mapping[str, Any]) -> str:
     """The same for recipes that make the same decisions, whatever the model's file was called."""
-    decisions = json.dumps([recipe.get("options"), recipe["steps"]], sort_keys=True)
+    decisions = json.dumps([recipe.get("options"), recipe["steps"], *recipe.get("blocks", ())], sort_keys=True)
     return hashlib.sha256(decisions.encode()).hexdigest()[:24]
 
 
@@ -45,6 +45,7 @@ def contents_of(recipe: Mapping[str, Any]) -> list[str]:
     counts = [counted(kinds[key], noun) for key, noun in _NOUNS.items() if kinds[key]]
     named = recipe.get("options", {}).items()
     options = [(name, value["name"] if isinstance(value, Mapping) else value) for name, value in named]
+    counts += [f"the block {block['name']}" for block in recipe.get("blocks", ())]
     return counts + [f"{name} {value}" for name, value in options if value != getattr(Options, name, None)]
 
 

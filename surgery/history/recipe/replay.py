@@ -20,6 +20,7 @@ from surgery.history.recipe.names import Finder, LostError, Recorder
 from surgery.history.recipe.script import call_of
 from surgery.history.snapshot import Snapshot
 from surgery.history.store import Store
+from surgery.history.teaching import with_blocks
 from surgery.history.transaction import Transaction
 from surgery.rewrite import Edit, Scanner
 from surgery.rewrite.step import DoesNotApplyError, Step
@@ -62,7 +63,7 @@ def record(snapshot: Snapshot) -> dict[str, Any]:
     for entry in entries:
         recorder.carry(entry)
     options = {name: getattr(snapshot.options, name) for name in OPTIONS}
-    return Recipe(snapshot.name, options, entries, recorder.places).to_json()
+    return Recipe(snapshot.name, options, entries, recorder.places, snapshot.options.blocks).to_json()
 
 
 def _entry_of(decision: Made | Rejected) -> Entry:
@@ -78,7 +79,7 @@ def replay(store: Store, source: Source, partial: bool = False, settings: Settin
     transaction.log.append(Replayed(transaction.call, recipe.model))
     # An option that the recipe leaves at its default stays as it is.
     chosen = {name: value for name, value in recipe.options.items() if value != getattr(Options, name)}
-    if dropped := transaction.set_options(**chosen):
+    if dropped := transaction.set_options(**chosen, blocks=with_blocks(snapshot.options, recipe.blocks)):
         lost = ", ".join(step.id for step in dropped)
         raise SurgeryError(f"With the recipe's options, these steps no longer apply: {lost}. Undo them first.")
     result = _Replayer(snapshot, transaction, recipe, settings or Settings()).run()
