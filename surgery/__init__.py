@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from surgery.rewrite import NearMiss, Rule, const, op, optional, rule, scalar, var
     from surgery.rewrite.step import Step
     from surgery.sample_model import sample
+    from surgery.targets import Given
+    from surgery.targets.own.description import Target
     from surgery.ui import show
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "Rule",
     "Step",
     "SurgeryError",
+    "Target",
     "bench",
     "compare",
     "const",
@@ -54,6 +57,7 @@ _HOMES = {
     "parity.report.report": ("Report",),
     "rewrite": ("NearMiss", "Rule", "const", "op", "optional", "rule", "scalar", "var"),
     "sample_model": ("sample",),
+    "targets.own.description": ("Target",),
     "ui": ("show",),
 }
 
@@ -61,7 +65,7 @@ _HOMES = {
 def open(
     model: Source,
     opset: int | None = None,
-    target: str = "onnx",
+    target: Given = "onnx",
     strategy: str = "patterns",
     shapes: Any = None,
     inputs: Any = None,
@@ -71,7 +75,8 @@ def open(
     """Open a model (a path, bytes or a ModelProto) for editing, without a widget.
 
     `shapes` maps an input to one shape or to `[min, opt, max]`, and `inputs` is a feed, a list of feeds or an `.npz`
-    path; parity runs on them. `rules` are your own, used beside the built-in ones.
+    path; parity runs on them. `rules` are your own, used beside the built-in ones. `target` is a name, a `Target` or
+    the path of a TOML file.
     """
     import_libraries()
     from surgery.editor import Editor

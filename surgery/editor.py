@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy.typing as npt
 import onnx
 
-from surgery import graph, installed
+from surgery import graph, installed, targets
 from surgery.analysis.obstacles import obstacles
 from surgery.errors import SurgeryError
 from surgery.history.listings import NearMisses, Obstacles, Proposals, Steps
@@ -54,7 +54,7 @@ class Editor:
         self,
         model: graph.Source,
         opset: int | None = None,
-        target: str = "onnx",
+        target: targets.Given = "onnx",
         strategy: str = "patterns",
         shapes: Any = None,
         inputs: Any = None,
@@ -62,7 +62,8 @@ class Editor:
     ) -> None:
         if clash := installed.wheel_clash():
             warnings.warn(clash, stacklevel=3)
-        options = Options(opset, target, strategy, tuple(rules) if isinstance(rules, Iterable) else (rules,))
+        own_rules = tuple(rules) if isinstance(rules, Iterable) else (rules,)
+        options = Options(opset, targets.chosen(target), strategy, own_rules)
         original = graph.load(model)
         name = Path(model).name if isinstance(model, str | os.PathLike) else original.graph.name or "model"
         self._store = Store(original, name, options, with_texts_read(shapes), inputs)
@@ -105,7 +106,8 @@ class Editor:
         return graph.opset_of(self._store.model)
 
     @property
-    def target(self) -> str:
+    def target(self) -> targets.Choice:
+        """The name of a built-in target, or your own `Target`."""
         return self._store.options.target
 
     @property
@@ -234,7 +236,7 @@ class Editor:
         with self._store.changing() as transaction:
             return transaction.set_options(opset=opset)
 
-    def set_target(self, target: str) -> list[Step]:
+    def set_target(self, target: targets.Given) -> list[Step]:
         """Replay the steps for another target. Returns those that no longer apply, which are dropped."""
         with self._store.changing() as transaction:
             return transaction.set_options(target=target)

@@ -119,6 +119,8 @@ def fuse(
         if recipe is not None:
             progress(0, None, "Replaying the recipe")
             _replay(editor, recipe, options)
+        if recipe is None:
+            _fix_shapes(editor)
         if (recipe is None or only or skip) and not tune:
             _approve(editor, rules, progress)
         tuning = editor.tune(budget=tune_budget, rules=rules, progress=progress) if tune else None
@@ -267,6 +269,15 @@ def _replay(editor: Editor, recipe: str, options: dict[str, Any]) -> None:
             if dropped:
                 lost = ", ".join(step.id for step in dropped)
                 raise SurgeryError(f"With --{name} {options[name]}, these steps no longer apply: {lost}. Leave it out.")
+
+
+def _fix_shapes(editor: Editor) -> None:
+    """For a target that takes fixed shapes only, make each input's one given shape its own."""
+    from surgery.deploy.fixed_shapes import shapes_to_fix
+    from surgery.editor import store_of
+
+    if shapes := shapes_to_fix(store_of(editor).snapshot()):
+        editor.set_shape(shapes)
 
 
 def _approve(editor: Editor, rules: Sequence[str], progress: Progress) -> None:

@@ -63,7 +63,11 @@ def model_flags(command: Command) -> Command:
     return _with(
         command,
         click.option("--opset", type=int, metavar="N", help="Convert to this opset first; a higher one has more ops."),
-        click.option("--target", metavar="T", help="onnx (default), onnxruntime[-cuda], tensorrt, openvino or ncnn."),
+        click.option(
+            "--target",
+            metavar="T",
+            help="onnx (default), onnxruntime[-cuda], tensorrt, openvino, ncnn or a .toml file.",
+        ),
         click.option("--strategy", metavar="S", help="patterns (default), or groups to add fusion groups."),
     )
 

@@ -52,7 +52,8 @@ def export(
     sources = graph.source_files(snapshot.original)
     try:
         path = _destination(where, sources, overwrite)
-        model = without_op_names(target.finish(graph.inline(model) if inline else model), snapshot.original)
+        model = graph.inline(model) if inline and target.limits is None else model  # an own target keeps its plugins
+        model = without_op_names(target.finish(model), snapshot.original)
         with staging(path) as folder:
             settings.stop_if_cancelled()
             if settings.progress:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,7 +17,9 @@ from surgery.graph.names import unused
 from surgery.graph.operands import UnknownParameterError, literal_type, place_parameters, type_fault
 from surgery.graph.schema import Signature, first_opset, signature
 from surgery.rewrite.fragment import FragmentOp, weight_value
+from surgery.rewrite.lowered import lowered_from
 from surgery.rewrite.match import Match
+from surgery.rewrite.plugins import Attribute, VendorOp, attributes_for
 from surgery.rewrite.refusal import NoMatchError, RefusalError
 from surgery.rewrite.tensor import Tensor
 
@@ -54,11 +57,17 @@ class Builder:
         """Whether the opset and the target have this standard op. If a higher opset would, the user is offered it."""
         if op_type in self._workspace.withheld_ops or self._workspace.opset > runtime.LAST_OPSET.get(op_type, math.inf):
             return False
+        if self._workspace.keeps_lowerings and op_type in lowered_from(self._match.taken):
+            return False
         if signature(op_type, self._workspace.opset) is not None:
             return True
         if (opset := first_opset(op_type)) is not None and opset <= runtime.NEWEST_OPSET:
             self.better_opset = max(self.better_opset or (0, ""), (opset, op_type))
         return False
+
+    def is_plugin(self, name: str) -> bool:
+        """Whether the target exports a block of this name as a vendor's op."""
+        return self._workspace.limits is not None and self._workspace.limits.plugin(name) is not None
 
     def weight(
         self,
@@ -130,27 +139,33 @@ class Builder:
                     self.twins[new_value] = old_value
         return copies
 
-    def fuse(self, name: str, result: Tensor | None = None, **inputs: Tensor | None) -> Tensor:
+    def fuse(self, name: str, result: Tensor | None = None, **inputs: Tensor | Attribute | None) -> Tensor:
         """Make one function of the ops built for `result`; with no result, of the matched ops as they stand.
 
-        Keywords name and order the function's inputs. Ops that come before those stay outside it.
+        Keywords name and order the function's inputs. Ops that come before those stay outside it. A keyword that is
+        a number, a text or a list is an attribute of the vendor's op, where the target has a plugin for the block.
         """
         if result is None:
             taken = sorted(self._match.taken, key=self._workspace.position.__getitem__)
             result = self.copy_nodes(taken)[self._match.root]
         return self.fuse_many(name, [result], **inputs)[0]
 
-    def fuse_matched(self, name: str, results: Sequence[Tensor], **inputs: Tensor | None) -> dict[Tensor, Tensor]:
+    def fuse_matched(
+        self, name: str, results: Sequence[Tensor], **inputs: Tensor | Attribute | None
+    ) -> dict[Tensor, Tensor]:
         """Make one function, with these results, of the matched ops as they stand. A rule can return the dict."""
         copies = self.copy_nodes(self._workspace.in_order(self._match.taken))
         results = list(dict.fromkeys(results))
         self._match.expect(all(result in copies for result in results))  # else one lies inside another function
         return dict(zip(results, self.fuse_many(name, [copies[each] for each in results], **inputs), strict=True))
 
-    def fuse_many(self, name: str, results: Sequence[Tensor], **inputs: Tensor | None) -> tuple[Tensor, ...]:
+    def fuse_many(
+        self, name: str, results: Sequence[Tensor], **inputs: Tensor | Attribute | None
+    ) -> tuple[Tensor, ...]:
+        """`fuse` for a block with several results."""
         formals: dict[ir.Value, str] = {}
         for formal, tensor in inputs.items():
-            if tensor is not None:
+            if isinstance(tensor, Tensor):
                 formals.setdefault(self.local(tensor), formal)
         outputs = [self.local(tensor) for tensor in results]
         nodes = self.needed(outputs, stop=formals)
@@ -158,7 +173,9 @@ class Builder:
             raise ValueError(f"nothing was built for the function {name}")
         literals = {value for node in nodes for value in reads(node) if _is_parameter(value)}
         literals.update(self._literals.values())
-        actuals, function = self._workspace.library.define(name, nodes, formals, literals, outputs, self.functions)
+        notes = functools.partial(self._plugin_notes, name, inputs)
+        library = self._workspace.library
+        actuals, function = library.define(name, nodes, formals, literals, outputs, self.functions, notes)
         self.functions.append(function)
         self.domains[DOMAIN] = 1
         call = self._add(ir.Node(DOMAIN, function.name, actuals, num_outputs=len(outputs)), infer=False)
@@ -166,6 +183,20 @@ class Builder:
         for inner, outer in zip(outputs, call.outputs, strict=True):
             outer.type, outer.shape = inner.type, inner.shape
         return tuple(map(self._match.tensor, call.outputs))
+
+    def _plugin_notes(
+        self, block: str, keywords: Mapping[str, Tensor | Attribute | None], actuals: Sequence[ir.Value]
+    ) -> dict[str, str]:
+        """The metadata for a function that is to be a vendor's op, in which each named input keeps its position."""
+        if self._workspace.limits is None or (plugin := self._workspace.limits.plugin(block)) is None:
+            return {}
+        own = {key: item for key, item in keywords.items() if item is not None and not isinstance(item, Tensor)}
+        named = [
+            self.local(item) if isinstance(item, Tensor) else None for key, item in keywords.items() if key not in own
+        ]
+        inputs = [actuals.index(value) if value in actuals else None for value in named]
+        inputs += [index for index, value in enumerate(actuals) if value not in named]
+        return VendorOp(block, plugin.op, inputs, attributes_for(plugin, block, own)).as_metadata()
 
     def needed(self, values: Iterable[ir.Value], stop: Iterable[ir.Value] = ()) -> list[ir.Node]:
         """The built nodes that these values depend on, in order."""

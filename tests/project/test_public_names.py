@@ -26,6 +26,7 @@ PROMISED = {
         bench(*models, shapes=None, inputs=None, threads=1, target="onnxruntime", optimize=True, seconds=3,
               progress=None, cancel=None)
         sample()
+        Target(name, ops=None, max_rank=None, opset=None, ir_version=None, static=False, plugins=None)
         rule(pattern, *, name=None, title=None, exact=True, grouped=False)
         var(name)  const(name)  scalar(name)  optional(pattern)
     """,

@@ -12,6 +12,7 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 import onnx_ir as ir
 
+from surgery import targets
 from surgery.edits import HandEdit
 from surgery.edits.functions import check_function_name
 from surgery.errors import SurgeryError
@@ -33,7 +34,7 @@ Source = str | os.PathLike[str] | Mapping[str, Any]
 
 class _Options(TypedDict, total=False):
     opset: int | None
-    target: str | None
+    target: str | dict[str, Any] | None
     strategy: str | None
 
 
@@ -70,11 +71,12 @@ class Recipe:
     blocks: Sequence[Block] = ()
 
     def to_json(self) -> dict[str, Any]:
+        options = {name: targets.as_data(value) if name == "target" else value for name, value in self.options.items()}
         return {
             "format": FORMAT.name,
             "version": self._version(),
             "model": self.model,
-            "options": dict(self.options),
+            "options": options,
             **({"blocks": [block.to_json() for block in self.blocks]} if self.blocks else {}),
             "steps": [_entry_to_json(entry) for entry in self.entries],
             "places": {f"{space}s": dict(places) for space, places in self.places.items() if places},
@@ -130,7 +132,10 @@ def _recipe(data: Mapping[str, Any]) -> Recipe:
     file = FORMAT.convert(data, _File)
     options: dict[str, Any] = {key: value for key, value in (file.get("options") or {}).items() if value is not None}
     with _at('"options"'):
-        Options(**options)
+        if isinstance(target := options.get("target"), str):  # a recipe names no file for us to read
+            options["target"] = choose("target", target.casefold(), targets.NAMES)
+        checked = Options(**options)
+        options = {name: getattr(checked, name) for name in options}
     entries = []
     for number, step in enumerate(file["steps"], 1):
         with _at(f"step {number}"):
