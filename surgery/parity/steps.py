@@ -28,6 +28,7 @@ from surgery.parity.differences.whole import interface_faults, model_differences
 from surgery.parity.effect import effect_in_regions, effect_on_outputs, shows_move, without_empty_moves
 from surgery.parity.evidence import Evidence, combined
 from surgery.parity.findings import Findings, StepKind, StepResult, check_result
+from surgery.parity.loss import LossyStep, with_loss
 from surgery.parity.outputs import EndToEnd, check_outputs
 from surgery.parity.regions.rewrites import RewriteChecker
 from surgery.parity.restriction import resized, restricted, with_fixed_sizes
@@ -359,6 +360,8 @@ def _compared(runner: Runner, baseline: Baseline, after: Program, step: Step, to
         assumed = shared_size_assumptions(baseline.program, after, node_differences(aligned.matcher, aligned.pairing))
         return replace(combined(aligned.regions), assumptions=tuple(assumed))
     ends = check_outputs(runner, baseline, after, None, gated=False, generate=False)
+    if isinstance(step, LossyStep):
+        return with_loss(effect_on_outputs(ends, None), runner, baseline, after, step)
     found = effect_on_outputs(ends, step.budget)
     if found.verdict != "measured" or shows_move(ends.worst):
         return found
