@@ -177,7 +177,7 @@ class _Tuner:
     def parity(self, choice: _Choice, settings: Settings) -> tuple[str, str]:
         self.tell("Checking parity")
         checks = TargetChecks(self.on.target, self.snapshot.original, timed=False)
-        agreeing = checks if self.on.target.name != "onnx" else lambda checked: ()
+        agreeing = checks if not self.on.target.portable else lambda checked: ()
         snapshot, quiet = self.snapshot.after(choice.transaction), dataclasses.replace(settings, progress=None)
         report = check(snapshot, choice.model, choice.files, quiet, target_checks=agreeing)
         return report.verdict, report.reason.rstrip(".")

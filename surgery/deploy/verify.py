@@ -40,17 +40,18 @@ def check(
 ) -> Report:
     """Check the snapshot's finished `model`, which has been saved as `files`."""
     stepwise = debugging() if settings.stepwise is None else settings.stepwise
+    runnable = targets.load(snapshot.options.target).runnable(model)
     with Runner(settings) as runner:
         with checking(snapshot, runner, settings.seed) as (checker, history):
-            own = runnable_file(snapshot.original), files[0]
-            found = checker.check(runner, history, read(model), settings.tolerance, stepwise=stepwise, files=own)
+            own = runnable_file(snapshot.original), files[0] if runnable is model else None
+            found = checker.check(runner, history, read(runnable), settings.tolerance, stepwise=stepwise, files=own)
         models = ModelInfo.of(snapshot.original), ModelInfo.of(model, files if destination else (), destination)
         report = report_of(found, *models, settings, repeating(*models, snapshot.shapes, snapshot.inputs, settings))
         for step in report.steps:
             if step.evidence.verdict == "fail" and settings.tolerance is None:
                 snapshot.checks.failed_rules.setdefault(step.rule, step.id)
         checked = Checked(
-            model, files[0], destination, found.trials, report, runner, settings.ncnn_files, found.ends.lacks_op
+            runnable, files[0], destination, found.trials, report, runner, settings.ncnn_files, found.ends.lacks_op
         )
         for section in (*(target_checks or TargetChecks.of(snapshot))(checked), *decision_sections(snapshot)):
             report = with_section(report, section)
