@@ -70,7 +70,7 @@ class TargetChecks:
         return TargetChecks(targets.load(snapshot.options.target), snapshot.original, profiled, with_ranges)
 
     def __call__(self, checked: Checked) -> Iterator[Section]:
-        target, portable = self.target, self.target.name == "onnx"
+        target, portable = self.target, self.target.portable
         if isinstance(target, CompiledTarget):
             yield from self._compiled(target, checked)
         else:
@@ -78,6 +78,7 @@ class TargetChecks:
             if target.missing:
                 text = f"It was not run in {target.title}, which is not installed."
                 yield Section(target.title, text, command=target.missing)
+        yield from target.sections(checked.model)
         if checked.trials.problem or checked.report.verdict == "fail":
             return
         if self.with_ranges and checked.destination:
@@ -207,14 +208,14 @@ class _Run:
         if all(takes(self.original, feed) for feed in self.feeds):
             try:
                 slot = self.on.stage.load(self.on.prepare(self.original, self.feeds, unedited=True))
-                feeds = self.feeds[: 1 if self.on.target.name == "onnx" else None]
+                feeds = self.feeds[: 1 if self.on.target.portable else None]
                 self.before = [self.on.stage.run(slot, feed) for feed in feeds]
             except NOT_RUN:
                 return
             self.slots["before"] = slot
 
     def _does_not_run(self, why: str) -> Section:
-        if self.checked.lacks_op and self.title == OnnxRuntime.title:
+        if self.checked.lacks_op and self.on.target.runs_parity:
             return Section(self.title, f"It was not run there, for lack of an op: {why}.", "inconclusive")
         if "before" in self.slots:
             return Section(self.title, f"It does not run there, though the original does: {why}.", "fail")
