@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from surgery.parity.evidence import Evidence, figure
 from surgery.rewrite.step import Step
@@ -12,9 +12,8 @@ from surgery.run import metrics
 from surgery.run.baseline import Baseline
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
-from surgery.run.inputs.feeds import Trial
 from surgery.run.program import Program
-from surgery.run.runner import Runner
+from surgery.run.runner import Feed, Runner
 from surgery.text import counted, sentences
 
 Source = Literal["held-out", "single", "generated"]  # of the feeds that a loss is judged on
@@ -31,26 +30,36 @@ class LossyStep(Step):
     claim: str = field(repr=False)  # the loss that was measured when the step was made, as a sentence
 
 
+class Sample(NamedTuple):
+    feed: Feed
+    outputs: Feed  # of the model before the step
+
+
 @dataclass(frozen=True)
 class Parts:
     """The feeds to calibrate and search on, and those to judge on."""
 
-    search: Sequence[Trial]
-    judge: Sequence[Trial]
+    search: Sequence[Sample]
+    judge: Sequence[Sample]
     source: Source
 
     @staticmethod
-    def of(runs: Sequence[Trial]) -> Parts:
+    def of(baseline: Baseline, runner: Runner) -> Parts:
         """The user's feeds go to the two parts in turn, so that sorted data fills both alike."""
-        if not (given := [run for run in runs if run.source == "given"]):
-            return Parts(runs, runs, "generated")
-        if len(given) == 1:
-            return Parts(given, given, "single")
-        return Parts(_spread(given[::2], _MOST_SEARCHED), _spread(given[1::2], _MOST_JUDGED), "held-out")
+        runs = baseline.trials(runner).runs
+        given = [run for run in runs if run.source == "given"]
+        samples = [
+            Sample(run.feed, {name: run.outputs[name] for name in baseline.program.outputs})
+            for run in given or runs
+            if not isinstance(run.outputs, Failure)
+        ]
+        if len(given) < 2:
+            return Parts(samples, samples, "single" if given else "generated")
+        return Parts(_spread(samples[::2], _MOST_SEARCHED), _spread(samples[1::2], _MOST_JUDGED), "held-out")
 
 
-def _spread(runs: Sequence[Trial], most: int) -> Sequence[Trial]:
-    return runs if len(runs) <= most else [runs[index * len(runs) // most] for index in range(most)]
+def _spread(samples: Sequence[Sample], most: int) -> Sequence[Sample]:
+    return samples if len(samples) <= most else [samples[index * len(samples) // most] for index in range(most)]
 
 
 def described(loss: metrics.Loss, metric: str, source: Source) -> str:
@@ -65,13 +74,12 @@ def with_loss(found: Evidence, runner: Runner, baseline: Baseline, after: Progra
     if step.metric is None:
         lost = "It was not measured again, since a recipe does not hold a metric's function."
         return replace(found, reason=sentences(found.reason, step.claim, lost))
-    parts, losses = Parts.of(baseline.trials(runner).runs), []
+    parts, losses = Parts.of(baseline, runner), []
     with runner.session(after, Mode(optimize=step.optimize)) as run:
-        for trial in parts.judge:
-            if isinstance(got := run(trial.feed), Failure):
+        for sample in parts.judge:
+            if isinstance(got := run(sample.feed), Failure):
                 return Evidence("inconclusive" if got.lost else "fail", f"Its loss cannot be measured: {got}.")
-            assert not isinstance(trial.outputs, Failure)
-            losses.append(metrics.loss_of(step.metric, trial.outputs, got))
+            losses.append(metrics.loss_of(step.metric, sample.outputs, got))
     loss = metrics.Loss.of(losses)
     text = f"Its {described(loss, metrics.name_of(step.metric), parts.source)} in ONNX Runtime"
     if step.budget is None or not step.binding:

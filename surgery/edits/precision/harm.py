@@ -69,7 +69,7 @@ class Switches:
 
 def flattened(model: ir.Model) -> tuple[ir.Model, dict[str, int]]:
     """A copy with every call expanded, and for each of its nodes the number of the one that it came from."""
-    flat, owners = graph.clone(model), {}
+    flat, owners = graph.clone(model), dict[str, int]()
     taken = names_in(flat.graph)
     for number, node in enumerate(list(graph.all_nodes(flat.graph))):
         owners |= {part.name or "": number for part in expanded(flat, node, taken)}

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 import statistics
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,11 +21,11 @@ from surgery.edits.precision.quantize.rounding import Weights
 from surgery.edits.precision.quantize.static import Ranges
 from surgery.edits.precision.quantize.write import Choices, at_needed_opset, write_choices
 from surgery.graph.write import names_in
+from surgery.parity.loss import Sample
 from surgery.run import measure, metrics
 from surgery.run.baseline import Baseline
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
-from surgery.run.inputs.feeds import Trial
 from surgery.run.metrics import Loss, Metric, Outputs
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
@@ -133,7 +133,8 @@ class Bench:
         self.mode = Mode(optimize=self.dialect.integer_products)
         self._timed_on = target.suit(model, [workload.usual(runner, baseline)])[0] if rig else {}
         self._float_slot: int | None = None
-        self._float_bytes, self._float = self._saved(graph.clone(model))
+        with temporary_folder() as folder:
+            self._float_bytes, self._float = self._saved(graph.clone(model), rig.folder() if rig else folder)
 
     @property
     def portable(self) -> bool:
@@ -143,7 +144,7 @@ class Bench:
     def runtime(self) -> str:
         return (self._float or OnnxRuntime).title
 
-    def measure(self, plan: Plan, trials: Sequence[Trial], hopeless: float | None = None) -> Measured:
+    def measure(self, plan: Plan, samples: Sequence[Sample], hopeless: float | None = None) -> Measured:
         """The feeds after the first few are left out once the loss is surely above `hopeless`."""
         chosen = zip(self.layers, plan, strict=True)
         precisions = {n.name or "": each for layer, each in chosen for n in layer.nodes if each is not Precision.FLOAT}
@@ -153,11 +154,10 @@ class Bench:
         graph.infer(model)
         losses, noises = list[float](), list[float]()
         with self._loaded(model) as (size, run, timed):
-            for trial in trials:
-                assert not isinstance(trial.outputs, Failure)
-                got = run(trial.feed)
-                losses.append(self.judge.loss(trial.outputs, got))
-                noises.append(0 if self.judge.quadratic else self.judge.noise(trial.outputs, got))
+            for sample in samples:
+                got = run(sample.feed)
+                losses.append(self.judge.loss(sample.outputs, got))
+                noises.append(0 if self.judge.quadratic else self.judge.noise(sample.outputs, got))
                 if hopeless is not None and len(losses) > 1 and Loss.of(losses).low > hopeless:
                     break
             return Measured(plan, losses, statistics.fmean(noises), size / self._float_bytes, timed())
@@ -168,13 +168,13 @@ class Bench:
             self.rig.stage.unload(self._float_slot)
         self._float_slot = None
 
-    def _saved(self, model: ir.Model) -> tuple[int, Runtime | None]:
+    def _saved(self, model: ir.Model, folder: Path) -> tuple[int, Runtime | None]:
+        """The bytes of the model's export, and the target's runtime for it."""
         finished = self.target.finish(model)
-        if self.rig is not None:
-            files = self.rig.save(finished)
-            return sum(file.stat().st_size for file in files), self.rig.deploy(finished, files[0], [self._timed_on])
-        with temporary_folder() as folder, temporary_space():
-            return sum(file.stat().st_size for file in graph.save(finished, folder / "model.onnx")), None
+        with temporary_space():
+            files = graph.save(finished, folder / "model.onnx")
+        runtime = self.rig.deploy(finished, files[0], [self._timed_on]) if self.rig else None
+        return sum(file.stat().st_size for file in files), runtime
 
     @contextlib.contextmanager
     def _loaded(self, model: ir.Model) -> Iterator[tuple[int, Callable[[Feed], Feed], Callable[[], float | None]]]:
@@ -183,9 +183,8 @@ class Bench:
         with contextlib.ExitStack() as stack:
             if seeded:
                 session = stack.enter_context(self.runner.session(self.baseline.counterpart(read(model)), self.mode))
-            size, runtime = self._saved(model)
+            size, runtime = self._saved(model, stack.enter_context(temporary_folder()))
             if self.rig is not None and runtime is not None:
-                stack.callback(shutil.rmtree, runtime.file.parent, ignore_errors=True)
                 stack.callback(self.rig.stage.unload, slot := self.rig.stage.load(runtime))
 
             def run(feed: Feed) -> Feed:

@@ -56,7 +56,7 @@ def measure(request: Request, subjects: Subjects, settings: Settings) -> Record:
         baseline = subjects(runner)
         if problem := baseline.trials(runner).problem:
             raise SurgeryError(f"A quantisation is judged by running the model, and {problem}.")
-        parts = Parts.of(baseline.trials(runner).runs)
+        parts = Parts.of(baseline, runner)
         runs_here = target.deploy is not None and not target.missing
         on = stack.enter_context(rig(target, runner)) if runs_here else None
         try:
@@ -88,7 +88,7 @@ def _observed(request: Request, bench: Bench, parts: Parts, *, calibrate: bool) 
     if calibrate and parts.source == "generated":
         raise SurgeryError(_NEEDS_DATA)
     flat = FlatModel(request.model, request.layers, request.weights)
-    flat.observe(bench.runner, [trial.feed for trial in parts.search], ranges=calibrate)
+    flat.observe(bench.runner, [sample.feed for sample in parts.search], ranges=calibrate)
     bench.ranges = flat.ranges_by_node()
     return flat
 

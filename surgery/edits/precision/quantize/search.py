@@ -29,8 +29,9 @@ from surgery.text import counted, sentences
 
 ALIKE = 0.05  # times or sizes that differ by less count as equal
 _WORTHWHILE = 0.1  # the share of the work that a scheme must reach for "auto" to try it
-_RANKING_WORK, _RANKING_FEEDS, _LEAST_TRIALS = 6e11, 6, 24  # multiplications, feeds and runs to rank layers with
+_RANKING_WORK, _RANKING_FEEDS, _LEAST_TRIALS = 6e11, 4, 24  # multiplications, feeds and runs to rank layers with
 _MOST_RUNGS, _MOST_VETOES, _LEAST_POINTS = 7, 4, 4
+_THIN_LAYERS = 0.85
 _RUINED = 1e6  # the harm of a layer that makes NaN or stops the model
 
 
@@ -191,8 +192,8 @@ class Search:
         self._check_time()
         self.bench.make_room()
         numbers = [n for n in range(len(self.layers)) if self._nearest(n, precision) is not Precision.FLOAT]
-        runs = min(max(effort * _RANKING_WORK / self.multiplications, effort * _LEAST_TRIALS), MOST_TRIALS)
-        trials = self.parts.search[: min(max(1, int(runs / (len(numbers) or 1))), _RANKING_FEEDS)]
+        runs = effort * min(max(_RANKING_WORK / self.multiplications, _LEAST_TRIALS), MOST_TRIALS)
+        samples = self.parts.search[: min(max(1, int(runs / (len(numbers) or 1))), _RANKING_FEEDS)]
         groups = defaultdict(list)
         for number in numbers:
             groups[number if len(numbers) <= runs else _kind(self.layers[number])].append(number)
@@ -206,12 +207,11 @@ class Search:
                 self._check_time()
                 self._tell(f"Ranking the layers in {precision}: trial {(count := count + 1)}")
                 found = []
-                for trial in trials:
-                    assert not isinstance(trial.outputs, Failure)
-                    got = run(switches.feed(trial.feed, group))
+                for sample in samples:
+                    got = run(switches.feed(sample.feed, group))
                     if isinstance(got, Failure) and (got.lost or not got.loaded):
                         raise SurgeryError(f"The layers could not be ranked in {precision}: {got}.")
-                    found.append(_RUINED if isinstance(got, Failure) else self.bench.judge.harm(trial.outputs, got))
+                    found.append(_RUINED if isinstance(got, Failure) else self.bench.judge.harm(sample.outputs, got))
                 return min(statistics.fmean(found), _RUINED)
 
             for group, harm in worst_first(groups.values(), harm_of, lambda: count < runs):
@@ -254,9 +254,11 @@ class Search:
         """Whether this point, or a wider and so slower one, could be chosen."""
         if self.wanted is not None:
             return self.wanted in point.plan
-        if (best := self._best()) is None or best is point:
-            return self._pace(point) <= 1 + ALIKE or self.schemes[point.plan] is Precision.WEIGHTS
-        ratio = self._pace(point) / self._pace(best)
+        # Thin convolutions are slower in static int8, so a mix without them may be faster than this point.
+        pace = self._pace(point) * (_THIN_LAYERS if self.schemes[point.plan] is Precision.STATIC else 1)
+        if (best := self._best()) is None:
+            return pace <= 1 or self.schemes[point.plan] is Precision.WEIGHTS
+        ratio = pace / self._pace(best)
         same_scheme = self.schemes[point.plan] is self.schemes[best.plan]
         return same_scheme or ratio < 1 - ALIKE or (ratio <= 1 + ALIKE and point.size < best.size * (1 - ALIKE))
 

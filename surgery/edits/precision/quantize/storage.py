@@ -25,7 +25,8 @@ class Storage:
     def add(self, name: str, data: Array | ir.TensorProtocol) -> ir.Value:
         tensor = ir.Tensor(np.asarray(data, order="C")) if isinstance(data, np.ndarray | np.generic) else data
         self.taken.add(name := unused(name, self.taken))
-        value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=tensor.shape.copy(), const_value=tensor)
+        kind, shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+        value = ir.Value(name=name, type=kind, shape=shape, const_value=tensor)
         self.model.graph.initializers.add(value)
         return value
 
