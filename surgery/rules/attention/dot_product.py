@@ -171,7 +171,7 @@ def _function(match: Match, build: Builder, block: AttentionBlock) -> Tensor:
     weights = build.op.Softmax(scores, axis=block.rank - 1)
     if block.softmax_dtype is not None and q.dtype is not None:
         weights = build.op.Cast(weights, to=int(q.dtype))
-    if block.zero_rows and may_hide_a_row(block):
+    if block.zero_rows and (may_hide_a_row(block) or any(mask.bounds[0] == -np.inf for mask in block.masks)):
         weights = build.op.Where(build.op.IsNaN(weights), 0.0, weights)
     result = block.result
     layout, outside = result.from_heads, []

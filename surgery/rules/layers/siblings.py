@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from surgery.graph import Array, stored
+from surgery.graph import Array, ops, stored
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rewrite.axes import downstream
 from surgery.rules.recognise.dense import Dense, bias_order, dense_at, per_feature, split_at, write_linear
 from surgery.rules.recognise.queries import is_call, only_reader
 
+_LONGEST_ACTIVATION = 8  # ops
 _SMALL = 1024  # elements; storing a weight of this size twice costs nothing
 
 
@@ -37,7 +38,8 @@ def sibling_linears(match: Match, build: Builder) -> Replacement:
     """Let Linear layers that read the same tensor share one matrix product.
 
     `q, k, v = Split(x @ [Wq Wk Wv] + [bq bk bv])`. The weights are constants that nothing else reads, and a layer
-    without a bias gets zeros. It is proposed only where it leaves fewer ops, which two bare products do not.
+    without a bias gets zeros. It is proposed where it leaves fewer ops, which two bare products do not, and for the
+    gate and up products of `activation(x @ Wg) * (x @ Wu)`.
     """
     root = match.root
     x = match.given(dense_at(root)).x
@@ -50,7 +52,7 @@ def sibling_linears(match: Match, build: Builder) -> Replacement:
     match.expect(len(siblings) > 1)
     has_bias = any(sibling.dense.bias is not None for sibling in siblings)
     new_ops = 3 if has_bias and x.rank != 2 else 2  # MatMul and Add, or one product; and the Split
-    match.expect(sum(sibling.cost for sibling in siblings) > new_ops)
+    match.expect(sum(sibling.cost for sibling in siblings) > new_ops or _is_gated(siblings))
     for sibling in siblings:
         match.take(*sibling.dense.parts, *sibling.between, sibling.result, *sibling.pieces)
     widths = [width for sibling in siblings for width in sibling.widths]
@@ -74,6 +76,19 @@ def sibling_linears(match: Match, build: Builder) -> Replacement:
         swap = {sibling.dense.parts[0]: replacement[sibling.result]}
         replacement[sibling.result] = build.copy(sibling.between, swap)[sibling.between[-1]]
     return replacement
+
+
+def _is_gated(siblings: list[_Sibling]) -> bool:
+    """Whether one of two layers is multiplied by an activation of the other."""
+    for gate, up in (siblings, siblings[::-1]) if len(siblings) == 2 else ():
+        if (product := only_reader(up.result)) is None or product.op != "Mul":
+            continue
+        level = set(product.inputs) - {up.result}
+        for _ in range(_LONGEST_ACTIVATION):
+            level = {x for each in level if each.op in ops.ELEMENTWISE for x in each.inputs}
+            if gate.result in level:
+                return True
+    return False
 
 
 def _sibling(reader: Tensor, x: Tensor) -> _Sibling | None:

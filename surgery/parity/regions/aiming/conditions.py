@@ -15,6 +15,9 @@ from surgery.parity.regions.aiming.steering import Path, base_run
 from surgery.run import measure
 from surgery.run.program import Op, walk
 
+_ATTENTION_OPS = ("Attention", "MultiHeadAttention", "GroupQueryAttention")
+_PRODUCTS = ("MatMul", "Einsum")
+_SCORE_OPS = ("Mul", "Div", "Add", "Where", "Cast", "Reshape")
 _CONDITION_SLOTS = {"If": 0, "Where": 0, "Compress": 1}
 
 
@@ -58,10 +61,27 @@ def _tested_for(op: Op) -> tuple[float, ...]:
 
 
 def _guards_attention(domain: Domain, side: int, op: Op | None) -> bool:
-    """Whether an op finds the fully masked rows of a Softmax, which the other side's Attention op sets to 0 too."""
+    """Whether an op finds the fully masked rows of a Softmax, where the other side need not test for NaN.
+
+    It need not if an attention op computes that Softmax there, or if no mask can make a score minus infinity.
+    """
     source = domain.sides.programs[side].producers.get(op.inputs[0]) if op and op.kind == "IsNaN" else None
-    fused = any(other.kind == "Attention" and not other.domain for other in domain.sides.own[1 - side])
-    return fused and source is not None and source.kind in ("Softmax", "Cast")
+    if source is not None and source.kind == "Cast":
+        source = domain.sides.programs[side].producers.get(source.inputs[0])
+    if source is None or source.kind != "Softmax":
+        return False
+    fused = any(other.kind in _ATTENTION_OPS for other in domain.sides.own[1 - side])
+    return fused or _is_unmasked(domain, side, source.inputs[0])
+
+
+def _is_unmasked(domain: Domain, side: int, tensor: str) -> bool:
+    """Whether a tensor is a product of matrices with which only numbers above minus infinity are combined."""
+    maker = domain.sides.programs[side].producers.get(tensor)
+    if maker is None or maker.kind not in _SCORE_OPS:
+        return domain.range(side, tensor).hull.low > -np.inf or (maker is not None and maker.kind in _PRODUCTS)
+    if maker.kind == "Div" and domain.range(side, maker.inputs[1]).hull.holds(0.0):
+        return False
+    return all(_is_unmasked(domain, side, name) for name in maker.inputs)
 
 
 class Outcome(Aim):
