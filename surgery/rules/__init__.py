@@ -16,12 +16,14 @@ from surgery.rules.layers.linear import linear
 from surgery.rules.layers.losses import smooth_l1
 from surgery.rules.layers.norms import layer_norm, rms_norm
 from surgery.rules.layers.padding import fold_pad
+from surgery.rules.layers.quantised_siblings import quantised_siblings
 from surgery.rules.layers.siblings import sibling_linears
 from surgery.rules.layers.squeeze_excitation import squeeze_excitation
+from surgery.rules.layers.tied_embedding import tied_embedding
 from surgery.rules.layers.weight_folding import fold_batch_norm, fold_bias, fold_scale
 from surgery.rules.layout.chains import layout_chain
 from surgery.rules.layout.crop import crop
-from surgery.rules.layout.indexing import whole_index
+from surgery.rules.layout.indexing import row_index, whole_assignment, whole_index
 from surgery.rules.layout.row_order import linear_transposes
 from surgery.rules.layout.shuffle import channel_shuffle, pixel_shuffle
 from surgery.rules.layout.split import sibling_slices
@@ -56,13 +58,16 @@ RULES: tuple[Rule, ...] = (
     linear_transposes,
     rotary.rotary_embedding,
     score_sizes.score_sizes,
-    dot_product.attention,
     dot_product.attention_cache,
+    dot_product.attention,
     sibling_linears,
+    quantised_siblings,
     channel_shuffle,
     pixel_shuffle,
     crop,
     whole_index,
+    row_index,
+    whole_assignment,
     measured_only,
     layout_chain,
     cancel_transposes,
@@ -70,4 +75,5 @@ RULES: tuple[Rule, ...] = (
     common_subexpression,
     sibling_slices,
     duplicate_weights,
+    tied_embedding,
 )
