@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from surgery import targets
 from surgery.history.options import Options
 from surgery.history.rows import place_in, profile_text
 from surgery.history.snapshot import Snapshot
@@ -20,5 +21,5 @@ def decision_sections(snapshot: Snapshot) -> Iterator[Section]:
     if rows:
         rejected = list(snapshot.rejections)
         text = f"{counted(len(rejected), 'proposal')} rejected." if rejected else "No proposal was rejected."
-        data = {"options": options, "rejected": rejected}
+        data = {"options": options | {"target": targets.as_data(snapshot.options.target)}, "rejected": rejected}
         yield Section("Options and rejections", text, None, ("Decision", "What", "Place"), rows, data=data)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 import onnx_ir as ir
 
 from surgery import graph
+from surgery.errors import SurgeryError
 from surgery.history.decisions import Made, Placed
 from surgery.history.options import Options
 from surgery.history.session import Checkpoint, Session
@@ -53,7 +54,8 @@ class Checkpoints:
 
         `current` is changed and returned, unless one of its steps has to go. `base` saves converting the opset.
         """
-        if current is not None and current.options.opset == options.opset:
+        own = graph.opset_of(self._original)
+        if current is not None and graph.opset_of(current.base) == options.opset_for(own):
             base = current.base
         if current is not None and current.options != options:
             current = None
@@ -82,9 +84,17 @@ class Checkpoints:
             return Session.resume(max(usable, key=lambda each: len(each.decisions)).copy())
         if base is not None:
             return Session(base, options)
-        if options.opset is None or options.opset == graph.opset_of(self._original):
-            return Session(self._original, options)
-        return Session(graph.convert_opset(self._original, options.opset), options)
+        return Session(self._base_for(options), options)
+
+    def _base_for(self, options: Options) -> ir.Model:
+        own = graph.opset_of(self._original)
+        try:
+            opset = options.opset_for(own)
+            return self._original if opset == own else graph.convert_opset(self._original, opset)
+        except SurgeryError:
+            if options.opset is not None:
+                raise
+            return self._original  # the target alone asked for it, and has an obstacle that says so
 
 
 def _leads_to(start: tuple[Placed, ...], decisions: tuple[Placed, ...]) -> bool:

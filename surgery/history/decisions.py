@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from surgery import targets
 from surgery.history.options import Options
 from surgery.rewrite.step import Step
 
@@ -78,3 +79,11 @@ def standing(log: Sequence[Decision]) -> tuple[Placed, ...]:
 
 def options_after(opened_with: Options, log: Iterable[Decision]) -> Options:
     return replace(opened_with, **{each.name: each.value for each in log if isinstance(each, OptionSet)})
+
+
+def own_targets(options: Options, log: Iterable[Decision]) -> list[targets.Choice]:
+    """The user's own targets that a review has had, the latest of each name."""
+    chosen = [each.value for each in log if isinstance(each, OptionSet) and each.name == "target"]
+    return list(
+        {str(each): each for each in (options.first_target, *chosen) if each not in (None, *targets.NAMES)}.values()
+    )

@@ -5,7 +5,7 @@ import importlib.metadata
 import sys
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from surgery import targets
@@ -26,29 +26,32 @@ class Options:
     """The choices that shape the base model and the proposals. Changing one replays the history."""
 
     opset: int | None = None
-    target: str = "onnx"
+    target: targets.Choice = "onnx"
     strategy: str = "patterns"
     own_rules: tuple[Rule, ...] = ()
     blocks: "tuple[Block, ...]" = ()  # those that the user has taught by example
+    first_target: targets.Choice | None = field(default=None, compare=False)  # stays when another is chosen
 
     def __post_init__(self) -> None:
-        choose("target", self.target, targets.NAMES)
+        object.__setattr__(self, "target", targets.chosen(self.target))
+        object.__setattr__(self, "first_target", self.first_target or self.target)
         choose("strategy", self.strategy, STRATEGIES)
         for given in self.own_rules:
             if not isinstance(given, Rule):
                 raise SurgeryError(f"{given!r} is not a rule. Decorate the function with @surgery.rule(pattern).")
 
-    @property
-    def withheld_ops(self) -> frozenset[str]:
-        return targets.load(self.target).withheld_ops
+    def opset_for(self, own: int) -> int:
+        """The opset to edit a model at, whose file has its `own`."""
+        highest = targets.load(self.target).default_opset_at_most
+        return min(own, highest or own) if self.opset is None else self.opset
 
     def rules(self) -> list[Rule]:
         """The user's rules go first, and take the place of any other with the same name."""
         target = targets.load(self.target)
         built_in = [rule for rule in RULES if rule.name not in target.withheld_rules]
-        own = (*self.own_rules, *self._taught())
         chosen: dict[str, Rule] = {}
-        for rule in (*own, *_installed_rules(), *built_in, *target.rules, *self._grouping()):
+        own = [replace(rule, own=True) for rule in (*self.own_rules, *self._taught(), *_installed_rules())]
+        for rule in (*own, *built_in, *target.rules, *self._grouping()):
             chosen.setdefault(rule.name, rule)
         return list(chosen.values())
 

@@ -76,4 +76,4 @@ def group_norm(match: Match, build: Builder) -> Tensor:
     result = result if outer_scale is None else build.op.Mul(result, outer_scale)
     result = result if outer_bias is None else build.op.Add(result, outer_bias)
     weights = {"group_scale": own_scale, "group_bias": own_bias, "scale": outer_scale, "bias": outer_bias}
-    return build.fuse("GroupNorm", result, x=x, **weights)
+    return build.fuse("GroupNorm", result, x=x, **weights, groups=norm.groups, epsilon=epsilon)

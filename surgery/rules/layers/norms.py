@@ -28,7 +28,8 @@ def _write(build: Builder, norm: Norm, op_type: str, function: str) -> Tensor:
     gain = None if norm.scale.is_one else norm.scale.write(build, dtype, "scale", None)
     bias = norm.shift.write(build, dtype, "bias", None) if norm.shift.terms else None
     result = result if gain is None else build.op.Mul(result, gain)
-    return build.fuse(function, result if bias is None else build.op.Add(result, bias), x=x, scale=gain, bias=bias)
+    result = result if bias is None else build.op.Add(result, bias)
+    return build.fuse(function, result, x=x, scale=gain, bias=bias, axes=axes, epsilon=float(epsilon))
 
 
 @only_with("Sqrt Pow")

@@ -1,6 +1,7 @@
 """Squeeze-excitation: a gate for each channel, computed from the channel means by two small layers."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -9,7 +10,7 @@ from surgery.graph import Array, Dim, sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, only_with, op, rule
 from surgery.rewrite.axes import Layout, layout_after, source_of, upstream
 from surgery.rules.recognise.algebra import monomial, over, read_only_by
-from surgery.rules.recognise.curves import Curve, activation_at, gate_at, is_unit, write
+from surgery.rules.recognise.curves import Curve, CurveKind, activation_at, gate_at, is_unit, write
 from surgery.rules.recognise.dense import Dense, product_at, settled
 from surgery.rules.recognise.queries import only_reader
 
@@ -75,9 +76,25 @@ def squeeze_excitation(match: Match, build: Builder) -> Replacement | None:
     means = build.op.GlobalAveragePool(x) if as_pool else build.op.ReduceMean(x, axes=spatial, keepdims=int(as_conv))
     scale = write(build, gate, connect(write(build, activation, connect(means, *weights[0])), *weights[1]))
     result = build.op.Mul(x, scale if as_conv else build.op.Unsqueeze(scale, axes=spatial))
-    end, result, shortcut = _with_tail(match, build, end, result)
     (w1, b1), (w2, b2) = weights
+    if build.is_plugin("SqueezeExcitation"):  # a vendor's kernel ends at the product
+        curves = _described("activation", activation) | _described("gate", gate)
+        axis = {} if channel_axis == 1 else {"channel_axis": channel_axis}
+        return {end: build.fuse("SqueezeExcitation", result, x=x, w1=w1, b1=b1, w2=w2, b2=b2, **curves, **axis)}
+    end, result, shortcut = _with_tail(match, build, end, result)
     return {end: build.fuse("SqueezeExcitation", result, x=x, w1=w1, b1=b1, w2=w2, b2=b2, shortcut=shortcut)}
+
+
+def _described(role: str, curve: Curve) -> dict[str, Any]:
+    """A curve as a plugin's attributes: its name, and its slope and offset where it has them."""
+    if curve.kind == CurveKind.HARD_SIGMOID:
+        return {role: "HardSigmoid", f"{role}_alpha": float(curve.slope), f"{role}_beta": float(curve.offset)}
+    if curve.kind != CurveKind.OTHER_OP:
+        slope = {} if curve.slope == 1 else {f"{role}_alpha": float(curve.slope)}
+        return {role: curve.kind.name.title().replace("_", ""), **slope}
+    last = curve.parts[-1]
+    numbers = {f"{role}_{name}": last.param(name) for name in ("alpha", "gamma", "min", "max")}
+    return {role: last.op, **{name: value for name, value in numbers.items() if isinstance(value, float)}}
 
 
 def _gate_behind(gated: Tensor, x: Tensor) -> tuple[Curve, list[Tensor]] | None:

@@ -200,8 +200,9 @@ def _sigmoid_as_exp(low: Lowering, y: Tensor) -> Tensor:
     return low.op("Reciprocal", low.op("Add", low.op("Exp", low.op("Neg", y.inputs[0])), 1.0))
 
 
-@form("Sigmoid")
+@form("Sigmoid", exact=False)
 def _sigmoid_as_tanh(low: Lowering, y: Tensor) -> Tensor:
+    """Equal on paper, but the sum loses the digits of a small result."""
     return low.op("Add", low.op("Mul", low.op("Tanh", low.op("Mul", y.inputs[0], 0.5)), 0.5), 0.5)
 
 
@@ -211,9 +212,9 @@ def _tanh_as_sigmoid(low: Lowering, y: Tensor) -> Tensor:
     return low.op("Sub", low.op("Mul", low.op("Sigmoid", low.op("Mul", y.inputs[0], 2.0)), 2.0), 1.0)
 
 
-@form("Softplus")
+@form("Softplus", exact=False)
 def _softplus(low: Lowering, y: Tensor) -> Tensor:
-    """`relu(x) + log(1 + exp(-|x|))`, in which nothing overflows."""
+    """`relu(x) + log(1 + exp(-|x|))`, in which nothing overflows, but a result below 1e-7 is lost."""
     x = y.inputs[0]
     tail = low.op("Log", low.op("Add", low.op("Exp", low.op("Neg", low.op("Abs", x))), 1.0))
     return low.op("Add", low.op("Relu", x), tail)

@@ -4,8 +4,9 @@ import itertools
 import math
 
 import numpy as np
+import onnx_ir as ir
 
-from surgery.graph import UNKNOWN, ops, sizes
+from surgery.graph import UNKNOWN, Dims, ops, sizes
 from surgery.rewrite import Tensor
 from surgery.rules.lowering.search import Lowering, form
 from surgery.rules.lowering.transposes import rearranged
@@ -111,29 +112,32 @@ def _gather_as_transpose(low: Lowering, y: Tensor) -> Tensor:
     return low.reshape(rearranged(low, x, split, [0, 2, 1, 3]), shape)
 
 
-def _repeats(low: Lowering, y: Tensor) -> tuple[Tensor, list[int]]:
-    """The operand of an Expand or a Tile at the result's rank, and how often each axis is repeated."""
+def _repeats(low: Lowering, y: Tensor) -> tuple[Dims, list[int]]:
+    """The operand's shape at the rank of an Expand's or a Tile's result, and how often each axis is repeated."""
     x, new = y.inputs[0], low.shape(y)
     old = (1,) * (len(new) - len(low.shape(x))) + tuple(low.shape(x))
     counts = [1 if was == now else sizes.exact_quotient(now, was) for was, now in zip(old, new, strict=True)]
-    return low.reshape(x, old), low.fixed([low.match.given(count) for count in counts])
+    return old, low.fixed([low.match.given(count) for count in counts])
 
 
 @form("Expand Tile")
 def _as_product(low: Lowering, y: Tensor) -> Tensor:
-    x, counts = _repeats(low, y)
-    low.expect(all(count == 1 or dim == 1 for count, dim in zip(counts, low.shape(x), strict=True)))
-    return low.op("Mul", y.inputs[0], low.weight(lambda: np.ones(counts), x, counts))
+    shape, counts = _repeats(low, y)
+    low.expect(all(count == 1 or dim == 1 for count, dim in zip(counts, shape, strict=True)))
+    low.expect(y.is_float or y.dtype in (ir.DataType.INT32, ir.DataType.INT64))
+    return low.op("Mul", y.inputs[0], low.weight(lambda: np.ones(counts), y, counts))
 
 
 @form("Expand")
 def _expand_as_tile(low: Lowering, y: Tensor) -> Tensor:
-    return low.op("Tile", *_repeats(low, y))
+    shape, counts = _repeats(low, y)
+    return low.op("Tile", low.reshape(y.inputs[0], shape), counts)
 
 
 @form("Expand Tile")
 def _as_concat(low: Lowering, y: Tensor) -> Tensor:
-    x, counts = _repeats(low, y)
+    shape, counts = _repeats(low, y)
+    x = low.reshape(y.inputs[0], shape)
     low.expect(min(counts, default=0) > 0 and max(counts) <= _MOST_PIECES)
     for axis, count in enumerate(counts):
         x = x if count == 1 else low.op("Concat", *[x] * count, axis=axis)

@@ -66,15 +66,16 @@ def _rules_for(op_type: str) -> tuple[Rule, Rule]:
     return replace(exact, needs=frozenset({op_type})), replace(inexact, needs=frozenset({op_type}))
 
 
-def _lowered(low: Lowering) -> dict[Tensor, Tensor]:
+def _lowered(low: Lowering) -> dict[Tensor, Tensor | None]:
     match, y = low.match, low.match.root
     match.expect(y.node is not None and not y.node.domain)  # not the last op of a function
     match.assumptions.clear()
-    results = low.cheapest(y)
-    used = Counter(node.op_type for node in low.build.needed(map(low.build.local, results)))
+    pairs = zip(y.outputs, low.cheapest(y), strict=True)
+    results = {old: new if old.use_count or len(y.outputs) == 1 else None for old, new in pairs}
+    used = Counter(node.op_type for node in low.build.needed(map(low.build.local, filter(None, results.values()))))
     written = ", ".join(op_type if count == 1 else f"{count} {op_type}" for op_type, count in used.items())
     match.detail = f"to {written or 'no op'}"
-    return dict(zip(y.outputs, results, strict=True))
+    return results
 
 
 def _works(low: Lowering) -> bool:
@@ -91,7 +92,6 @@ def way_out(node: ir.Node, model: ir.Model, limits: Limits) -> str:
     if not node.domain and node.op_type in FORMS:
         workspace = Workspace(alone(node, model), limits=limits)
         root = anchor(workspace.model.graph[0])
-        workspace.model.graph.outputs.clear()
         exact, inexact = _rules_for(node.op_type)
         if isinstance(outcome := attempt(workspace, replace(exact, lowers=True), root), Edit):
             return f"Approve its lowering {outcome.detail}"

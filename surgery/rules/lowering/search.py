@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surgery.graph import Array, Dim, Dims, sizes
+from surgery.graph import Array, Dim, Dims
 from surgery.rewrite import Builder, Match, Tensor
 from surgery.rewrite.build import Operand
 from surgery.rewrite.refusal import NoMatchError, RefusalError
@@ -139,9 +139,7 @@ class Lowering:
         entries = [0 if same else dim if isinstance(dim, int) else -1 for same, dim in zip(copied, shape, strict=True)]
         if entries.count(-1) > 1 or 0 in shape:
             raise RefusalError("its other form needs fixed sizes, which set_shape gives")
-        result = self.op("Reshape", x, np.array(entries, np.int64))
-        self.expect(result.shape is None or sizes.product(shape) != 0)
-        return result
+        return self.op("Reshape", x, np.array(entries, np.int64))
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         """`x` with its axes in this order. Moving only axes of size 1 takes a Reshape, which merges with others."""
