@@ -11,9 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 
+from surgery import targets
 from surgery.errors import SurgeryError
 from surgery.history.checkpoints import Checkpoints
-from surgery.history.decisions import Decision, Dropped, Made, OptionSet, ProfileSet, options_after, standing
+from surgery.history.decisions import (
+    Decision,
+    Dropped,
+    Made,
+    OptionSet,
+    ProfileSet,
+    options_after,
+    own_targets,
+    standing,
+)
 from surgery.history.held_back import HeldBack
 from surgery.history.options import Options
 from surgery.history.proposal import Proposal
@@ -109,6 +119,10 @@ class Store:
     @property
     def options(self) -> Options:
         return self._session.options
+
+    @property
+    def own_targets(self) -> list[targets.Choice]:
+        return own_targets(self.options, self._log)
 
     @property
     def steps(self) -> list[Step]:
