@@ -72,6 +72,7 @@ class Context:
         self.export_path = f"{Path(editor.name).stem}.fused.onnx"
         self.check: Measured[Report] | None = None
         self.export_check: Measured[Report] | None = None  # which may be for another opset or target
+        self.is_export_unseen = False  # from an export's start until a page has shown how it ended
         self.newest_jobs: dict[str, Job] = {}  # by action
         self.timing: Measured[NodeTimes] | None = None
         self.autosave = Autosave(store) if against is None else None

@@ -123,6 +123,7 @@ def test_a_failed_export_over_a_good_one_says_so_and_keeps_the_good_report(show,
 def test_approve_all_leaves_out_a_rule_whose_card_said_fail(show):
     bench = show(WRONG)
     expect(bench.card.locator(".evidence")).to_contain_text("Fail")
+    expect(bench.card.get_by_text("Keeps results")).to_be_hidden()
     bench.click("Approve all exact")
     expect(bench.root.locator(".notice")).to_contain_text("left out 2 whose rule has failed a check")
     assert bench.ids("steps") == []
@@ -221,6 +222,22 @@ def test_a_reload_during_an_export_keeps_its_progress_and_its_end(show, notebook
     held()
     expect(bench.dialog).to_contain_text("Parity: pass")
     assert (tmp_path / "out.onnx").exists()
+
+
+def test_an_export_that_ends_while_no_page_listens_is_shown_once(show, notebook, held):
+    bench = show("models.conv_relu()")
+    bench.fill("Export", {"Path": "out.onnx"}, submit="Export")
+    bench.ask("gate.reached.wait(60)")
+    notebook.ask("1", before="bench.send = lambda *_, **__: None; gate.open()")
+    notebook.ask("bench._context.newest_jobs['export'].outcome.result(60)['verdict']")
+    bench.page.wait_for_timeout(100)
+    notebook.ask("1", before="del bench.send")
+    notebook.reload()
+    bench = Bench(notebook, notebook.page.locator(".surgery"))
+    expect(bench.dialog).to_contain_text("Parity: pass")
+    bench.click("Done", "About g")
+    expect(bench.card).to_contain_text("IR version")
+    assert not notebook.ask("bench._context.is_export_unseen")
 
 
 def test_the_float32_list_has_every_node_that_is_left(show):

@@ -163,4 +163,4 @@ def test_the_graph_is_in_view_after_approve_all_on_silero(show):
     bench.click("Approve all exact")
     expect(bench.root.locator(".notice", has_text="Approved")).to_be_visible()
     bench.painted()
-    assert any(bench.shows(node) for node in bench.graph.locator(".node").all())
+    assert sum(bench.shows(node) for node in bench.graph.locator(".node").all()) >= 4

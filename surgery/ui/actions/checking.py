@@ -92,6 +92,7 @@ def export(
     from surgery.deploy.export import export as write
 
     editor, store, path = context.editor, context.store, path.strip()
+    context.is_export_unseen = True
     if not path:
         raise SurgeryError("Give the path of a file to write, such as fused.onnx.")
     existing = _in_the_way(editor, path)
@@ -134,9 +135,15 @@ def _in_the_way(editor: Editor, path: str) -> list[Path]:
 
 @action(in_background=True)
 def running(context: Context, job: Job) -> list[str]:
-    """The actions that are under way and show their progress, for a page that has just been loaded."""
+    """For a page that has just been loaded: the actions under way that show progress, and an export it has missed."""
     jobs = dict(context.newest_jobs)
-    return [name for name, it in jobs.items() if it.last_progress and not it.outcome.done() and name != "follow"]
+    names = {name for name, it in jobs.items() if it.last_progress and not it.outcome.done() and name != "follow"}
+    return sorted(names | {"export"} if context.is_export_unseen else names)
+
+
+@action(in_background=True)
+def saw_export(context: Context, job: Job) -> None:
+    context.is_export_unseen = False
 
 
 @action(in_background=True, redraws=True)

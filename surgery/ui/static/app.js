@@ -135,13 +135,14 @@ export class App {
     const scene = new Scene(state);
     const { camera } = this.canvas;
     this.#cameras.set(before.view.id, { x: camera.x, y: camera.y, scale: camera.scale });
+    const wasOnGraph = this.canvas.isOnGraph;
     this.canvas.setScene(scene, findRegions(state, scene));
     if (state.view.id !== before.view.id) {
       const left = this.#cameras.get(state.view.id);
       if (left) camera.moveTo(left.x, left.y, left.scale);
       else this.canvas.revealStart();
     }
-    this.canvas.keepInSight();
+    if (wasOnGraph) this.canvas.returnToGraph();
     this.#answers = new Map();
     if (state.revision !== before.revision) this.notices.clearError();
 

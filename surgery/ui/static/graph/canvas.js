@@ -13,8 +13,6 @@ import { Vectors, overlayStyle } from "./vectors.js";
 const BITMAP_BELOW = 0.2;
 const DETAIL_ABOVE = 0.45;
 const READABLE = 0.62;
-/** A node this near the edge of the view may be under the controls. */
-const EDGE_PIXELS = 50;
 /** The minimap paints every node, so it waits until the view has been painted. */
 const MINIMAP_DELAY_MILLISECONDS = 250;
 
@@ -99,15 +97,21 @@ export class Canvas {
     this.#refresh();
   }
 
-  /** Go to the nearest node if none is in view, as when an edit has replaced or moved all that was. */
-  keepInSight() {
+  /** Whether a node is in the middle half of the view's height, and not just at an edge. */
+  get isOnGraph() {
+    const { view } = this.camera;
+    return this.scene.nodesIn({ ...view, y: view.y + view.h / 4, h: view.h / 2 }).length > 0;
+  }
+
+  /** Bring the graph back into view, when an edit has replaced or moved all that was there. */
+  returnToGraph() {
     const { camera, scene } = this;
-    if (!camera.width || scene.nodesIn(grow(camera.view, -EDGE_PIXELS / camera.scale)).length) return;
+    if (!camera.width || this.isOnGraph || !scene.nodes.size) return;
     const distance = (/** @type {Box} */ box) => Math.hypot(box.x + box.w / 2 - camera.x, box.y + box.h / 2 - camera.y);
-    const nodes = [...scene.nodes.values()];
-    if (!nodes.length) return;
-    const nearest = nodes.reduce((a, b) => (distance(b) < distance(a) ? b : a));
-    camera.moveTo(nearest.x + nearest.w / 2, nearest.y + nearest.h / 2);
+    const nearest = [...scene.nodes.values()].reduce((a, b) => (distance(b) < distance(a) ? b : a));
+    const { y, h } = scene.bounds;
+    const reach = Math.min(h / 2, 0.3 * camera.view.h); // so that an end of the graph is not put in the middle
+    camera.moveTo(nearest.x + nearest.w / 2, Math.max(y + reach, Math.min(y + h - reach, nearest.y)));
   }
 
   /** @param {Emphasis} emphasis */

@@ -23,7 +23,7 @@ export function heading(eyebrow, title, ...rest) {
 /** @param {boolean} exact */
 function exactness(exact) {
   return exact
-    ? h("span", { class: "pill", title: "The same arithmetic, up to rounding" }, "= Keeps results")
+    ? h("span", { class: "pill exact", title: "The same arithmetic, up to rounding" }, "= Keeps results")
     : h("span", { class: "pill warning", title: "Never part of Approve all" }, "≈ Changes results");
 }
 

@@ -114,7 +114,7 @@ export function openExport(app, { isRunning = false } = {}) {
     const job = startJob(app, "export", request, "Checking and writing");
     dialog.show(job.element, job.stop);
     try {
-      const result = await job.result;
+      const result = await job.result.finally(() => void app.kernel.request("saw_export").catch(() => null));
       const present = () => {
         if (result.request) conclude(result);
         else if (!request) ask();

@@ -26,7 +26,12 @@ export async function openReport(app, { ofExport = false } = {}) {
   );
   dialog.show(
     [
-      stale && callout("warning", "This report is about an earlier model", "Check parity again for the current one."),
+      stale &&
+        callout(
+          "warning",
+          "This report is about an earlier model",
+          h("small", {}, "Check parity again for the current one."),
+        ),
       frame,
     ],
     [button("Download", save), button("Close", dialog.close, { style: "primary" })],
