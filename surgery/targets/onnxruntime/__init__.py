@@ -62,5 +62,6 @@ TARGET = Target(
         unpadded.unpadded_attention,
     ),
     opsets=range(7, runtime.NEWEST_OPSET + 1),
+    runs_parity=True,
     deploy=lambda job: OnnxRuntime(job.file, job.threads),
 )
