@@ -5,15 +5,17 @@ from __future__ import annotations
 import inspect
 import os
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import numpy as np
 
 from surgery import graph
+from surgery.analysis.contents import Node
 from surgery.edits.annotations import UnknownRankError, stated_shape
 from surgery.edits.arguments import Kind, Space
+from surgery.edits.building.arguments import NODE_OR_NODES
 from surgery.edits.changes import changes_of
 from surgery.edits.draft import Draft, ModelCopy, Observed
 from surgery.errors import SurgeryError
@@ -45,6 +47,7 @@ class Definition:
     script: Callable[..., list[Any]] | None
     offered: bool
     local: bool
+    since: int
 
 
 EDITS: dict[str, Definition] = {}
@@ -58,6 +61,7 @@ def edit(
     script: Callable[..., list[Any]] | None = None,
     offered: bool = True,
     local: bool = False,
+    since: int = 1,
     **kinds: Kind,
 ) -> Callable[[Function], Function]:
     """Register a function `(draft, <arguments>)` under its name, which is also the Editor's method's.
@@ -67,12 +71,15 @@ def edit(
     `script` turns the required arguments into those that a generated script passes, where they differ.
     `offered` says whether the workbench's edit forms may call it.
     `local` says that it changes one region, so that its step shows that region before and after.
+    `since` is the first version of the recipe format that has it.
     """
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
         defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        EDITS[function.__name__] = Definition(title, function, kinds, defaults, prepare, script, offered, local)
+        if any(each.kind is each.VAR_KEYWORD for each in parameters):  # what it takes as **options may be left out
+            defaults |= dict.fromkeys(kinds.keys() - {each.name for each in parameters})
+        EDITS[function.__name__] = Definition(title, function, kinds, defaults, prepare, script, offered, local, since)
         return function
 
     return register
@@ -98,7 +105,7 @@ class HandEdit:
             if key not in given and key not in definition.defaults:
                 raise SurgeryError(f"{name} needs `{key}`.")
             try:
-                value = kind.read(given[key]) if key in given else definition.defaults[key]
+                value = kind.read(_by_name(given[key], kind)) if key in given else definition.defaults[key]
             except ValueError as error:
                 raise SurgeryError(f"The `{key}` of {name} must be {error}, not {reprlib.repr(given[key])}.") from None
             if key not in definition.defaults or not _same(value, definition.defaults[key]):
@@ -126,7 +133,23 @@ class HandEdit:
     @property
     def recipe_version(self) -> int:
         """The lowest version of the recipe format that can hold this edit."""
-        return max((self.definition.kinds[key].since for key in self.arguments), default=1)
+        kinds = self.definition.kinds
+        several = any(kinds[key] is NODE_OR_NODES and isinstance(value, list) for key, value in self.arguments.items())
+        return max(self.definition.since, 2 if several else 1, *(kinds[key].since for key in self.arguments))
+
+    @property
+    def parts(self) -> list[HandEdit]:
+        """The edits that this one makes together, if any."""
+        entries = (entry for key in self._part_lists for entry in self.arguments[key])
+        return [HandEdit(entry["edit"], {k: v for k, v in entry.items() if k != "edit"}) for entry in entries]
+
+    @property
+    def _part_lists(self) -> list[str]:
+        return [key for key in self.arguments if self.definition.kinds[key] is EDIT_LIST]
+
+    def as_entry(self) -> dict[str, Any]:
+        """The edit as one of an `EDIT_LIST`."""
+        return {"edit": self.name, **self.arguments}
 
     def get(self, key: str) -> Any:
         return self.arguments.get(key, self.definition.defaults.get(key))
@@ -153,16 +176,20 @@ class HandEdit:
         for value in draft.unranked:
             if stated_shape(graph.declared(value)) is None:
                 raise UnknownRankError(value.name or "")
-        changes = changes_of(draft) if self.definition.local else ()
+        step = self.step_of(draft)
         scanner.workspace.adopt(draft.model, draft.renames)
         scanner.restart()
+        return step
+
+    def step_of(self, draft: Draft) -> Step:
+        """The step that this edit's finished draft is."""
         return Step(
             f"{self.name}@{draft.subject}",
             self.name,
             self.definition.title,
             "; ".join(filter(None, [draft.detail, self.remark])),
             draft.exact,
-            changes,
+            changes_of(draft) if self.definition.local else (),
             self,
             renames=draft.renames,
             budget=draft.budget,
@@ -170,6 +197,9 @@ class HandEdit:
             own_nodes=tuple(node.name or "" for node in draft.touched if node.graph is not None),
             by_hand=True,
             baked_sizes=self.observed.baked if draft.touched else {},
+            stage=draft.stage,
+            reference=draft.reference,
+            parts=tuple(draft.parts),
         )
 
     def as_call(self) -> tuple[list[Any], dict[str, Any]]:
@@ -186,8 +216,11 @@ class HandEdit:
 
     def new_names(self) -> list[tuple[Space, str]]:
         """The names that the edit's arguments give to tensors and nodes."""
-        naming = [key for key in self.arguments if self.definition.kinds[key].new_name]
-        return [(space, self.arguments[key]) for key in naming if (space := self._space(key)) is not None]
+        names = [name for part in self.parts for name in part.new_names()]
+        for key, value in self.arguments.items():
+            if self.definition.kinds[key].new_name and (space := self._space(key)) is not None:
+                names += [(space, name) for name in ([value] if isinstance(value, str) else value)]
+        return names
 
     def _space(self, key: str) -> Space | None:
         kind = self.definition.kinds[key]
@@ -208,7 +241,38 @@ class HandEdit:
         for key, value in arguments.items():
             if (space := self._space(key)) is not None and not self.definition.kinds[key].new_name:
                 arguments[key] = mapped(space, value)
+        for key in self._part_lists:
+            arguments[key] = [part.translated(translate).as_entry() for part in self.parts]
         return replace(self, arguments=arguments)
+
+
+def _edit_list(value: Any) -> list[dict[str, Any]]:
+    if not isinstance(value, list) or not value or not all(isinstance(item, Mapping) for item in value):
+        raise ValueError("a list of edits, each as a recipe has it")
+    given = ((item.get("edit"), {k: v for k, v in item.items() if k not in ("edit", "note")}) for item in value)
+    return [HandEdit.from_recipe(name, arguments, None).as_entry() for name, arguments in given]
+
+
+EDIT_LIST = Kind(_edit_list)
+
+
+def _by_name(value: Any, kind: Kind) -> Any:
+    """The argument, with names in place of the nodes that `editor.nodes()` returns."""
+    if kind.space != "node" and kind.space_from is None:
+        return value
+    if isinstance(value, Node):
+        if value.call is not None:
+            raise SurgeryError(
+                f"{value.name!r} is inside the function that {value.call!r} calls, and other calls may share it. "
+                f"Open the call first, with `expand({value.call!r})`."
+            )
+        return value.name
+    if isinstance(value, Mapping):
+        return {_by_name(node, kind): item for node, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset | Iterator):
+        items = [_by_name(item, kind) for item in value]
+        return sorted(items, key=str) if isinstance(value, set | frozenset) else items
+    return value
 
 
 def _same(value: Any, default: Any) -> bool:

@@ -1,8 +1,8 @@
 """A private copy of the model that one hand edit works on. It replaces the model only if it passes every check."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import onnx_ir as ir
 
@@ -10,10 +10,14 @@ from surgery import graph
 from surgery.edits import annotations, checks
 from surgery.errors import SurgeryError
 from surgery.graph.names import unused
-from surgery.graph.write import NodeWriter
+from surgery.graph.write import NodeWriter, drop_unread
 from surgery.rewrite import Workspace
-from surgery.rewrite.step import DoesNotApplyError
+from surgery.rewrite.stage import Stage
+from surgery.rewrite.step import DoesNotApplyError, Step
 from surgery.text import did_you_mean, listing
+
+if TYPE_CHECKING:
+    from surgery.run.program import Program
 
 T = TypeVar("T")
 
@@ -44,8 +48,7 @@ class Draft:
         self.observed = observed or Observed()
         self.model = graph.clone(workspace.model)
         self.graph = self.model.graph
-        self.values = {value.name or "": value for value in graph.all_values(self.graph)}
-        self.nodes = {node.name or "": node for node in graph.all_nodes(self.graph)}
+        self.index()
         self.taken = set(workspace.names_ever)
         self.touched: list[ir.Node] = []  # made or changed by the edit
         self.reshapes = True  # whether any type or shape may have changed
@@ -56,6 +59,15 @@ class Draft:
         self.budget: float | None = None
         self.notes: dict[str, str] = {}
         self.unranked: list[ir.Value] = []  # new or changed outputs whose rank is neither proven nor observed
+        self.released: list[ir.Value] = []  # to be removed at the end, if nothing reads them by then
+        self.stage: Stage | None = None
+        self.reference: Callable[[Program], Program] | None = None
+        self.parts: list[tuple[Step, ir.Model]] = []
+
+    def index(self) -> None:
+        """Look the tensors and nodes up by name, as they are now."""
+        self.values = {value.name or "": value for value in graph.all_values(self.graph)}
+        self.nodes = {node.name or "": node for node in graph.all_nodes(self.graph)}
 
     def tensor(self, name: str) -> ir.Value:
         hint = ""
@@ -72,15 +84,20 @@ class Draft:
         inputs = {value.name or "": value for value in self.graph.inputs}
         return _find("input", name, inputs, f"The inputs are {listing(inputs)}." if inputs else "")
 
+    def output(self, name: str) -> ir.Value:
+        outputs = {value.name or "": value for value in self.graph.outputs}
+        way = " Use `expose` or `cut` to make it one." if name in self.values else ""
+        return _find("output", name, outputs, f"The outputs are {listing(outputs)}.{way}")
+
     def node(self, name: str) -> ir.Node:
         """A node by its name, or by that of an output, since many files name no nodes."""
         if name not in self.nodes and name in self.values and (node := self.values[name].producer()) is not None:
             return node
         return _find("node", name, self.nodes, "")
 
-    def some_nodes(self, names: Sequence[str]) -> list[ir.Node]:
+    def some_nodes(self, names: str | Sequence[str]) -> list[ir.Node]:
         """At least one node, each once, in graph order."""
-        if not (chosen := {self.node(name) for name in names}):
+        if not (chosen := {self.node(name) for name in ([names] if isinstance(names, str) else names)}):
             raise SurgeryError("No node is given. Name at least one.")
         nodes = [node for node in self.nodes.values() if node in chosen]
         self.subject = nodes[0].name or ""
@@ -90,11 +107,19 @@ class Draft:
         self.taken.add(name := unused(wanted, self.taken))
         return name
 
+    def claim(self, name: str, way_out: str = "Choose another name.") -> str:
+        """Reserve a name that the user gives to a new tensor."""
+        if name in self.values and self.values[name].name == name:
+            raise SurgeryError(f"The model already has a tensor {name!r}. {way_out}")
+        self.taken.add(name)
+        return name
+
     def writer(self, place: ir.Node | ir.Graph, stem: ir.Value) -> NodeWriter:
         return NodeWriter(self.model, place, stem.name or "", self.taken)
 
     def finish(self) -> None:
         """Infer types and shapes again, refuse what the edit broke, and bring the file's annotations up to date."""
+        drop_unread(self.released)
         self._drop_uncalled_functions()
         graph.infer(self.model)
         if self.reshapes:

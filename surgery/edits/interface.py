@@ -20,7 +20,7 @@ from surgery.run.settings import Settings
 from surgery.text import counted, listing
 
 
-def _measure_ranks(action: HandEdit, workspace: Workspace) -> Draft | Measurement:
+def measure_ranks(action: HandEdit, workspace: Workspace) -> Draft | Measurement:
     """A new input or output must state its rank. One that inference cannot find is taken from runs."""
     try:
         return action.attempt(workspace)
@@ -40,7 +40,7 @@ def _with_rank(action: HandEdit, unknown: UnknownRankError, subjects: Subjects, 
     return replace(action, arguments={**action.arguments, "shapes": shapes})
 
 
-@edit("Cut", prepare=_measure_ranks, inputs=TENSORS.or_none(), outputs=TENSORS.or_none(), shapes=SHAPES.or_none())
+@edit("Cut", prepare=measure_ranks, inputs=TENSORS.or_none(), outputs=TENSORS.or_none(), shapes=SHAPES.or_none())
 def cut(
     draft: Draft,
     inputs: Sequence[str] | None = None,
@@ -52,12 +52,12 @@ def cut(
     main, ops = draft.graph, graph.count_ops(draft.model)
     starts, ends = _distinct(draft, inputs or ()), _distinct(draft, outputs or ()) or list(main.outputs)
     given = _given_shapes(draft, shapes, [*starts, *ends])
-    needed = _upstream(ends, stop=starts)
+    needed = upstream(ends, stop=starts)
     if unread := [value.name for value in starts if value not in needed]:
         raise SurgeryError(f"The outputs do not depend on {listing(unread)} once it is cut. Leave it out of `inputs`.")
     kept = [value for value in main.inputs if value in needed and value not in starts]
-    upstream = _upstream(starts, stop=())
-    if bypassed := [value.name for value in kept if value in upstream and not value.is_initializer()]:
+    earlier = upstream(starts, stop=())
+    if bypassed := [value.name for value in kept if value in earlier and not value.is_initializer()]:
         raise SurgeryError(
             f"The outputs also depend on {listing(bypassed)}, by a path around {listing(inputs or ())}. "
             "Add it, or a tensor on that path, to `inputs`."
@@ -73,7 +73,7 @@ def cut(
     draft.detail = "from {} to {}: {} fewer".format(*ports, counted(ops - graph.count_ops(draft.model), "op"))
 
 
-@edit("Expose", prepare=_measure_ranks, tensor=TENSOR, shapes=SHAPES.or_none())
+@edit("Expose", prepare=measure_ranks, tensor=TENSOR, shapes=SHAPES.or_none())
 def expose(draft: Draft, tensor: str, shapes: Mapping[str, Stated] | None = None) -> None:
     if (value := draft.outer_tensor(tensor)).is_graph_output():
         raise SurgeryError(f"{tensor!r} is already an output.")
@@ -139,7 +139,8 @@ def _given_shapes(draft: Draft, shapes: Mapping[str, Stated] | None, ports: list
     return given
 
 
-def _upstream(ends: Iterable[ir.Value], stop: Iterable[ir.Value]) -> set[ir.Value]:
+def upstream(ends: Iterable[ir.Value], stop: Iterable[ir.Value]) -> set[ir.Value]:
+    """These tensors and all that they are computed from, as far back as `stop`."""
     found, boundary, pending = set[ir.Value](), set(stop), list(ends)
     while pending:
         if (value := pending.pop()) not in found:

@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from surgery import graph
+from surgery.analysis.contents import Node
 from surgery.edits.annotations import stated_shape
 from surgery.edits.arguments import NAME, NEW_NAME, OLD_NAME, TEXT
 from surgery.edits.definition import edit
@@ -25,7 +26,7 @@ def dimension_names(model: ir.Model) -> list[str]:
 
 def kind_of(model: ir.Model, name: object) -> str:
     """What a name means, where the caller does not say. A tensor goes before a node of the same name."""
-    if isinstance(name, ir.Node):
+    if isinstance(name, ir.Node | Node):
         return "node"
     if any(value.name == name for value in graph.all_values(model.graph)):
         return "tensor"

@@ -8,8 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery import graph
-from surgery.edits.arguments import INDEX, NAME, NODE, NODES, OPERANDS, SETTING, SETTINGS, TENSOR
+from surgery.edits.arguments import INDEX, NAME, NODES, OPERANDS, SETTING, SETTINGS, TENSOR
 from surgery.edits.attributes import operand, set_parameters
+from surgery.edits.building.arguments import NODE_OR_NODES
 from surgery.edits.checks import check_with_runtime
 from surgery.edits.definition import edit
 from surgery.edits.draft import Draft
@@ -17,22 +18,31 @@ from surgery.edits.reshape.choices import mark_as_typed
 from surgery.edits.still_runs import run_if_at_risk
 from surgery.errors import SurgeryError
 from surgery.graph.schema import first_opset, signature, standard_ops
-from surgery.graph.write import drop_unread, give_up_name, is_read, remove, set_inputs, take_over
+from surgery.graph.write import give_up_name, is_read, remove, set_inputs, take_over
 from surgery.text import counted, did_you_mean, listing
 
 Operands = Sequence[str | graph.Array | None]
 
 
-@edit("Set an attribute", local=True, prepare=run_if_at_risk, node=NODE, name=NAME, value=SETTING)
-def set_attribute(draft: Draft, node: str, name: str, value: Any) -> None:
-    found = draft.node(node)
-    old = graph.param(found, name)
-    set_parameters(draft, found, {name: value})
-    if name in ("sizes", "starts", "ends", "indices", "K", "k", "kernel_shape", "repeats", "shape", "B", "max"):
-        mark_as_typed(found)
-    _check_changed(draft, found)
-    draft.subject = f"{found.name}.{name}"
-    draft.detail = f"{found.name}: {name} {_brief(old)} → {_brief(graph.param(found, name))}"
+@edit("Set an attribute", local=True, prepare=run_if_at_risk, node=NODE_OR_NODES, name=NAME, value=SETTING)
+def set_attribute(draft: Draft, node: str | Sequence[str], name: str, value: Any) -> None:
+    chosen = draft.some_nodes(node)
+    old = " or ".join(list(dict.fromkeys(_brief(graph.param(found, name)) for found in chosen))[:3])
+    for found in chosen:
+        set_parameters(draft, found, {name: value})
+        if name in ("sizes", "starts", "ends", "indices", "K", "k", "kernel_shape", "repeats", "shape", "B", "max"):
+            mark_as_typed(found)
+        _check_changed(draft, found)
+    draft.subject = f"{chosen[0].name}.{name}"
+    draft.detail = f"{_called(chosen)}: {name} {old} → {_brief(graph.param(chosen[0], name))}"
+
+
+def _called(nodes: Sequence[ir.Node]) -> str:
+    return nodes[0].name or "" if len(nodes) == 1 else counted(len(nodes), "node")
+
+
+def _op_types(nodes: Sequence[ir.Node]) -> str:
+    return ", ".join(list(dict.fromkeys(node.op_type for node in nodes))[:6])
 
 
 def _brief(value: Any) -> str:
@@ -41,15 +51,23 @@ def _brief(value: Any) -> str:
     return reprlib.repr(value.numpy().tolist() if isinstance(value, ir.TensorProtocol) else value)
 
 
-@edit("Bypass", local=True, prepare=run_if_at_risk, node=NODE, input=INDEX.or_none())
-def bypass(draft: Draft, node: str, input: int | None = None) -> None:
-    found = draft.node(node)
+@edit("Bypass", local=True, prepare=run_if_at_risk, node=NODE_OR_NODES, input=INDEX.or_none())
+def bypass(draft: Draft, node: str | Sequence[str], input: int | None = None) -> None:
+    chosen = draft.some_nodes(node)
+    for found in chosen:
+        if found.graph is not None:  # else it went with one that was bypassed before
+            _bypass(draft, found, input)
+    types = _op_types(chosen)
+    draft.detail = f"{types} {chosen[0].name}" if len(chosen) == 1 else f"{_called(chosen)}: {types}"
+    draft.exact = False
+
+
+def _bypass(draft: Draft, found: ir.Node, input: int | None) -> None:
     read = [value for value in found.outputs if is_read(value)] or [found.outputs[0]]
     if len(read) > 1:
         raise SurgeryError(f"{found.name!r} has {len(read)} outputs in use, and one input cannot stand for them all.")
     old, source = read[0], _passed_on(found, input)
     draft.touched += old.consumers()
-    draft.subject, draft.detail, draft.exact = found.name or "", f"{found.op_type} {found.name}", False
     if not old.is_graph_output():
         old.replace_all_uses_with(source)
     elif source.producer() is not None and source.graph is old.graph and not source.is_graph_output():
@@ -117,7 +135,7 @@ def insert(
     assert body is not None
     if producer is None and source.is_graph_output():
         raise SurgeryError(f"{tensor!r} is an output that no node makes, and both sides would need its name.")
-    domain, op_type = _operator(draft, op)
+    domain, op_type = operator_named(draft, op)
     uses, following = list(source.uses()), next(iter(body), None) if producer is None else _next(producer)
     node = draft.writer(following or body, source).node(op_type, [], domain=domain)
     result = node.outputs[0]
@@ -127,7 +145,7 @@ def insert(
     for reader, slot in uses:
         reader.replace_input_with(slot, result)
     names = [source if isinstance(item, str) and item == tensor else item for item in inputs]
-    _wire(draft, node, names if any(item is source for item in names) else [source, *names], attributes)
+    wire(draft, node, names if any(item is source for item in names) else [source, *names], attributes)
     mark_as_typed(node)
     draft.subject, draft.detail = tensor, f"{op} after {tensor}"
 
@@ -136,19 +154,30 @@ def insert(
     "Replace",
     local=True,
     prepare=run_if_at_risk,
-    node=NODE,
+    node=NODE_OR_NODES,
     op=NAME,
     inputs=OPERANDS.or_none(),
     attributes=SETTINGS.or_none(),
 )
 def replace(
-    draft: Draft, node: str, op: str, inputs: Operands | None = None, attributes: Mapping[str, Any] | None = None
+    draft: Draft,
+    node: str | Sequence[str],
+    op: str,
+    inputs: Operands | None = None,
+    attributes: Mapping[str, Any] | None = None,
 ) -> None:
-    found = draft.node(node)
+    chosen = draft.some_nodes(node)
+    draft.detail = f"{_called(chosen)}: {_op_types(chosen)} → {op}"
+    for found in chosen:
+        _replace(draft, found, op, inputs, attributes)
+
+
+def _replace(
+    draft: Draft, found: ir.Node, op: str, inputs: Operands | None, attributes: Mapping[str, Any] | None
+) -> None:
     if graph.subgraphs(found):
         raise SurgeryError(f"{found.name!r} holds graphs of its own. Edit the nodes inside it, or bypass it.")
-    draft.subject, draft.detail = found.name or "", f"{found.name}: {found.op_type} → {op}"
-    domain, op_type = _operator(draft, op)
+    domain, op_type = operator_named(draft, op)
     was_read = graph.reads(found)
     if (domain, op_type) != (found.domain, found.op_type):
         found.attributes.clear()
@@ -159,10 +188,10 @@ def replace(
     if inputs is None and (known := signature(op_type, draft.model.opset_imports[domain], domain)) is not None:
         while len(operands) > known.schema.max_input and _is_setting(operands[-1]):  # Clip's bounds, say
             operands.pop()
-    _wire(draft, found, operands, attributes)
+    wire(draft, found, operands, attributes)
     if any(isinstance(item, np.ndarray) for item in operands):
         mark_as_typed(found)
-    drop_unread(was_read)
+    draft.released += was_read
 
 
 def _is_setting(value: object) -> bool:
@@ -175,7 +204,7 @@ def _next(node: ir.Node) -> ir.Node | None:
     return nodes[index] if (index := nodes.index(node) + 1) < len(nodes) else None
 
 
-def _operator(draft: Draft, op: str) -> tuple[str, str]:
+def operator_named(draft: Draft, op: str) -> tuple[str, str]:
     """The domain and type for `Relu`, `com.microsoft::QuickGelu` or one of the model's functions."""
     domain, _, op_type = op.rpartition("::")
     opset = graph.opset_of(draft.model)
@@ -193,31 +222,37 @@ def _operator(draft: Draft, op: str) -> tuple[str, str]:
     return domain, op_type
 
 
-def _wire(
+def wire(
     draft: Draft,
     node: ir.Node,
     operands: Sequence[ir.Value | str | graph.Array | None],
     attributes: Mapping[str, Any] | None,
 ) -> None:
+    """Give a node its inputs and attributes, and check it."""
     node.version = draft.model.opset_imports[node.domain]
     named = [draft.tensor(item) if isinstance(item, str) else item for item in operands]
     set_inputs(node, [item if isinstance(item, ir.Value) else None for item in named])
     for index, item in enumerate(named):
         if isinstance(item, ir.Value):
-            _check_visible(draft, node, item)
+            check_visible(draft, node, item)
         elif item is not None:
             node.replace_input_with(index, operand(draft, node, index, item))
     set_parameters(draft, node, attributes or {})
+    keep_in_order(draft, node)
+    _check_changed(draft, node)
+
+
+def keep_in_order(draft: Draft, node: ir.Node) -> None:
+    """Sort the graph if the node now reads what is made after it."""
     position = {each: index for index, each in enumerate(graph.all_nodes(draft.graph))}
     if any(position.get(value.producer(), -1) >= position[node] for value in graph.reads(node)):  # type: ignore[arg-type]
         try:
             draft.graph.sort()
         except ValueError:
             raise SurgeryError(f"{node.op_type} would have to read its own result. Choose an earlier tensor.") from None
-    _check_changed(draft, node)
 
 
-def _check_visible(draft: Draft, node: ir.Node, value: ir.Value) -> None:
+def check_visible(draft: Draft, node: ir.Node, value: ir.Value) -> None:
     assert value.graph is not None
     if node.graph not in list(graph.all_graphs(value.graph)):
         raise SurgeryError(f"{value.name!r} exists only inside another If, Loop or Scan. Choose a tensor in reach.")

@@ -16,6 +16,7 @@ from surgery.edits.definition import HandEdit, Measurement, Subjects
 from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
 from surgery.graph import ops
+from surgery.graph.write import is_read
 from surgery.rewrite import Workspace
 from surgery.run.failure import Cause, Failure
 from surgery.run.settings import Settings
@@ -93,6 +94,7 @@ def _narrowed_sizes(draft: Draft) -> Sizes:
 
 
 def _run(action: HandEdit, draft: Draft, narrowed: Sizes, subjects: Subjects, settings: Settings) -> HandEdit:
+    from surgery.run.baseline import Baseline
     from surgery.run.reading import read
     from surgery.run.runner import Runner
 
@@ -102,6 +104,8 @@ def _run(action: HandEdit, draft: Draft, narrowed: Sizes, subjects: Subjects, se
         if (trials := baseline.trials(runner)).problem:
             return action
         program = baseline.counterpart(read(draft.model))
+        if _needs_other_feeds(draft):
+            trials = Baseline(program, [], {}, baseline.seed).trials(runner)
         results = runner.run(program, trials.feeds)
         failure = next((result for result in results if isinstance(result, Failure)), None)
         if failure is not None and says_nothing(failure):
@@ -118,6 +122,13 @@ def _run(action: HandEdit, draft: Draft, narrowed: Sizes, subjects: Subjects, se
     observed = replace(action.observed, ranks={name: min(found) for name, found in ranks.items() if len(found) == 1})
     remark = "" if failure is None else f"it no longer runs on some inputs that it took before: {failure}"
     return replace(action, observed=observed, remark=remark)
+
+
+def _needs_other_feeds(draft: Draft) -> bool:
+    """Whether an input is new, has another type or shape, or is read for the first time."""
+    old = {port.name: (facts(port), is_read(port)) for port in draft.before.graph.inputs}
+    new = ((old.get(port.name), facts(port), is_read(port)) for port in draft.graph.inputs)
+    return any(was is None or was[0] != now or read > was[1] for was, now, read in new)
 
 
 def says_nothing(failure: Failure) -> bool:

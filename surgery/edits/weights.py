@@ -6,12 +6,15 @@ import onnx_ir as ir
 from surgery import graph
 from surgery.edits.annotations import proven_shape, shown
 from surgery.edits.arguments import ARRAY, TENSOR
+from surgery.edits.building.ports import writer_at_start
 from surgery.edits.definition import edit
 from surgery.edits.draft import Draft
 from surgery.edits.still_runs import run_if_at_risk
 from surgery.errors import SurgeryError
 from surgery.graph.write import remove, take_over
 from surgery.rewrite.fragment import weight_value
+from surgery.rewrite.stage import Stage
+from surgery.text import listing
 
 
 @edit("Set a weight", local=True, prepare=run_if_at_risk, tensor=TENSOR, value=ARRAY)
@@ -46,7 +49,10 @@ def freeze(draft: Draft, input: str, value: graph.Array | None = None) -> None:
         raise SurgeryError(f"The input {input!r} has no default. Give the value to freeze it to.")
     if value is not None:
         static = [dim for dim in graph.dims(port) or () if isinstance(dim, int)]
-        if not value.ndim and port.shape is not None and len(static) == len(port.shape):
+        if not value.ndim and port.shape is not None:
+            if len(static) < len(port.shape):
+                _freeze_at_any_size(draft, port, as_tensor(value, port.dtype, repr(input)).numpy())
+                return
             value = np.full(static, value)
         _check_fit(port, data := as_tensor(value, port.dtype, repr(input)))
         port.const_value = data
@@ -58,6 +64,42 @@ def freeze(draft: Draft, input: str, value: graph.Array | None = None) -> None:
     small = port.const_value.size <= 4
     draft.subject = input
     draft.detail = f"{input} = {port.const_value.numpy().tolist() if small else shown(port.const_value.shape.dims)}"
+
+
+def _freeze_at_any_size(draft: Draft, port: ir.Value, number: graph.Array) -> None:
+    """Fill the input's place with one number, at the sizes that it shares with other inputs."""
+    name, shape = port.name or "", graph.dims(port) or ()
+    others = [value for value in draft.graph.inputs if value is not port and not value.is_initializer()]
+    known = {dim: (value, axis) for value in others[::-1] for axis, dim in enumerate(graph.dims(value) or ())}
+    if unshared := [axis for axis, dim in enumerate(shape) if not isinstance(dim, int) and dim not in known]:
+        raise SurgeryError(
+            f"{name!r} is {shown(proven_shape(port))}, and no other input gives the size of its axis {unshared[0]}. "
+            "Give an array of the size that you want, or name the sizes alike with `set_shape`."
+        )
+    write = writer_at_start(draft, port, "Spreading a number over a dynamic shape", 8)
+    sources = list(dict.fromkeys(known[dim][0] for dim in shape if not isinstance(dim, int)))
+    shapes = [write.op("Shape", value) for value in sources]
+    if graph.dims(sources[0]) == shape:
+        target = shapes[0]
+    else:
+        sizes = [
+            write.constant([dim])
+            if isinstance(dim, int)
+            else write.op("Gather", shapes[sources.index(known[dim][0])], write.constant([known[dim][1]]))
+            for dim in shape
+        ]
+        target = write.op("Concat", *sizes, axis=0)
+    take_over(port, write.op("Expand", write.constant(number, port.dtype), target))
+    draft.graph.inputs.remove(port)
+    draft.graph.initializers.pop(name, None)
+    places = [dim if isinstance(dim, int) else (sources.index(known[dim][0]), known[dim][1]) for dim in shape]
+
+    def reference(*given: graph.Array) -> list[graph.Array]:
+        return [np.full([at if isinstance(at, int) else given[at[0]].shape[at[1]] for at in places], number)]
+
+    draft.touched += write.written
+    draft.stage = Stage(True, tuple(value.name or "" for value in sources), (name,), reference)
+    draft.subject, draft.detail = name, f"{name} = {number.item()}, at the size of {listing(draft.stage.reads)}"
 
 
 def as_tensor(array: graph.Array, dtype: ir.DataType | None, what: str) -> ir.TensorProtocol:

@@ -38,6 +38,9 @@ PRODUCTS = names("Conv ConvTranspose MatMul Gemm Einsum")
 RECURRENT = names("LSTM GRU RNN")
 SHAPE_READERS = names("Shape Size")  # they read no element
 
+# The attributes that name an element type.
+TYPE_ATTRIBUTES = names("to dtype output_dtype output_datatype stash_type softmax_precision precision")
+
 # Dropout is random too in training mode, which `schema.is_random` adds.
 RANDOM = names("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial")
 

@@ -2,27 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 from surgery.edits import HandEdit
+from surgery.edits.building.together import refuse_if_alone
 from surgery.errors import SurgeryError
 from surgery.history.store import Store
 from surgery.rewrite.step import Step
 from surgery.run.settings import Settings
 
+# The edits that wait for the end of a `together` block. The workbench's thread does not see those of a cell.
+_WAITING: ContextVar[Mapping[Store, list[HandEdit]] | None] = ContextVar("waiting", default=None)
+
 
 def make(store: Store, name: str, arguments: Mapping[str, Any], settings: Settings | None = None) -> Step:
-    edit, snapshot = HandEdit.of(name, arguments), None
+    return make_edit(store, HandEdit.of(name, arguments), settings)
+
+
+def make_edit(store: Store, edit: HandEdit, settings: Settings | None = None) -> Step:
+    if (waiting := (_WAITING.get() or {}).get(store)) is not None:
+        refuse_if_alone(edit)
+        waiting.append(edit)
+        return Step(edit.name, edit.name, edit.definition.title, "made at the end of the block", False, (), edit)
+    snapshot = None
     while True:
-        with store.changing(snapshot, f"the measurement for {name}") as transaction:
+        with store.changing(snapshot, f"the measurement for {edit.name}") as transaction:
             if isinstance(result := transaction.start(edit), Step):
                 return result
             snapshot = store.snapshot()
         from surgery.history.baselines import current_baseline
 
         edit = result(partial(current_baseline, snapshot), settings or Settings())
+
+
+@contextmanager
+def together(store: Store) -> Iterator[None]:
+    """Collect the hand edits of a block, and make them as one step at its end. A block inside another is part of it."""
+    if store in (others := _WAITING.get() or {}):
+        yield
+        return
+    waiting: list[HandEdit] = []
+    token = _WAITING.set({**others, store: waiting})
+    try:
+        yield
+    finally:
+        _WAITING.reset(token)
+    if waiting:
+        make(store, "together", {"edits": [edit.as_entry() for edit in waiting]})
 
 
 def shapes_by_input(input: object, dims: object) -> Mapping[str, Any]:

@@ -57,15 +57,15 @@ def _as_it_is(runner: Runner, program: Program, file: Path | None, feeds: Sequen
     exchangeable = all(program.dtypes.get(name) != ir.DataType.BFLOAT16 for name in ports)
     with runner.session(program, _AS_IT_IS, file) as run:
         if feeds and exchangeable:
-            return [run({name: _as_type(v, program.dtypes.get(name)) for name, v in feed.items()}) for feed in feeds]
+            return [run({name: as_type(v, program.dtypes.get(name)) for name, v in feed.items()}) for feed in feeds]
         result = run({})
     return [result] if isinstance(result, Failure) and not result.loaded else []
 
 
-def _as_type(value: Any, dtype: ir.DataType | None) -> Any:
+def as_type(value: Any, dtype: ir.DataType | None) -> Any:
     """The value in the float type that the input has, since a step may have changed its width."""
     if isinstance(value, list):
-        return [_as_type(item, dtype) for item in value]
+        return [as_type(item, dtype) for item in value]
     if dtype is None or dtype not in FLOATS or not is_float(value):
         return value
     with np.errstate(over="ignore"):

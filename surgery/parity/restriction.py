@@ -16,8 +16,14 @@ def restricted(before: Program, after: Program, renames: Mapping[str, str]) -> P
         before = renamed(before, lambda name: renames.get(name, name))
     frozen = {name: after.weights[name] for name in before.inputs if name in after.weights and name not in after.fed}
     known = {*before.inputs, *before.weights, *(name for op in before.ops for name in op.outputs)}
-    if not known.issuperset((*after.inputs, *after.outputs)):
+    read = {*after.readers, *after.outputs}
+    if not known.issuperset((*read.intersection(after.inputs), *after.outputs)):
         return None
+    if any(
+        name in after.readers and name not in before.readers and name not in before.outputs
+        for name in before.fed & after.fed
+    ):
+        return None  # no feed that is made for `before` need suit what now reads that input
     weights = {
         name: tensor for name, tensor in before.weights.items() if name not in after.fed or name in after.weights
     }

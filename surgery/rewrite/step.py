@@ -1,12 +1,15 @@
 """One change to a model that has been made, and the action that makes it again."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
+
+import onnx_ir as ir
 
 from surgery.errors import SurgeryError
 from surgery.rewrite.fragment import Change
 from surgery.rewrite.scan import Scanner
+from surgery.rewrite.stage import Stage
 
 
 class DoesNotApplyError(SurgeryError):
@@ -38,6 +41,11 @@ class Step:
     by_hand: bool = field(default=False, repr=False)  # after a hand edit, a name may mean another tensor
     # By input and axis, the one size that the model took before this step on an axis that it called dynamic.
     baked_sizes: Mapping[tuple[str, int], int] = field(default_factory=dict, repr=False)
+    stage: Stage | None = field(default=None, repr=False)
+    # Turns the `Program` before the step into one that must compute what the model after it does.
+    reference: Callable[[Any], Any] | None = field(default=None, repr=False)
+    # Of edits made together that have to be checked apart: each part, with the model after it.
+    parts: tuple[tuple["Step", ir.Model], ...] = field(default=(), repr=False)
 
     @property
     def nodes(self) -> tuple[str, ...]:

@@ -15,10 +15,9 @@ import onnx_ir as ir
 from onnx import helper
 
 from surgery.graph.io.body_ports import declare_ports
+from surgery.graph.ops import TYPE_ATTRIBUTES
 from surgery.run.program import FLOATS, HALVES, KEEPS_VALUES, Block, Op, Program
 from surgery.run.weight_file import PAGE, WeightFile
-
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type", "softmax_precision", "precision")
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ class _Writer:
         return name
 
     def _widen(self, name: str, attribute: onnx.AttributeProto) -> onnx.AttributeProto:
-        if name in _TYPE_ATTRIBUTES and attribute.i in self.widened:
+        if name in TYPE_ATTRIBUTES and attribute.i in self.widened:
             return helper.make_attribute(name, onnx.TensorProto.FLOAT)
         if attribute.type == onnx.AttributeProto.TENSOR and attribute.t.data_type in self.widened:
             wide = onnx.numpy_helper.to_array(attribute.t).astype(np.float32)

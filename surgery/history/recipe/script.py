@@ -44,7 +44,7 @@ def to_python(snapshot: Snapshot) -> str:
         lines.append("# Pass the same inputs= as well, since measurements are made on them.")
     if own_rules := [rule.name for rule in snapshot.options.own_rules]:
         lines.append(f"# Pass your own rules= as well: {_literal(own_rules)}.")
-    lines += [f"editor = surgery.open({', '.join(opening)})", *(f"editor.{call}" for call in _calls(snapshot))]
+    lines += [f"editor = surgery.open({', '.join(opening)})", *map(_statement, _calls(snapshot))]
     text = "\n".join(lines)
     imports = [line for use, line in _IMPORTS.items() if use in text]
     stem = files[0].stem if files else "model"
@@ -52,8 +52,15 @@ def to_python(snapshot: Snapshot) -> str:
     return "\n".join([*imports, "", text, f"editor.export({_literal(f'{stem}.edited.onnx')})", ""])
 
 
+def _statement(call: str) -> str:
+    """A call of several lines opens a block."""
+    return f"with editor.{call}" if "\n" in call else f"editor.{call}"
+
+
 def call_of(action: Action) -> str:
     """The Editor's call that makes one step, as source."""
+    if isinstance(action, HandEdit) and action.parts:
+        return "".join([f"{action.name}():", *(f"\n    editor.{call_of(part)}" for part in action.parts)])
     if isinstance(action, HandEdit):
         positional, keywords = action.as_call()
         return f"{action.name}({', '.join([*map(_literal, positional), *_keywords(keywords)])})"

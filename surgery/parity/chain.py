@@ -1,0 +1,178 @@
+"""The reference for a whole model that was built onto: the original, with each stage's own reference around it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from surgery.graph import Array
+from surgery.parity.edited_run import Files, as_type
+from surgery.parity.outputs import EndToEnd, check_outputs
+from surgery.parity.restriction import with_fixed_sizes
+from surgery.parity.stages import check_through_stages
+from surgery.rewrite.stage import Stage
+from surgery.rewrite.step import Step
+from surgery.run.baseline import Baseline
+from surgery.run.failure import Failure
+from surgery.run.inputs.feeds import Trials
+from surgery.run.program import Program
+from surgery.run.reading import read
+from surgery.run.runner import Feed, Runner
+
+
+@dataclass(frozen=True)
+class Link:
+    """A hand edit, or one part of several that were made together, between the models on either side of it."""
+
+    step: Step
+    before: Program
+    after: Program
+
+    @property
+    def keeps_ports(self) -> bool:
+        """Whether the inputs before it follow from those after it, and the outputs after it from those before."""
+        if (stage := self.step.stage) is not None:
+            return all(name in self.after.fed or stage.former(name) in self.before.outputs for name in stage.reads)
+        given = (name in self.after.fed or name in self.after.weights for name in self._now(self.before.inputs))
+        return all(given) and set(self._now(self.before.outputs)).issuperset(self.after.outputs)
+
+    def _now(self, names: Sequence[str]) -> list[str]:
+        return [self.step.renames.get(name, name) for name in names]
+
+    def feed_before(self, feed: Feed) -> Feed:
+        if (stage := self.step.stage) is None:
+            pairs = zip(self.before.inputs, self._now(self.before.inputs), strict=True)
+            feed = {old: feed[new] if new in feed else self.after.weights[new].numpy() for old, new in pairs}
+        elif stage.leading:
+            assert not isinstance(stage.reference, ir.Model)
+            made = stage.reference(*(feed[name] for name in stage.reads))
+            feed = feed | dict(zip(map(stage.former, stage.makes), made, strict=True))
+        return {name: as_type(feed[name], self.before.dtypes.get(name)) for name in self.before.inputs if name in feed}
+
+    def outputs_after(self, runner: Runner, feeds: list[Feed], results: list[Feed]) -> list[Feed] | None:
+        """From the feeds of the model after it and the outputs of the one before. None if a joined model fails."""
+        if (stage := self.step.stage) is None or stage.leading:
+            return [dict(zip(self._now(list(result)), result.values(), strict=True)) for result in results]
+        given = [
+            [feed[name] if name in feed else result[stage.former(name)] for name in stage.reads]
+            for feed, result in zip(feeds, results, strict=True)
+        ]
+        if isinstance(stage.reference, ir.Model):
+            second = read(stage.reference)
+            if (ran := _ran(runner, second, [dict(zip(second.inputs, each, strict=True)) for each in given])) is None:
+                return None
+            made = [[result[name] for name in second.outputs] for result in ran]
+        else:
+            made = [list(stage.reference(*each)) for each in given]
+        return [result | dict(zip(stage.makes, each, strict=True)) for result, each in zip(results, made, strict=True)]
+
+
+def links_of(step: Step, before: Program, after: Program) -> Iterator[Link]:
+    for number, (part, model) in enumerate(step.parts or [(step, None)], 1):
+        now = after if model is None or number == len(step.parts) else read(model)
+        yield Link(part, before, now)
+        before = now
+
+
+def stages_of(steps: Sequence[Step]) -> list[Stage]:
+    return [part.stage for part in _parts(steps) if part.stage is not None]
+
+
+def _parts(steps: Sequence[Step]) -> list[Step]:
+    return [part for step in steps for part in [each for each, _ in step.parts] or [step]]
+
+
+def carried_forward(value: Array, name: str, steps: Sequence[Step]) -> Array:
+    """The value of one of the original's tensors, as a caller gives it after these steps have made it an input."""
+    for part in _parts(steps):
+        if part.stage is not None and part.stage.inverse is not None and name in part.stage.reads:
+            value = part.stage.inverse(value)
+        name = part.renames.get(name, name)
+    return value
+
+
+def check_against_reference(
+    runner: Runner,
+    original: Program,
+    links: Sequence[Link],
+    own: Baseline,
+    final: Program,
+    tolerance: float | None,
+    exact: bool,
+    files: Files,
+) -> EndToEnd | None:
+    """Hold the final model against the original with the links' references around it, on the feeds of `own`.
+
+    That is the model after the last link. None if no link has a stage, or if one leaves no way back to the original.
+    """
+    stages = stages_of([link.step for link in links])
+    if not stages or (reference := _reference(runner, original, links, own)) is None:
+        return None
+    ends = check_outputs(runner, reference, final, tolerance, gated=exact, files=files, generate=False)
+    joined = [isinstance(stage.reference, ir.Model) for stage in stages]
+    around = ["the joined models run in a row"] if any(joined) else ["the original"]
+    around += [] if all(joined) else ["with the added steps done in NumPy"]
+    what = ", ".join(around)
+    if ends.failure and not ends.fault and any(stage.selects or stage.limit for stage in stages):
+        # Each step is held to its own limit. End to end, the model may magnify what a resize rounds, or break a tie.
+        note = (
+            f"Against {what}, {ends.failure}. Rounding before a resized or ranked result can do that, "
+            "so the outputs were checked step by step, each on the same tensors."
+        )
+        ends = check_through_stages(runner, own, final, stages, tolerance)
+        return replace(ends, notes=[*ends.notes, note])
+    return replace(ends, notes=[*ends.notes, f"The reference for the outputs is {what}."])
+
+
+class _Reference(Baseline):
+    """A baseline whose outputs are not its own program's."""
+
+    def __init__(self, own: Baseline, trials: Trials) -> None:
+        super().__init__(own.program, [], own.points, own.seed)
+        self.own, self.wanted = own, trials
+
+    def trials(self, runner: Runner) -> Trials:
+        return self.wanted
+
+    def noise(self, runner: Runner, name: str, enough: float) -> float:
+        return self.own.noise(runner, name, enough)
+
+
+def _reference(runner: Runner, original: Program, links: Sequence[Link], own: Baseline) -> _Reference | None:
+    trials = own.trials(runner)
+    if trials.problem or not all(link.keeps_ports for link in links):
+        return None
+    with np.errstate(all="ignore"):
+        ways = [(trial, way) for trial in trials.runs if (way := _way_back(trial.feed, original, links))]
+        results = _ran(runner, own.counterpart(original), [way[0] for _, way in ways]) if ways else None
+        for index, link in enumerate(links, 1):
+            results = results and link.outputs_after(runner, [way[index] for _, way in ways], results)
+    if not results:
+        return None
+    runs = [replace(trial, outputs=result) for (trial, _), result in zip(ways, results, strict=True)]
+    return _Reference(own, replace(trials, runs=runs))
+
+
+def _way_back(feed: Feed, original: Program, links: Sequence[Link]) -> list[Feed]:
+    """The feed of the original and of the model after each link. Empty if one of them takes no such sizes."""
+    way = [feed]
+    for link in reversed(links):
+        way.insert(0, link.feed_before(way[0]))
+        if not _fits(with_fixed_sizes(link.before, link.step.baked_sizes), way[0]):
+            return []
+    way[0] = {name: as_type(value, original.dtypes.get(name)) for name, value in way[0].items()}
+    return way if _fits(original, way[0]) else []
+
+
+def _fits(program: Program, feed: Feed) -> bool:
+    arrays = ((program.dims(name) or (), value) for name, value in feed.items() if isinstance(value, np.ndarray))
+    sizes = (pair for dims, value in arrays for pair in zip(dims, value.shape, strict=False))
+    return all(dim == size for dim, size in sizes if isinstance(dim, int))
+
+
+def _ran(runner: Runner, program: Program, feeds: Sequence[Mapping[str, object]]) -> list[Feed] | None:
+    results = [result for result in runner.run(program, feeds) if not isinstance(result, Failure)]
+    return results if len(results) == len(feeds) else None
