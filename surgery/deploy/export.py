@@ -81,10 +81,9 @@ def export(
             if not overwrite and (taken := [file.name for file in others if path.with_name(file.name).exists()]):
                 raise SurgeryError(f"{taken[0]} already exists. Choose another name, or allow overwriting.")
             staged = [*files[1:], files[0], *reports, *others] if written else reports
-            earlier = [_beside(path, suffix) for suffix in (*_REPORTS, *_FAILED_REPORTS) if overwrite]
-            stale = [*_own_data(path), *earlier] if written else []
+            stale = _own_data(path) if written else []
             settings.stop_if_cancelled()
-            _commit(staged, path.parent, stale, sources)
+            _commit(staged, path, stale, sources)
     except OSError as error:
         raise _unwritable(where, error) from error
     order = sorted(staged, key=lambda file: file != files[0])
@@ -189,8 +188,23 @@ def _write(file: Path, text: str) -> None:
     file.write_bytes(text.encode(errors="backslashreplace"))
 
 
-def _commit(staged: Sequence[Path], folder: Path, stale: Sequence[Path], sources: Sequence[Path]) -> None:
-    """Move the files into place in order, then remove what described or fed the old model."""
+def _switch(model: Path, path: Path, sources: Sequence[Path]) -> None:
+    """Put the model in place. What describes the earlier one goes first, so that no fault pairs it with this one."""
+    beside = [_beside(path, suffix) for suffix in (*_REPORTS, *_FAILED_REPORTS, _RECIPE)]
+    earlier = {file: file.read_bytes() for file in beside if file.is_file() and not _among(file, sources)}
+    try:
+        for file in earlier:
+            file.unlink()
+        model.replace(path)
+    except OSError:
+        for file, content in earlier.items():
+            file.write_bytes(content)
+        raise
+
+
+def _commit(staged: Sequence[Path], path: Path, stale: Sequence[Path], sources: Sequence[Path]) -> None:
+    """Move the files into place in order, then remove the old model's weights."""
+    folder = path.parent
     for file in staged:
         _refuse_to_replace(folder / file.name, sources)
         with file.open("r+b") as written:
@@ -198,7 +212,9 @@ def _commit(staged: Sequence[Path], folder: Path, stale: Sequence[Path], sources
 
     def move() -> None:
         for file in staged:
-            if file.exists():
+            if file.name == path.name and file.exists():
+                _switch(file, path, sources)
+            elif file.exists():
                 file.replace(folder / file.name)
         for file in stale:
             if all(file.name != new.name for new in staged) and not _among(file, sources):
