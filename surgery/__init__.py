@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from surgery.deploy.timing import bench
-    from surgery.editor import Editor
+    from surgery.editor import Editor, join
     from surgery.graph import Source
     from surgery.history.proposal import Proposal
     from surgery.parity.comparison import compare
@@ -37,6 +37,7 @@ __all__ = [
     "bench",
     "compare",
     "const",
+    "join",
     "op",
     "open",
     "optional",
@@ -49,7 +50,7 @@ __all__ = [
 
 # Loaded on first use, so that `import surgery` costs nothing.
 _HOMES = {
-    "editor": ("Editor",),
+    "editor": ("Editor", "join"),
     "rewrite.step": ("Step",),
     "history.proposal": ("Proposal",),
     "deploy.timing": ("bench",),

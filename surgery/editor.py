@@ -9,6 +9,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
     from surgery.run.timing.latency import Latency
     from surgery.run.timing.node_times import NodeTimes
     from surgery.targets.target import Obstacle
+
+    Nodes = str | Node | Iterable[str | Node]
 
 Names = str | Iterable[str]
 Shape = str | Sequence[int | str | None]
@@ -269,7 +272,7 @@ class Editor:
         """Put the inputs in this order. One that is left out must be unread or have a default."""
         return self._edit("set_inputs", {"names": names})
 
-    def rename(self, old: str, new: str, kind: str | None = None) -> Step:
+    def rename(self, old: str | Node, new: str, kind: str | None = None) -> Step:
         """Rename a tensor, a node or a dimension. `kind` says which, where they share a name."""
         from surgery.edits.naming import kind_of
 
@@ -296,7 +299,7 @@ class Editor:
         shapes = shapes_by_input(input, dims)
         return self._edit("set_shape", {"input": shapes, "follow": follow}, Settings(progress=progress, cancel=cancel))
 
-    def set_attribute(self, node: str, name: str, value: Any) -> Step:
+    def set_attribute(self, node: Nodes, name: str, value: Any) -> Step:
         """Set an attribute, or the constant input that stands for it at this opset. None removes it."""
         return self._edit("set_attribute", {"node": node, "name": name, "value": value})
 
@@ -305,7 +308,7 @@ class Editor:
         return self._edit("set_weight", {"tensor": tensor, "value": value})
 
     def freeze(self, input: str, value: Numbers | None = None) -> Step:
-        """Turn an input into a constant: `value`, or the input's default."""
+        """Turn an input into a constant: `value`, or the input's default. One number fills the input's shape."""
         return self._edit("freeze", {"input": input, "value": value})
 
     def set_metadata(self, key: str, value: str | float | None) -> Step:
@@ -314,11 +317,11 @@ class Editor:
             "set_metadata", {"key": key, "value": str(value) if isinstance(value, int | float) else value}
         )
 
-    def bypass(self, node: str, input: int | None = None) -> Step:
+    def bypass(self, node: Nodes, input: int | None = None) -> Step:
         """Remove a node and hand its readers its input; `input` is that input's position, if it has several."""
         return self._edit("bypass", {"node": node, "input": input})
 
-    def delete(self, nodes: Names) -> Step:
+    def delete(self, nodes: Nodes) -> Step:
         """Remove nodes and all that depends on them. Where an output goes, what fed the nodes takes its place."""
         return self._edit("delete", {"nodes": nodes})
 
@@ -329,12 +332,12 @@ class Editor:
         return self._edit("insert", {"tensor": tensor, "op": op, "inputs": inputs, "attributes": attributes})
 
     def replace(
-        self, node: str, op: str, inputs: Sequence[Any] | None = None, attributes: Mapping[str, Any] | None = None
+        self, node: Nodes, op: str, inputs: Sequence[Any] | None = None, attributes: Mapping[str, Any] | None = None
     ) -> Step:
         """Make a node another op, on the same inputs unless `inputs` lists new ones."""
         return self._edit("replace", {"node": node, "op": op, "inputs": inputs, "attributes": attributes})
 
-    def fuse(self, nodes: Names, name: str) -> Step:
+    def fuse(self, nodes: Nodes, name: str) -> Step:
         """Make one function of these nodes."""
         return self._edit("fuse", {"nodes": nodes, "name": name})
 
@@ -349,7 +352,7 @@ class Editor:
             teach(transaction, nodes, name)
         return Proposals(each for each in self.proposals if each.rule == self._store.options.blocks[-1].name)
 
-    def expand(self, nodes: Names) -> Step:
+    def expand(self, nodes: Nodes) -> Step:
         """Replace calls of functions, and composite ops such as LayerNormalization, by their parts."""
         return self._edit("expand", {"nodes": nodes})
 
@@ -357,7 +360,7 @@ class Editor:
         self,
         budget: float | None = 0.02,
         *,
-        keep: Names = (),
+        keep: Nodes = (),
         weights_only: bool = False,
         keep_io_types: bool = True,
         progress: Progress | None = None,
@@ -407,6 +410,83 @@ class Editor:
         from surgery.history.quantizing import requantize
 
         return requantize(self._store, point, layers, metric, Settings(progress=progress, cancel=cancel))
+
+    def to_fp32(self) -> Step:
+        """Make all that is float16 or bfloat16 float32, inputs and outputs too."""
+        return self._edit("to_fp32", {})
+
+    # Building
+
+    def add(
+        self, op: str, inputs: Sequence[Any], attributes: Mapping[str, Any] | None = None, outputs: Names | None = None
+    ) -> Step:
+        """Add a node whose results get the names in `outputs`. `rewire`, `expose` or `set_outputs` puts them to use."""
+        return self._edit("add", {"op": op, "inputs": inputs, "attributes": attributes, "outputs": outputs})
+
+    def rewire(self, old: str, new: str, readers: Nodes | None = None) -> Step:
+        """Make these nodes read `new` in place of `old`; by default all that `new` does not need, and an output too."""
+        return self._edit("rewire", {"old": old, "new": new, "readers": readers})
+
+    def add_input(self, name: str, dtype: npt.DTypeLike, shape: Shape) -> Step:
+        """Give the model a further input, for `add` or `rewire` to use."""
+        return self._edit("add_input", {"name": name, "dtype": dtype, "shape": shape})
+
+    def set_type(self, tensor: Names, dtype: npt.DTypeLike) -> Step:
+        """Give inputs, or outputs, another element type. A Cast keeps the rest of the model as it is."""
+        return self._edit("set_type", {"tensor": tensor, "dtype": dtype})
+
+    def together(self) -> AbstractContextManager[None]:
+        """A `with` block whose hand edits are made at its end, as one step that is checked as a whole."""
+        from surgery.history.hand_edits import together
+
+        return together(self._store)
+
+    def preprocess(
+        self,
+        input: str,
+        *,
+        dtype: npt.DTypeLike | None = None,
+        layout: str | None = None,
+        swap_channels: bool = False,
+        resize: str | None = None,
+        size: int | Sequence[int] | None = None,
+        scale: npt.ArrayLike | None = None,
+        mean: npt.ArrayLike | None = None,
+        std: npt.ArrayLike | None = None,
+        crop_fraction: float | None = None,
+        fill: float | None = None,
+        antialias: bool = True,
+    ) -> Step:
+        """Take an input in this `dtype` and `layout`, and give the model `(x * scale - mean) / std` of it.
+
+        `mean` and `std` are in the model's own channel order. `resize` is "stretch", "letterbox" or "crop", to the
+        model's own size or to `size`, a height and a width.
+        """
+        given = {"input": input, "dtype": dtype, "layout": layout, "swap_channels": swap_channels}
+        sizing = {"resize": resize, "size": size, "crop_fraction": crop_fraction, "fill": fill, "antialias": antialias}
+        return self._edit("preprocess", {**given, **sizing, "scale": scale, "mean": mean, "std": std})
+
+    def postprocess(self, output: str, kind: str, *, outputs: Names | None = None, **options: Any) -> Step:
+        """Put "softmax", "top-k", "nms", "mean-pool", "last-token" or "l2-normalize" after an output.
+
+        Options: `axis`; `k` and `softmax` for top-k; `mask` for mean-pool and last-token; and for nms
+        `score_threshold`, `iou_threshold`, `max_boxes`, `per_class`, `box_format`, `objectness`, `box_axis` and
+        `scores`. `outputs` names the results.
+        """
+        return self._edit("postprocess", {"output": output, "kind": kind, "outputs": outputs, **options})
+
+    def join(self, model: Editor | graph.Source, links: Mapping[str, Names] | None = None) -> Step:
+        """Put another model after this one. `links` maps tensors of this one to its inputs; by default names do."""
+        from surgery.history.joining import join
+
+        return join(self._store, model._store if isinstance(model, Editor) else model, links)
+
+    def split(self, after: Names) -> tuple[Editor, Editor]:
+        """Two new editors: the ops that this tensor needs, and the rest. All that crosses the cut is passed on."""
+        from surgery.history.joining import split
+
+        front, back = split(self._store, after)
+        return _editor_of(front), _editor_of(back)
 
     def _edit(self, name: str, arguments: Mapping[str, Any], settings: Settings | None = None) -> Step:
         from surgery.history.hand_edits import make
@@ -598,6 +678,24 @@ class Editor:
         tuning, transaction = tune(snapshot, budget, rules, threads, Settings(progress=progress, cancel=cancel))
         self._store.commit(transaction, snapshot, "the tuning")
         return tuning
+
+
+def join(a: Editor | graph.Source, b: Editor | graph.Source, links: Mapping[str, Names] | None = None) -> Editor:
+    """A new editor for `a` followed by `b`, at the higher of their opsets. Neither of them is changed.
+
+    `links` maps outputs of `a` to inputs of `b`. By default, names that are alike are linked.
+    """
+    from surgery.history.joining import copy_of
+
+    editor = _editor_of(copy_of(a._store.snapshot(), a.name)) if isinstance(a, Editor) else Editor(a)
+    editor.join(b, links)
+    return editor
+
+
+def _editor_of(store: Store) -> Editor:
+    editor = Editor.__new__(Editor)
+    editor._store = store
+    return editor
 
 
 def store_of(editor: Editor) -> Store:

@@ -11,6 +11,7 @@ from surgery.rules.cleanup.shape_arithmetic import constant_target, shape_arithm
 from surgery.rules.cleanup.shape_only import measured_only
 from surgery.rules.layers.activations import gelu, hard_sigmoid, hard_swish, mish, silu
 from surgery.rules.layers.group_norm import group_norm
+from surgery.rules.layers.input_folding import fold_input_scale, fold_preprocessing
 from surgery.rules.layers.l2_norm import l2_norm
 from surgery.rules.layers.linear import linear
 from surgery.rules.layers.losses import smooth_l1
@@ -53,6 +54,8 @@ RULES: tuple[Rule, ...] = (
     fold_batch_norm,
     fold_scale,
     fold_bias,
+    fold_preprocessing,
+    fold_input_scale,
     fold_pad,
     linear,
     linear_transposes,

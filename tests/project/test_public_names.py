@@ -25,7 +25,7 @@ PROMISED = {
         compare(a, b, shapes=None, inputs=None, *, tolerance=None, seed=0, timeout=600, progress=None, cancel=None)
         bench(*models, shapes=None, inputs=None, threads=1, target="onnxruntime", optimize=True, seconds=3,
               progress=None, cancel=None)
-        sample()
+        join(a, b, links=None)  sample()
         Target(name, ops=None, max_rank=None, opset=None, ir_version=None, static=False, plugins=None)
         rule(pattern, *, name=None, title=None, exact=True, grouped=False)
         var(name)  const(name)  scalar(name)  optional(pattern)
@@ -56,6 +56,13 @@ PROMISED = {
         quantize(scheme="auto", budget=0.02, metric=None, keep=(), *, layers=None, time_limit=600, progress=None,
                  cancel=None)
         requantize(point=None, layers=None, *, metric=None, progress=None, cancel=None)
+        to_fp32()
+
+        add(op, inputs, attributes=None, outputs=None)  rewire(old, new, readers=None)  add_input(name, dtype, shape)
+        set_type(tensor, dtype)  together()  join(model, links=None)  split(after)
+        preprocess(input, *, dtype=None, layout=None, swap_channels=False, resize=None, size=None, scale=None,
+                   mean=None, std=None, crop_fraction=None, fill=None, antialias=True)
+        postprocess(output, kind, *, outputs=None, **options)
 
         set_profile(shapes, *, progress=None, cancel=None)  profile_from(inputs, *, progress=None, cancel=None)
         collect_ranges(*, progress=None, cancel=None)  load_ranges(path)
