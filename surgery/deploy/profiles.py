@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from surgery.analysis import ranges
 from surgery.errors import SurgeryError
 from surgery.history.baselines import current_baseline
+from surgery.history.measuring_again import measured_steps
+from surgery.history.recipe.script import call_of
 from surgery.history.snapshot import Snapshot
 from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trials
@@ -19,11 +22,17 @@ from surgery.run.settings import Settings
 def checked(snapshot: Snapshot, shapes: Any, settings: Settings) -> dict[str, Any] | None:
     """The profile to keep, after the model has run at each of its points. None if it has no points."""
     program = snapshot.with_model(read)
-    if not (points := checked_points(program, shapes)):
-        return None
-    with Runner(settings) as runner:
-        Baseline(program, [], points, 0).trials(runner)  # it refuses a size that the model cannot take
-    return dict(shapes)
+    if points := checked_points(program, shapes):
+        with Runner(settings) as runner:
+            Baseline(program, [], points, 0).trials(runner)  # it refuses a size that the model cannot take
+    profile = dict(shapes) if points else None
+    for step in measured_steps(snapshot) if repr(profile) != repr(snapshot.shapes) else ():
+        warnings.warn(
+            f"{step.title} was measured with other shapes, and may miss its budget with these. To measure it again: "
+            f"editor.undo({step.id!r}); editor.{call_of(step.action)}",
+            stacklevel=3,
+        )
+    return profile
 
 
 def check_given(snapshot: Snapshot) -> None:

@@ -15,10 +15,14 @@ import onnx_ir as ir
 
 from surgery import graph, targets
 from surgery.errors import SurgeryError
+from surgery.graph.io.decode import origin, set_origin
+from surgery.graph.scopes import scopes_by_tensor
 from surgery.history.baselines import current_baseline
 from surgery.history.snapshot import Snapshot
+from surgery.parity.profile import origins
 from surgery.parity.report.provenance import runnable_file
 from surgery.run.baseline import Baseline
+from surgery.run.inputs.feeds import Trials
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
@@ -28,6 +32,7 @@ from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, Latency
 from surgery.run.timing.loaded_models import LoadedModels, RuntimeFailedError
 from surgery.run.timing.node_times import NodeTimes, time_nodes
+from surgery.run.timing.tokens import with_token_times
 from surgery.targets.runtimes import OnnxRuntime, Runtime
 from surgery.targets.target import CannotRunError, Job, Target
 from surgery.text import choose
@@ -120,17 +125,35 @@ def bench(
     baseline = Baseline(program, checked_feeds(program, inputs)[:1], points, 0)
     with Runner(Settings(progress=progress, cancel=cancel)) as runner, rig(chosen, runner, threads) as on:
         feed = workload.usual(runner, baseline)
-        return _interleaved(on, named, feed, seconds, optimize=optimize)
+        return _interleaved(on, named, feed, baseline.trials(runner), seconds, optimize=optimize)
 
 
 def before_and_after(snapshot: Snapshot, threads: int, seconds: float, settings: Settings) -> Latency:
     check_seconds("seconds", seconds)
-    models = {"before": snapshot.original, "after": snapshot.with_model(graph.clone)}
+    models = {"before": with_current_names(snapshot), "after": snapshot.with_model(graph.clone)}
     with Runner(settings) as runner, rig(targets.load(snapshot.options.target), runner, threads) as on:
-        feed = workload.usual(runner, current_baseline(snapshot, runner))
-        if not takes(models["before"], feed):  # it was cut, or its inputs were changed
+        feed = workload.usual(runner, baseline := current_baseline(snapshot, runner))
+        alone = not takes(models["before"], feed)  # it was cut, or an input's type or layout was changed
+        if alone:
             del models["before"]
-        return _interleaved(on, models, feed, seconds, edited="after")
+        found = _interleaved(on, models, feed, baseline.trials(runner), seconds, edited="after")
+    return replace(found, remark="The original is not timed, since it does not take these inputs.") if alone else found
+
+
+def with_current_names(snapshot: Snapshot) -> ir.Model:
+    """The original, or a copy whose inputs and outputs have the names that steps have given them."""
+    names = {old: new for new, old in origins(snapshot.steps).items()}
+    if not any(value.name in names for value in (*snapshot.original.graph.inputs, *snapshot.original.graph.outputs)):
+        return snapshot.original
+    copy = graph.clone(snapshot.original)
+    set_origin(copy, replace(origin(copy), files=()))  # its file has the old names
+    taken = {value.name or "" for value in graph.all_values(copy.graph)} | set(names.values())
+    for value in list(graph.all_values(copy.graph)):
+        if (name := value.name or "") in names:
+            graph.rename_value(value, names[name])
+        elif name in names.values():  # its tensor was gone when the name was given again
+            graph.rename_value(value, graph.names.unused(name, taken))
+    return copy
 
 
 def takes(model: ir.Model, feed: Feed) -> bool:
@@ -142,7 +165,14 @@ def takes(model: ir.Model, feed: Feed) -> bool:
 
 
 def _interleaved(
-    on: Rig, models: Mapping[str, ir.Model], feed: Feed, seconds: float, *, optimize: bool = True, edited: str = ""
+    on: Rig,
+    models: Mapping[str, ir.Model],
+    feed: Feed,
+    trials: Trials,
+    seconds: float,
+    *,
+    optimize: bool = True,
+    edited: str = "",
 ) -> Latency:
     runner, slots = on.stage.runner, {}
     feed = on.target.suit(next(iter(models.values())), [feed])[0]
@@ -163,7 +193,7 @@ def _interleaved(
                 "target lacks."
             ) from error
     runner.tell("Timing", len(models))
-    found = on.stage.time(slots, feed, seconds, LEAST_ROUNDS)
+    found = with_token_times(on.stage.time(slots, feed, seconds, LEAST_ROUNDS), on.stage, slots, feed, trials, seconds)
     runner.finish()
     return found
 
@@ -172,6 +202,8 @@ def node_times(snapshot: Snapshot, optimize: bool, threads: int, settings: Setti
     _check_threads(threads)
     model = snapshot.with_model(graph.clone)
     with Runner(settings) as runner:
-        found = time_nodes(runner, model, workload.usual(runner, current_baseline(snapshot, runner)), optimize, threads)
+        feed = workload.usual(runner, current_baseline(snapshot, runner))
+        scopes = scopes_by_tensor(graph.all_nodes(snapshot.original.graph))
+        found = time_nodes(runner, model, feed, optimize, threads, scopes)
         runner.finish()
     return found

@@ -25,7 +25,9 @@ from surgery.rules.layers.weight_folding import fold_batch_norm, fold_bias, fold
 from surgery.run.runner import Feed, Runner
 from surgery.run.settings import Settings
 from surgery.run.timing import workload
-from surgery.run.timing.latency import LEAST_ROUNDS, Latency, Ratio, html_table
+from surgery.run.timing.latency import LEAST_ROUNDS, Latency, Ratio
+from surgery.run.timing.tokens import with_token_times
+from surgery.tables import html_table
 
 _WORTH = 0.99  # a choice with fewer rewrites has to be this much faster
 _WEIGHT_FOLDS = (fold_batch_norm, fold_scale, fold_bias, fold_pad)
@@ -56,7 +58,7 @@ class Tuning:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return html_table(self.latency.table(), " ".join([self.latency.method, *self._lines()]))
+        return html_table(self.latency.table(), " ".join([self.latency.notes, *self._lines()]))
 
 
 @dataclass(eq=False)
@@ -193,13 +195,15 @@ def tune(
     """The result, and the decisions that lead to it, for the Store to commit."""
     check_seconds("The budget", budget)
     with Runner(settings) as runner, rig(targets.load(snapshot.options.target), runner, threads) as on:
-        usual = workload.usual(runner, current_baseline(snapshot, runner))
+        usual = workload.usual(runner, baseline := current_baseline(snapshot, runner))
         feed = snapshot.with_model(lambda model: on.target.suit(model, [usual])[0])
         tuner = _Tuner(snapshot, rules, on, feed, budget)
         choices, untried = tuner.finalists()
         tuner.tell("Timing the best choices side by side")
         latency = tuner.time(choices, min(budget / 5, 12))
-        on.stage.unload(*(choice.slot for choice in choices.values()))
+        slots = {name: choice.slot for name, choice in choices.items()}
+        latency = with_token_times(latency, on.stage, slots, feed, baseline.trials(runner), min(budget / 10, 6))
+        on.stage.unload(*slots.values())
         ratios = dict(zip(choices, [1.0, *(ratio.median for ratio in latency.ratios)], strict=True))
         # More rewrites win a tie.
         ranked = sorted(choices, key=lambda name: ratios[name] * _WORTH ** list(choices).index(name))

@@ -52,7 +52,7 @@ def checking(
     while not cache.lock.acquire(timeout=0.1):
         runner.check()
     try:
-        checker, shapes = cache.checker, repr(snapshot.shapes)
+        checker, shapes = cache.checker, repr(snapshot.profile)
         if seed is None:
             seed = checker.seed if checker else 0
         if (
@@ -61,7 +61,7 @@ def checking(
             or checker.inputs is not snapshot.inputs
             or (cache.shapes, checker.seed) != (shapes, seed)
         ):
-            checker = HistoryChecker(snapshot.original, snapshot.shapes, snapshot.inputs, seed)
+            checker = HistoryChecker(snapshot.original, snapshot.profile, snapshot.inputs, seed)
         cache.checker, cache.shapes = checker, shapes
         yield checker, ModelHistory(snapshot.base, snapshot.steps, _ModelAfter(snapshot), partial(_current, snapshot))
     finally:

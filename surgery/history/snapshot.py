@@ -13,6 +13,7 @@ from surgery.history.checkpoints import Checkpoints
 from surgery.history.decisions import Decision, Made, Rejected, standing
 from surgery.history.options import Options
 from surgery.history.transaction import Transaction
+from surgery.parity.profile import Profile
 from surgery.rewrite.step import Step
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Snapshot:
     log: tuple[Decision, ...]
     made: Mapping[Made, Step]
     rejections: Mapping[str, Rejected]  # those in force
-    shapes: Any
+    shapes: Any  # the profile, for the inputs that the model has now
     inputs: Any
     ranges: ShapeRanges | None
     revision: int
@@ -50,6 +51,11 @@ class Snapshot:
     _call: int
     _lock: threading.RLock
     _live_model: Callable[[], ir.Model | None]  # the Store's model, for as long as it is this one
+    _profile: Profile | None = None
+
+    @property
+    def profile(self) -> Profile:
+        return self._profile or Profile.of(self.shapes, self.original)
 
     @property
     def steps(self) -> list[Step]:

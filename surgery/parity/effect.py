@@ -33,7 +33,8 @@ def effect_on_outputs(ends: EndToEnd, budget: float | None) -> Evidence:
     if ends.failure or (worst := without_empty_moves(ends).worst) is None:
         return ends.evidence()
     if budget is not None and worst.error > budget:
-        reason = f"Output '{worst.name}' {worst.reason}, over its budget of {figure(budget)}."
+        reason = f"Output '{worst.name}' {worst.reason}, over its budget of {figure(budget)}"
+        reason += ", which was measured on other inputs; undo the step and make it again, to measure it on these."
         return Evidence("fail", reason, worst.error, budget, worst.name)
     reason = f"Meant to change results: output '{worst.name}' {worst.reason}."
     return Evidence("measured", reason, worst.error, budget, worst.name)

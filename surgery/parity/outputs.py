@@ -128,7 +128,7 @@ def _check_generation(
     runner: Runner, baseline: Baseline, after: Program, tolerance: float | None, gated: bool, result: EndToEnd
 ) -> None:
     """Let the edited decoder feed its own cache back. Its logits are held to their output's limit at every step."""
-    if (prompter := baseline.prompter) is None:
+    if (prompter := baseline.trials(runner).prompter) is None:
         return
     if (want := baseline.generation(runner)) is None or isinstance(want, Failure):
         why = "no output scores the ids that it takes" if want is None else f"the original stops {want}"

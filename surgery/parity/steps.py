@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -30,6 +30,7 @@ from surgery.parity.evidence import Evidence, combined
 from surgery.parity.findings import Findings, StepKind, StepResult, check_result
 from surgery.parity.loss import LossyStep, with_loss
 from surgery.parity.outputs import EndToEnd, check_outputs
+from surgery.parity.profile import Profile, origins
 from surgery.parity.regions.rewrites import RewriteChecker
 from surgery.parity.restriction import resized, restricted, with_fixed_sizes
 from surgery.parity.type_audit import audit_types
@@ -63,10 +64,7 @@ class ModelHistory:
 
     def renames(self, count: int) -> dict[str, str]:
         """For each tensor that the first `count` steps renamed, its name in the original."""
-        origins: dict[str, str] = {}
-        for step in self.steps[:count]:
-            origins |= {new: origins.get(old, old) for old, new in step.renames.items()}
-        return origins
+        return origins(self.steps[:count])
 
 
 def ends_stretch(step: Step) -> bool:
@@ -77,8 +75,8 @@ def ends_stretch(step: Step) -> bool:
 class HistoryChecker:
     """Checks histories of one model, and keeps feeds, tensors and evidence between calls. It is not thread-safe."""
 
-    def __init__(self, original: ir.Model, shapes: Shapes | None, inputs: Inputs | None, seed: int) -> None:
-        self.original, self.shapes, self.inputs, self.seed = original, shapes, inputs, seed
+    def __init__(self, original: ir.Model, profile: Profile, inputs: Inputs | None, seed: int) -> None:
+        self.original, self.profile, self.inputs, self.seed = original, profile, inputs, seed
         self.program = read(original)
         self._root: Baseline | None = None
         self._rewrite_checkers: dict[object, RewriteChecker] = {}
@@ -209,35 +207,52 @@ class HistoryChecker:
         """The original as a baseline. The user's inputs are left out if they fit only the edited interface."""
         if self._root is None:
             try:
-                self._root = Baseline(self.program, *self._given(self.program), self.seed)
+                self._root = Baseline(self.program, *self._given(self.program, {}), self.seed)
             except SurgeryError:
                 if not any(map(ends_stretch, history.steps)):
                     raise
-                self._given(history.after(len(history.steps)))
+                self._given(history.after(len(history.steps)), history.renames(len(history.steps)))
                 self._root = Baseline(self.program, [], {}, self.seed)
         return self._root
 
-    def _given(self, program: Program) -> tuple[list[Feed], dict[str, Point]]:
-        return checked_feeds(program, self.inputs), checked_points(program, self.shapes)
+    def _given(self, program: Program, renamed: Mapping[str, str]) -> tuple[list[Feed], dict[str, Point]]:
+        return checked_feeds(program, self.inputs), checked_points(program, self._shapes(program, renamed))
+
+    def _shapes(self, program: Program, renamed: Mapping[str, str]) -> Shapes | None:
+        inputs = {name: program.shapes.get(name) for name in program.inputs}
+        shapes: Shapes | None = self.profile.shapes_for(inputs, renamed)
+        return shapes
 
     def baseline(self, runner: Runner, history: ModelHistory, program: Program, count: int) -> Baseline:
         """A baseline for `program`, which has the inputs that the model has after `count` steps."""
         root = self.root(history)
         if program is root.program:
             return root
-        with contextlib.suppress(SurgeryError):
-            if self.inputs is not None or self.shapes:
-                (baseline := Baseline(program, *self._given(program), self.seed)).trials(runner)
-                return baseline
-        origins = history.renames(count)
-        sources = {name: origins.get(name, name) for name in program.inputs}
-        if self.inputs is not None or self.shapes or not root.program.fed.issuperset(sources.values()):
-            capture = root.capture(runner)  # an input that a cut made gets the values that the original has there
+        renamed = history.renames(count)
+        sources = {name: renamed.get(name, name) for name in program.inputs}
+        shapes, cut = self._shapes(program, renamed) or {}, not root.program.fed.issuperset(sources.values())
+
+        def as_given() -> Baseline:
+            return Baseline(program, *self._given(program, renamed), self.seed)
+
+        def as_captured() -> Baseline:
+            """An input that a cut made gets the values that the original has there. The feed to time comes first."""
+            capture, trials = root.capture(runner), root.trials(runner)
             capture.fetch(runner, sources.values())
             values = {name: capture.get(source) for name, source in sources.items()}
-            feeds = [{name: got[i] for name, got in values.items() if i in got} for i in range(len(capture.feeds))]
+            order = sorted(range(len(trials.runs)), key=lambda i: trials.runs[i].source not in ("given", "opt-shape"))
+            feeds = [{name: got[i] for name, got in values.items() if i in got} for i in order]
+            return Baseline(program, checked_feeds(program, feeds), {}, self.seed)
+
+        def at_shapes() -> Baseline:
+            return Baseline(program, [], checked_points(program, shapes), self.seed)
+
+        whole = bool(shapes) and len(shapes) == len(self.profile.given)
+        ways = [as_given] if self.inputs is not None or whole else []
+        ways += [as_captured] if self.inputs is not None or self.profile.given or cut else []
+        for make in (*ways, *([at_shapes] if shapes else [])):
             with contextlib.suppress(SurgeryError):
-                (baseline := Baseline(program, checked_feeds(program, feeds), {}, self.seed)).trials(runner)
+                (baseline := make()).trials(runner)
                 return baseline
         return Baseline(program, [], {}, self.seed)
 

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 
 from surgery.run import measure, process
 from surgery.run.capture import Capture
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
 from surgery.run.inputs import synthetic
-from surgery.run.inputs.decoder import decoder_of
 from surgery.run.inputs.feeds import Trial, Trials, find_trials
 from surgery.run.inputs.given import Point
-from surgery.run.inputs.prompts import Generation, Prompter, left_padded
-from surgery.run.inputs.samples import Draw
+from surgery.run.inputs.prompts import Generation, left_padded
 from surgery.run.program import Program, pin_random
 from surgery.run.runner import Feed, Runner
 from surgery.run.sketches import Sketches
@@ -75,15 +72,9 @@ class Baseline:
             self._trials.problem = self._trials.problem or problem
         return self._trials
 
-    @cached_property
-    def prompter(self) -> Prompter | None:
-        """What makes the feeds of a decoder, or None for any other model."""
-        decoder = decoder_of(self.program)
-        return decoder and Prompter(self.program, decoder, Draw({}, self.seed))
-
     def generation(self, runner: Runner) -> Generation | Failure | None:
         """A decoder's greedy continuation of the user's first prompt, or of made-up ones, padded on the left."""
-        if (prompter := self.prompter) is None or prompter.decoder.logits is None:
+        if (prompter := self.trials(runner).prompter) is None or prompter.decoder.logits is None:
             return None
         if self._generation is None or (isinstance(self._generation, Failure) and self._generation.lost):
             runner.tell("Generating with the original")

@@ -37,7 +37,7 @@ class DecoderTrials:
 
     def continuing(self, trials: Sequence[Trial]) -> list[Trial]:
         """Where the user gave only prompts, the step that follows the first, so that the cache is read too."""
-        prompter = self._prompter({})
+        prompter = self.prompter({})
         if self.decoder.logits is None or any(prompter.cached(trial.feed) for trial in trials):
             return []
         for trial in trials:
@@ -62,14 +62,14 @@ class DecoderTrials:
             trials.append(self._trial(seen, count if each else 0, sizes=sizes, source=source))
         return [t for t in trials if t and all(t.feed[name].shape == shape for name, shape in point.items())]
 
-    def _prompter(self, sizes: Mapping[str, int], case: int = 0) -> Prompter:
+    def prompter(self, sizes: Mapping[str, int], case: int = 0) -> Prompter:
         return Prompter(self.program, self.decoder, Draw(sizes, next(self._seeds), case=case))
 
     def _trial(
         self, mask: Array, count: int, *, case: int = 0, sizes: Mapping[str, int] = {}, source: str = "generated"
     ) -> Trial | None:
         """`count` tokens after those of `mask`, or with a count of 0, those alone. None if the model refuses it."""
-        prompter = self._prompter(sizes, case)
+        prompter = self.prompter(sizes, case)
         return self._ran(source, prompter.on_cache(self.run, mask, count) if count else prompter.prefill(mask))
 
     def _ran(self, source: str, feed: Feed | Failure) -> Trial | None:

@@ -16,6 +16,7 @@ from surgery.run.failure import Cause, Failure
 from surgery.run.inputs.decoder_trials import DecoderTrials
 from surgery.run.inputs.given import Point, dim_text, signature
 from surgery.run.inputs.ports import Axis, axes_of, ports_of, total_stride
+from surgery.run.inputs.prompts import Prompter
 from surgery.run.inputs.samples import LARGEST_FEED, STYLES, Draw, elements, sample
 from surgery.run.inputs.trial import Trial as Trial
 from surgery.run.inputs.work import affordable
@@ -38,6 +39,7 @@ class Trials:
     notes: list[str] = field(default_factory=list)
     problem: str = ""  # why the model gave no outputs; the feeds are then guesses
     loads: bool = True  # False if the runtime refused the model itself
+    prompter: Prompter | None = None  # makes further feeds, if the model is a decoder
 
     @property
     def feeds(self) -> list[Feed]:
@@ -74,7 +76,7 @@ def find_trials(
         assert isinstance(failure, Failure)
         return Trials(search.guesses(given, points, failure), problem=search.explain(failure), loads=failure.loaded)
     notes = [f"The run on the {t.source} inputs was left out: {t.outputs}." for t in runs if t not in ran]
-    return Trials(ran, notes + search.fixed_axis_notes(ran))
+    return Trials(ran, notes + search.fixed_axis_notes(ran), prompter=search.decoding and search.decoding.prompter({}))
 
 
 def _refuse_if_rejected(trial: Trial) -> None:

@@ -42,6 +42,9 @@ class Prompter:
         self.axes = axes_of(program, list(decoder.ports))
         self.batch, self.length = (decoder.tokens.dims or ())[:2]
 
+    def resized(self, sizes: Mapping[str, int]) -> Prompter:
+        return Prompter(self.program, self.decoder, replace(self.draw, sizes=sizes))
+
     def fitted(self, mask: Array) -> Array:
         """A prompt's mask, with the rows and the length that the model fixes."""
         rows = self.batch if isinstance(self.batch, int) else len(mask)

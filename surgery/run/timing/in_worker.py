@@ -1,6 +1,7 @@
 """What the worker process does for `LoadedModels`: hold several loaded models, run them and time them."""
 
 import gc
+import random
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any, Protocol
 from surgery.graph.runtime import session
 
 Feed = Mapping[str, Any]
+
+_QUICK = 0.005  # seconds for one run
 
 
 class Loadable(Protocol):
@@ -24,8 +27,18 @@ class Loadable(Protocol):
 _loaded: dict[int, Callable[[Feed], dict[str, Any]]] = {}
 
 
-def load(slot: int, model: Loadable) -> None:
+def load(slot: int, model: Loadable) -> float:
+    """Returns the CPU seconds that it took."""
+    start = time.process_time()
     _loaded[slot] = model.open()
+    return time.process_time() - start
+
+
+def reload(models: Mapping[int, Loadable]) -> None:
+    """Make new sessions in this order, once the old ones are gone."""
+    for slot in models:
+        del _loaded[slot]
+    _loaded.update({slot: model.open() for slot, model in models.items()})
 
 
 def unload(slots: Sequence[int]) -> None:
@@ -41,13 +54,23 @@ def run(slot: int, feed: Feed) -> dict[str, Any]:
 def rounds(
     slots: Sequence[int], feed: Feed, cpu: bool, seconds: float, least: int, most: int
 ) -> list[dict[int, float]]:
-    """Seconds for each slot, round after round. The order turns, so that no model always follows the same other."""
+    """Seconds for each slot, round after round.
+
+    A fixed order would give one model the same place in whatever repeats, such as the allocator's turns, so it is
+    shuffled. A quick model runs once more before it is timed, to have the processor's caches as it has them alone.
+    """
     clock = time.process_time if cpu else time.perf_counter
     deadline, found = time.monotonic() + seconds, list[dict[int, float]]()
+    rng, order = random.Random(0), list(slots)
     while len(found) < least or (len(found) < most and time.monotonic() < deadline):
-        turn = len(found) % len(slots) if len(slots) > 2 else 0
-        times = {}
-        for slot in [*slots[turn:], *slots[:turn]]:
+        if len(found) % 2:
+            order.reverse()
+        else:
+            rng.shuffle(order)
+        times, quick = {}, bool(found) and max(found[-1].values()) < _QUICK
+        for slot in order:
+            if quick:
+                _loaded[slot](feed)
             start = clock()
             _loaded[slot](feed)
             times[slot] = clock() - start

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import html
+import itertools
 import json
 import math
 import statistics
@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from surgery.text import counted
+from surgery.tables import html_table, text_table
+from surgery.text import counted, sentences
 
 FORMAT, VERSION = "surgery-latency", 1
 # Two sessions of one file can differ for as long as they live, which more rounds do not average out.
@@ -44,6 +45,7 @@ class Ratio:
 class Timing:
     name: str
     milliseconds: tuple[float, ...]
+    sessions: tuple[int, ...] = ()  # how many of the runs, in order, each session of the model made
 
     @property
     def min(self) -> float:
@@ -62,14 +64,53 @@ class Timing:
         return statistics.median(self.milliseconds)
 
     def over(self, other: Timing) -> Ratio:
-        """The interval is the sign test's, which assumes nothing about the shape of the noise."""
-        ratios = sorted(max(a, 1e-9) / max(b, 1e-9) for a, b in zip(self.milliseconds, other.milliseconds, strict=True))
+        """The interval is the sign test's, which assumes nothing about the shape of the noise.
+
+        It is widened to hold each session's own median, since a difference has to show in all of them.
+        """
+        ratios = [max(a, 1e-9) / max(b, 1e-9) for a, b in zip(self.milliseconds, other.milliseconds, strict=True)]
+        ends = itertools.pairwise([0, *itertools.accumulate(self.sessions)])
+        medians = [statistics.median(ratios[start:end]) for start, end in ends]
+        ratios.sort()
         count, outside = len(ratios), 0  # `outside` ratios lie beyond each end of the interval
         tail = 1 + count  # of the 2**count patterns of signs, those with at most `outside + 1` on one side
         while 40 * tail <= 2**count:  # 2.5% at each end
             outside += 1
             tail += math.comb(count, outside + 1)
-        return Ratio(statistics.median(ratios), ratios[outside], ratios[-1 - outside], count)
+        low, high = min([ratios[outside], *medians]), max([ratios[-1 - outside], *medians])
+        return Ratio(statistics.median(ratios), low, high, count)
+
+
+@dataclass(frozen=True)
+class TokenTimes:
+    """A decoder's two kinds of run: a prompt on an empty cache, and one token on a full one."""
+
+    first: Latency
+    next: Latency
+    prompt_length: int
+    cache_length: int
+    batch: int
+
+    @property
+    def first_ms(self) -> list[float]:
+        """For each model, the time to the first token."""
+        return [timing.median for timing in self.first.timings]
+
+    @property
+    def per_second(self) -> list[float]:
+        """For each model, the tokens a second after the first, over all rows of the batch."""
+        return [1e3 * self.batch / max(timing.median, 1e-9) for timing in self.next.timings]
+
+    def __str__(self) -> str:
+        runs = {
+            f"The first token, for a prompt of {self.prompt_length}": self.first,
+            f"Each further one, on a cache of {self.cache_length}": self.next,
+        }
+        return " ".join(f"{what}: {_medians(latency)}" for what, latency in runs.items())
+
+    def to_dict(self) -> dict[str, Any]:
+        sizes = {"prompt_length": self.prompt_length, "cache_length": self.cache_length, "batch": self.batch}
+        return sizes | {"first": self.first.to_dict()["models"], "next": self.next.to_dict()["models"]}
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,6 +122,8 @@ class Latency:
     threads: int
     clock: str
     inputs: Mapping[str, str]
+    tokens: TokenTimes | None = None  # of a decoder
+    remark: str = ""
 
     @property
     def ratios(self) -> list[Ratio]:
@@ -91,7 +134,7 @@ class Latency:
     def method(self) -> str:
         inputs = ", ".join(f"{name} {text}" for name, text in list(self.inputs.items())[:6]) or "no inputs"
         if len(self.inputs) > 6:
-            inputs += ", ..."
+            inputs += f" and {len(self.inputs) - 6} more"
         runs = "interleaved runs" if len(self.timings) > 1 else "runs"
         measured = f"{self.clock} time, {len(self.timings[0].milliseconds)} {runs} after a warm-up"
         return f"{self.runtime}, {counted(self.threads, 'thread')}, {measured}, on {inputs}."
@@ -103,7 +146,17 @@ class Latency:
             times = [_figure(time) for time in (timing.min, timing.max, timing.average, timing.median)]
             compared = [f"{ratio.median:.3f}", f"{ratio.low:.3f} to {ratio.high:.3f}", ratio.finding] if ratio else []
             rows.append([timing.name, *times, *(compared or ["", "", ""])])
-        return rows if self.ratios else [row[:5] for row in rows]
+        rows = rows if self.ratios else [row[:5] for row in rows]
+        if self.tokens is None:
+            return rows
+        figures = zip(self.tokens.first_ms, self.tokens.per_second, strict=True)
+        added = [["First token ms", "Tokens/s"], *([_figure(first), f"{rate:.1f}"] for first, rate in figures)]
+        return [[*row, *cells] for row, cells in zip(rows, added, strict=True)]
+
+    @property
+    def notes(self) -> str:
+        """What goes under the table."""
+        return sentences(str(self.tokens or ""), self.method, self.remark)
 
     def to_dict(self) -> dict[str, Any]:
         models = [
@@ -116,6 +169,9 @@ class Latency:
             }
             for timing, ratio in zip(self.timings, [None, *self.ratios], strict=True)
         ]
+        if self.tokens is not None:
+            for model, first, rate in zip(models, self.tokens.first_ms, self.tokens.per_second, strict=True):
+                model |= {"first_token_ms": first, "tokens_per_second": rate}
         how = {"runtime": self.runtime, "threads": self.threads, "clock": self.clock, "inputs": dict(self.inputs)}
         return {
             "format": FORMAT,
@@ -123,21 +179,33 @@ class Latency:
             **how,
             "runs": len(self.timings[0].milliseconds),
             "models": models,
+            **({"tokens": self.tokens.to_dict()} if self.tokens else {}),
         }
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2) + "\n"
 
     def __str__(self) -> str:
-        return f"{text_table(self.table())}\n{self.method}"
+        return f"{text_table(self.table())}\n{self.notes}"
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return html_table(self.table(), self.method)
+        return html_table(self.table(), self.notes)
 
 
 def headline(latency: Latency) -> str:
+    """The result in words. For a decoder, its token times come first."""
+    if latency.tokens is None:
+        return _medians(latency)
+    return (
+        str(latency.tokens)
+        if latency.tokens.next.timings is latency.timings
+        else f"{latency.tokens} On the feed below: {_medians(latency)}"
+    )
+
+
+def _medians(latency: Latency) -> str:
     """The medians, and what the last ratio shows."""
     medians = " and ".join(f"{_figure(timing.median)} ms {timing.name}" for timing in latency.timings)
     if not (ratios := latency.ratios):
@@ -147,18 +215,3 @@ def headline(latency: Latency) -> str:
 
 def _figure(milliseconds: float) -> str:
     return f"{milliseconds:.{3 if milliseconds < 10 else 1}f}"
-
-
-def text_table(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def html_table(rows: list[list[str]], note: str) -> str:
-    def line(cells: list[str], tag: str) -> str:
-        return "".join(f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in cells)
-
-    body = "".join(f"<tr>{line(row, 'td')}</tr>" for row in rows[1:])
-    return (
-        f"<table><thead><tr>{line(rows[0], 'th')}</tr></thead><tbody>{body}</tbody></table><p>{html.escape(note)}</p>"
-    )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from surgery.errors import SurgeryError
@@ -16,7 +17,8 @@ from surgery.run.timing import in_worker
 from surgery.run.timing.latency import Latency, Timing
 
 _slots = itertools.count()
-_MOST_ROUNDS = 300
+MOST_ROUNDS = 300
+_MOST_SESSIONS = 4
 
 
 class RuntimeFailedError(SurgeryError):
@@ -27,6 +29,7 @@ class LoadedModels:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self._models: dict[int, in_worker.Loadable] = {}
+        self._load_seconds: dict[int, float] = {}
         self._warm: set[tuple[int, int]] = set()
 
     def __enter__(self) -> Self:
@@ -38,7 +41,7 @@ class LoadedModels:
 
     def load(self, model: in_worker.Loadable) -> int:
         slot = next(_slots)
-        self._call(model.title, in_worker.load, slot, model)
+        self._load_seconds[slot] = self._call(model.title, in_worker.load, slot, model)
         self._models[slot] = model
         return slot
 
@@ -52,22 +55,41 @@ class LoadedModels:
         return results
 
     def time(
-        self, slots: Mapping[str, int], feed: Feed, seconds: float, least: int, most: int = _MOST_ROUNDS
+        self, slots: Mapping[str, int], feed: Feed, seconds: float, least: int, most: int = MOST_ROUNDS
     ) -> Latency:
-        """Warm up, then time the named models in turn: for `seconds`, within these numbers of rounds."""
+        """Warm up, then time the named models in turn: for `seconds`, within these numbers of rounds.
+
+        Where a session's memory lies makes it a little faster or slower for as long as it lives. So models that load
+        quickly are timed in several sessions, which are made in the opposite order each time.
+        """
         order = list(slots.values())
         first = self._models[order[0]]
         # One thread's CPU time is its latency, without what other programs add. Windows counts it in steps of 16 ms.
         cpu = first.threads == 1 and os.name != "nt"
-        cold = any((slot, id(feed)) not in self._warm for slot in order)
-        self._call(first.title, in_worker.rounds, order, feed, cpu, seconds / 10, int(cold), 5)
+        count, sessions = self._session_count(order, seconds, least), []
+        for turn in range(count):
+            if turn:
+                anew = {slot: self._models[slot] for slot in (order[::-1] if turn % 2 else order)}
+                self._call(first.title, in_worker.reload, anew)
+            cold = bool(turn) or any((slot, id(feed)) not in self._warm for slot in order)
+            self._call(first.title, in_worker.rounds, order, feed, cpu, seconds / count / 10, int(cold), 5)
+            limits = math.ceil(least / count), math.ceil(most / count)
+            sessions.append(self._call(first.title, in_worker.rounds, order, feed, cpu, seconds / count, *limits))
         self._warm.update((slot, id(feed)) for slot in order)
-        rounds = self._call(first.title, in_worker.rounds, order, feed, cpu, seconds, least, most)
-        timings = [Timing(name, tuple(1e3 * times[slot] for times in rounds)) for name, slot in slots.items()]
+        timings = [
+            Timing(name, tuple(1e3 * times[slot] for each in sessions for times in each), tuple(map(len, sessions)))
+            for name, slot in slots.items()
+        ]
         optimised = getattr(first, "optimize", True)
         runtime = first.title + ("" if optimised else " without its graph optimisation")
         inputs = {name: describe(value) for name, value in feed.items()}
         return Latency(tuple(timings), runtime, first.threads, "CPU" if cpu else "wall-clock", inputs)
+
+    def _session_count(self, slots: Sequence[int], seconds: float, least: int) -> int:
+        """An even number, so that no model is loaded first more often than last, or else 1."""
+        cost = sum(self._load_seconds[slot] for slot in slots)
+        counts = (count for count in (_MOST_SESSIONS, 2) if (count - 1) * cost <= seconds / 2 and count <= least)
+        return next(counts, 1) if len(slots) > 1 else 1
 
     def _call(self, title: str, function: Callable[..., Any], *arguments: Any) -> Any:
         answer = self.runner.call(function, *arguments)

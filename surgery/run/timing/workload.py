@@ -7,11 +7,14 @@ import numpy as np
 
 from surgery.errors import SurgeryError
 from surgery.run.baseline import Baseline
+from surgery.run.failure import Failure
 from surgery.run.inputs.feeds import Trial, Trials
 from surgery.run.inputs.given import Point
 from surgery.run.inputs.ports import axes_of, ports_of
-from surgery.run.runner import Feed, Runner
+from surgery.run.inputs.prompts import left_padded
+from surgery.run.runner import Feed, Run, Runner
 
+PROMPT_LENGTH = 128
 _USUAL = {"sequence": 128, "height": 256, "width": 320}
 
 
@@ -27,13 +30,19 @@ def plainest(trials: Trials) -> Feed:
 
 
 def usual(runner: Runner, baseline: Baseline) -> Feed:
-    """Like `plainest`, but where the user gave no sizes, with parity's small ones raised to those of real work."""
+    """Like `plainest`, but where the user gave no sizes, with parity's small ones raised to those of real work.
+
+    For a decoder that is one token on the cache of a prompt.
+    """
     trials = baseline.trials(runner)
     if trials.problem:
         raise SurgeryError(f"The model cannot be timed: {trials.problem}.")
     feed = plainest(trials)
-    if any(trial.source != "generated" for trial in trials.runs):
+    if _has_own_sizes(trials):
         return feed
+    if trials.prompter is not None:
+        with runner.session(baseline.program) as run:
+            return feeds[1] if (feeds := prompt_and_step(trials, run)) else feed
     ports = [
         p for p in ports_of(baseline.program) if p.dims and not p.wrappers and p.name not in baseline.program.weights
     ]
@@ -54,6 +63,29 @@ def usual(runner: Runner, baseline: Baseline) -> Feed:
                 ).problem:
                     return found.feeds[0]
     return feed
+
+
+def prompt_and_step(trials: Trials, run: Run, length: int = PROMPT_LENGTH) -> tuple[Feed, Feed] | None:
+    """A decoder's first run, and one token after it. The prompt is the user's, or one row of up to `length` tokens."""
+    if (prompter := trials.prompter) is None:
+        return None
+    feed, masks = plainest(trials), [left_padded([each]) for each in (length, length // 4, 4)]
+    if _has_own_sizes(trials):
+        ports = [port for port in prompter.decoder.ports if port.dims and not port.wrappers]
+        pairs = (pair for port in ports for pair in zip(port.dims or (), feed[port.name].shape, strict=True))
+        prompter = prompter.resized({dim: size for dim, size in pairs if isinstance(dim, str) and size})
+        masks = [prompter.mask_of(feed), *masks] if prompter.is_prompt(feed) else masks
+    else:
+        prompter = prompter.resized(dict.fromkeys(prompter.axes, _USUAL["sequence"]))  # an encoder's output, say
+    for each, mask in ((each, mask) for each in (prompter, trials.prompter) for mask in masks):
+        prompt, step = each.prefill(mask), each.on_cache(run, mask, 1)
+        if not isinstance(step, Failure) and not any(isinstance(run(one), Failure) for one in (step, prompt)):
+            return prompt, step
+    return None
+
+
+def _has_own_sizes(trials: Trials) -> bool:
+    return any(trial.source != "generated" for trial in trials.runs)
 
 
 def _raised(size: int, wanted: int) -> int:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from surgery import targets
 from surgery.errors import SurgeryError
+from surgery.run.settings import Settings
 from surgery.shape_text import fixed_shape
+from surgery.tables import Rows
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context, Job, Measured
 from surgery.ui.drawing import text
@@ -14,7 +18,9 @@ from surgery.ui.drawing import text
 
 @action()
 def deployment(context: Context) -> dict[str, Any]:
-    editor, target = context.editor, targets.load(context.editor.target)
+    from surgery.history import measuring_again
+
+    editor, target, snapshot = context.editor, targets.load(context.editor.target), context.store.snapshot()
     points = context.shape_points()
     inputs = [
         {
@@ -32,6 +38,8 @@ def deployment(context: Context) -> dict[str, Any]:
         "missing": target.missing,
         "inputs": inputs,
         "ranges": ranges,
+        "outOfDate": [step.title for step in measuring_again.out_of_date(snapshot)],
+        "tuningOutOfDate": measuring_again.tuning_is_out_of_date(snapshot),
     }
 
 
@@ -52,12 +60,27 @@ def set_profile(context: Context, job: Job, shapes: dict[str, list[str]]) -> Non
         low, usual, high = (fixed_shape(name, entry) if entry.strip() else None for entry in texts)
         if (usual := usual or high or low) is not None:
             profile[name] = [low or usual, usual, high or usual]
-    context.editor.set_profile(profile or None)
+    with _quietly():
+        context.editor.set_profile(profile or None, progress=job.progress, cancel=job.cancel)
 
 
 @action(in_background=True, redraws=True)
 def profile_from(context: Context, job: Job, path: str) -> None:
-    context.editor.profile_from(path.strip())
+    with _quietly():
+        context.editor.profile_from(path.strip(), progress=job.progress, cancel=job.cancel)
+
+
+def _quietly() -> warnings.catch_warnings[None]:
+    """The Deploy tab itself says which measurements are out of date."""
+    return warnings.catch_warnings(action="ignore", category=UserWarning)
+
+
+@action(in_background=True, redraws=True)
+def measure_again(context: Context, job: Job) -> str:
+    from surgery.history import measuring_again
+
+    steps = measuring_again.measure_again(context.store, Settings(progress=job.progress, cancel=job.cancel))
+    return "; ".join(step.detail for step in steps)
 
 
 @action(in_background=True, redraws=True)
@@ -72,8 +95,21 @@ def time_nodes(context: Context, job: Job) -> None:
 
 
 @action(in_background=True)
-def bench(context: Context, job: Job) -> str:
-    return str(context.editor.bench(progress=job.progress, cancel=job.cancel))
+def time_totals(context: Context, job: Job) -> dict[str, Any]:
+    if context.timing is None or context.timing.revision != context.store.revision:
+        time_nodes(context, job)
+    assert context.timing is not None
+    return _tables(context.timing.result.tables()[1:], context.timing.result.note)
+
+
+@action(in_background=True)
+def bench(context: Context, job: Job) -> dict[str, Any]:
+    found = context.editor.bench(progress=job.progress, cancel=job.cancel)
+    return _tables([found.table()], found.notes)
+
+
+def _tables(tables: Sequence[Rows], note: str) -> dict[str, Any]:
+    return {"tables": [{"head": head, "rows": rows} for head, *rows in tables], "note": note}
 
 
 @action(in_background=True, redraws=True)

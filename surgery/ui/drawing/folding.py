@@ -5,19 +5,19 @@ A layer is always a stretch of one topological order, so collapsing it cannot ma
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import onnx_ir as ir
 
+from surgery.graph.scopes import Scope as Scope
+from surgery.graph.scopes import scope_of
+from surgery.graph.scopes import scopes_by_tensor as scopes_by_tensor
 from surgery.ui.drawing import text
 from surgery.ui.drawing.items import Item
 from surgery.ui.drawing.order import crossings, depth_first, long_edges, sources_of
 
-Scope = tuple[str, ...]
 SMALLEST_LAYER = 3
 SHORTEST_PERIOD, LONGEST_PERIOD = 4, 400
 
@@ -30,20 +30,6 @@ class Layer:
     title: str
     members: list[Item]
     parts: list[Item | Layer]
-
-
-def scope_of(node: ir.Node) -> Scope | None:
-    """The modules that a node came from, by the conventions of PyTorch's two exporters and of TensorFlow's."""
-    if listed := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
-        paths = re.findall(r"'([^']*)'", listed)[:-1]
-        inner = [path.removeprefix(f"{outer}.") for outer, path in zip(["", *paths], paths, strict=False)]
-        return tuple(filter(None, inner))
-    return tuple(filter(None, node.name.split("/")[:-1])) if node.name and "/" in node.name else None
-
-
-def scopes_by_tensor(nodes: Iterable[ir.Node]) -> dict[str, Scope]:
-    """Each node's scope by its first output's name, which a fused node keeps, and so stays in its layer."""
-    return {node.outputs[0].name or "": scope for node in nodes if node.outputs and (scope := scope_of(node))}
 
 
 def find_layers(items: Sequence[Item], inherited: Mapping[str, Scope]) -> list[Item | Layer]:

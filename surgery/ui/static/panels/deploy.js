@@ -58,8 +58,34 @@ function targetSection(app, { title, summary, missing }) {
   );
 }
 
-/** @param {App} app */
-function precisionSection(app) {
+/**
+ * @param {App} app
+ * @param {string} title of a step that was measured with another profile
+ */
+function outOfDateCallout(app, title) {
+  const repeat = () =>
+    runInDialog(app, {
+      title: `${title}, measured again`,
+      action: "measure_again",
+      draw: (detail) => callout("note", detail),
+    });
+  return callout(
+    "warning",
+    `${title} is out of date`,
+    h(
+      "p",
+      {},
+      "It was measured before the profile changed. At the new shapes it may miss its budget, and Export would refuse it.",
+    ),
+    actions(button("Measure again", repeat, { style: "small" })),
+  );
+}
+
+/**
+ * @param {App} app
+ * @param {{outOfDate: string[]}} answer
+ */
+function precisionSection(app, { outOfDate }) {
   const convert = () =>
     runInDialog(app, {
       title: "Convert to float16",
@@ -92,6 +118,7 @@ function precisionSection(app) {
   const wide = app.state.marks.filter(({ kind }) => kind === "wide").length;
   return section(
     "Precision",
+    outOfDate.map((title) => outOfDateCallout(app, title)),
     actions(button("Convert to float16…", convert, { style: "small", name: "Convert to float16" })),
     wide > 0 && h("p", { class: "muted" }, `${count(wide, "node")} kept in float32:`),
     markList(app, ["wide"]),
@@ -178,10 +205,18 @@ function strategySection(app) {
   );
 }
 
-/** @param {App} app */
-function latencySection(app) {
+/** @param {{tables: {head: string[], rows: string[][]}[], note: string}} found */
+const measured = ({ tables, note }) => [...tables.map((each) => table(each)), h("small", {}, note)];
+
+/**
+ * @param {App} app
+ * @param {{tuningOutOfDate: boolean}} answer
+ */
+function latencySection(app, { tuningOutOfDate }) {
   const measure = () =>
-    runInDialog(app, { title: "Latency, before and after", action: "bench", draw: printed, wide: true });
+    runInDialog(app, { title: "Latency, before and after", action: "bench", draw: measured, wide: true });
+  const totals = () =>
+    runInDialog(app, { title: "Time by op and by layer", action: "time_totals", draw: measured, wide: true });
   const tune = () =>
     runInDialog(app, {
       title: "Tune for latency",
@@ -194,9 +229,11 @@ function latencySection(app) {
     });
   return section(
     "Latency",
+    tuningOutOfDate && callout("warning", null, "The model was tuned before the profile changed. Tune it again."),
     actions(
       button("Measure", measure, { style: "small", name: "Measure latency" }),
       button("By node", () => app.chooseOverlay("latency"), { style: "small", name: "Show latency by node" }),
+      button("Totals", totals, { style: "small", name: "Show time by op and by layer" }),
       button("Tune…", tune, { style: "small", name: "Tune" }),
     ),
   );
@@ -209,10 +246,10 @@ export function deployTab(app) {
     if (app.tab !== "Deploy") return;
     const sections = (/** @type {any} */ answer) => [
       targetSection(app, answer),
-      precisionSection(app),
-      shapesSection(app, answer),
+      shapesSection(app, answer), // before the precision, which is measured at these shapes
+      precisionSection(app, answer),
       strategySection(app),
-      latencySection(app),
+      latencySection(app, answer),
     ];
     // What is there stays until the new answer comes, so that the panel does not blink.
     fill(body, later(app, ["deployment", {}], sections, [...(body.firstElementChild?.children ?? [])]));
