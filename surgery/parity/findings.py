@@ -60,7 +60,9 @@ class Findings:
 
     @property
     def all_assumptions(self) -> list[str]:
-        return list(dict.fromkeys((*self.assumptions, *(a for step in self.steps for a in step.evidence.assumptions))))
+        """Those of steps that change results come first, since a report may show only the first few."""
+        steps = sorted(self.steps, key=lambda step: step.exact)
+        return list(dict.fromkeys((*self.assumptions, *(a for step in steps for a in step.evidence.assumptions))))
 
     @property
     def first_failure(self) -> StepResult | None:
