@@ -35,7 +35,6 @@ from surgery.run.timing.node_times import NodeTimes, time_nodes
 from surgery.run.timing.tokens import with_token_times
 from surgery.targets.runtimes import OnnxRuntime, Runtime
 from surgery.targets.target import CannotRunError, Job, Target
-from surgery.text import choose
 
 NOT_RUN = (CannotRunError, RuntimeFailedError)
 
@@ -112,7 +111,7 @@ def bench(
     if not models:
         raise SurgeryError("bench needs at least one model.")
     check_seconds("seconds", seconds)
-    chosen = targets.load(choose("target", target, targets.NAMES))
+    chosen = targets.load(targets.chosen(target))
     paths = [Path(model) if isinstance(model, str | os.PathLike) else None for model in models]
     stems = [path.name if path else f"model {index + 1}" for index, path in enumerate(paths)]
     named: dict[str, ir.Model] = {}
