@@ -19,6 +19,7 @@ import onnx_ir as ir
 from surgery.errors import SurgeryError
 from surgery.parity.align.alignment import Alignment, align
 from surgery.parity.assumptions import shared_size_assumptions
+from surgery.parity.chain import Link, carried_forward, check_against_reference, links_of, stages_of
 from surgery.parity.defaults import with_own_defaults
 from surgery.parity.diagnostics import coverage_notes, drift_along
 from surgery.parity.differences.account import node_differences, settled
@@ -33,6 +34,7 @@ from surgery.parity.outputs import EndToEnd, check_outputs
 from surgery.parity.profile import Profile, origins
 from surgery.parity.regions.rewrites import RewriteChecker
 from surgery.parity.restriction import resized, restricted, with_fixed_sizes
+from surgery.parity.stages import check_through_stages, stage_evidence
 from surgery.parity.type_audit import audit_types
 from surgery.rewrite import Change
 from surgery.rewrite.step import Step
@@ -127,11 +129,13 @@ class HistoryChecker:
         reference, start = root.program, 0  # the model and the step at which the current stretch starts
         stretches = []
         following = True  # whether the original can still be cut down to the current interface
+        links: list[Link] = []  # the hand edits from there on
         for index, step in enumerate(steps):
             if ends_stretch(step):
                 now = history.after(index + 1)
                 carried = _carried_over(whole, now, step) if following else None
                 whole, following = carried or whole, carried is not None
+                links += () if following else links_of(step, history.after(index), now)
                 onward = _carried_over(reference, now, step) if step.exact else None
                 if onward is None and (start < index or (start == 0 and history.base is not self.original)):
                     stretches.append((start, index, reference))
@@ -154,10 +158,11 @@ class HistoryChecker:
             return replace(found, interface=faults)
         own = files if baseline is root else (None, files[1])
         gated = found.exact or not following
+        built = check_against_reference(runner, whole, links, baseline, counterpart, tolerance, found.exact, own)
         found.ends = without_empty_moves(
-            check_outputs(runner, baseline, counterpart, tolerance, gated=gated, files=own)
+            built or check_outputs(runner, baseline, counterpart, tolerance, gated=gated, files=own)
         )
-        if not following:
+        if not following and not built:
             found.notes.append(
                 "The original lacks some of the final inputs or outputs, so it was checked in stretches."
             )
@@ -242,6 +247,8 @@ class HistoryChecker:
             values = {name: capture.get(source) for name, source in sources.items()}
             order = sorted(range(len(trials.runs)), key=lambda i: trials.runs[i].source not in ("given", "opt-shape"))
             feeds = [{name: got[i] for name, got in values.items() if i in got} for i in order]
+            steps = history.steps[:count]
+            feeds = [{name: carried_forward(x, sources[name], steps) for name, x in feed.items()} for feed in feeds]
             return Baseline(program, checked_feeds(program, feeds), {}, self.seed)
 
         def at_shapes() -> Baseline:
@@ -305,7 +312,7 @@ class HistoryChecker:
         found = self._whole_step(runner, history, index, tolerance)
         if not step.changes:
             return found
-        comparable = not step.renames and all(change.comparable for change in step.changes)
+        comparable = not (step.renames or stages_of([step])) and all(change.comparable for change in step.changes)
         if step.exact and comparable and found.verdict != "fail":
             checker, earlier = self._rewrite_checker(runner, history, index)
             local = combined(checker.evidence(runner, step.changes, earlier, tolerance))
@@ -318,19 +325,33 @@ class HistoryChecker:
         """Compare the whole model just before a step with the one just after."""
         step = history.steps[index]
         if tolerance not in (known := self._step_evidence.setdefault(step, {})):
-            before, after = history.after(index), history.after(index + 1)
-            if (reference := _carried_over(before, after, step)) is not None:
-                baseline, after = self._sides(runner, history, reference, after, index + 1)
-                known[tolerance] = _compared(runner, baseline, after, step, tolerance)
-            elif not resized(with_fixed_sizes(before, step.baked_sizes), after):
-                reason = "It adds inputs or outputs that the model before it has no match for."
-                return Evidence("inconclusive" if step.exact else "measured", reason, outputs_can_tell=True)
-            elif problem := self.baseline(runner, history, after, index + 1).trials(runner).problem:
-                return Evidence("inconclusive", f"The model does not run at its new sizes: {problem}.")
-            else:
-                reason = "No input suits both the old and the new sizes. The model runs at the new ones."
-                return Evidence("pass" if step.exact else "measured", sentences(reason, step.detail))
+            links = links_of(step, history.after(index), history.after(index + 1))
+            parts = [self._across(runner, history, link, index + 1, tolerance) for link in links]
+            found = min(parts, key=lambda part: ("fail", "inconclusive", "measured", "pass").index(part.verdict))
+            if found.verdict == "inconclusive":  # it may have lacked time or memory
+                return found
+            known[tolerance] = found
         return known[tolerance]
+
+    def _across(
+        self, runner: Runner, history: ModelHistory, link: Link, count: int, tolerance: float | None
+    ) -> Evidence:
+        step, before, after = link.step, link.before, link.after
+        if step.stage is not None:
+            return stage_evidence(runner, before, self.baseline(runner, history, after, count), step.stage, tolerance)
+        if step.reference is not None:
+            held = self._ends(runner, history, step.reference(before), after, count, tolerance).evidence()
+            if held.verdict == "fail":
+                return held
+        if (reference := _carried_over(before, after, step)) is not None:
+            return _compared(runner, *self._sides(runner, history, reference, after, count), step, tolerance)
+        if not resized(with_fixed_sizes(before, step.baked_sizes), after):
+            reason = "It adds inputs or outputs that the model before it has no match for."
+            return Evidence("inconclusive" if step.exact else "measured", reason, outputs_can_tell=True)
+        if problem := self.baseline(runner, history, after, count).trials(runner).problem:
+            return Evidence("inconclusive", f"The model does not run at its new sizes: {problem}.")
+        reason = "No input suits both the old and the new sizes. The model runs at the new ones."
+        return Evidence("pass" if step.exact else "measured", sentences(reason, step.detail))
 
     def _ends(
         self,
@@ -341,7 +362,8 @@ class HistoryChecker:
         count: int,
         tolerance: float | None,
     ) -> EndToEnd:
-        return check_outputs(runner, *self._sides(runner, history, reference, after, count), tolerance, generate=False)
+        sides = self._sides(runner, history, reference, after, count)
+        return check_through_stages(runner, *sides, stages_of(history.steps[:count]), tolerance)
 
     def _stretch(
         self, runner: Runner, history: ModelHistory, start: int, end: int, reference: Program, tolerance: float | None
@@ -385,6 +407,8 @@ def _compared(runner: Runner, baseline: Baseline, after: Program, step: Step, to
 
 def _carried_over(before: Program, after: Program, step: Step) -> Program | None:
     """`before` with the interface that it has after a step, or None if the two cannot be run on one feed."""
+    if stages_of([step]):
+        return None
     before = with_fixed_sizes(before, step.baked_sizes)
     if step.own_nodes and resized(before, after):  # the step mended the sizes that were baked into `before`
         return None
