@@ -297,6 +297,8 @@ class HistoryChecker:
             for index, step in zip(indices, steps, strict=True):
                 if between_stretches:
                     found = self._whole_step(runner, history, index, tolerance)
+                    stated = (clause for change in step.changes for clause in change.assumptions)
+                    found = replace(found, assumptions=tuple(dict.fromkeys((*stated, *found.assumptions))))
                 else:
                     found = combined(list(itertools.islice(parts, len(step.changes))))
                 results.append(StepResult(step.id, step.rule, step.title, step.exact, found))
