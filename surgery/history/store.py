@@ -31,6 +31,7 @@ from surgery.history.rows import Row, rows_of
 from surgery.history.session import Session
 from surgery.history.snapshot import CheckCache, Snapshot
 from surgery.history.transaction import Transaction
+from surgery.parity.profile import Profile, declared, origins
 from surgery.rewrite import NearMiss, Scanner, Workspace
 from surgery.rewrite.step import Step
 from surgery.text import listing
@@ -72,7 +73,7 @@ class Store:
     def __init__(self, original: ir.Model, name: str, options: Options, shapes: Any, inputs: Any) -> None:
         self.original = original  # never changed
         self.name = name
-        self.shapes = shapes
+        self._profile = Profile.of(shapes, original)
         self.inputs = inputs
         self.ranges: ShapeRanges | None = None
         self.lock = threading.RLock()  # held while the model changes; hold it to read the model
@@ -127,6 +128,17 @@ class Store:
     @property
     def steps(self) -> list[Step]:
         return self._current.steps
+
+    @property
+    def shapes(self) -> Any:
+        """The shape profile, for the inputs that the model has now."""
+        with self.lock:
+            return self._profile.shapes_for(declared(self.model), origins(self.steps))
+
+    @shapes.setter
+    def shapes(self, shapes: Any) -> None:
+        with self.lock:
+            self._profile = Profile.of(shapes, self.model, self.steps)
 
     @property
     def can_undo(self) -> bool:
@@ -214,6 +226,7 @@ class Store:
                 next(self._calls),
                 self.lock,
                 session.model_while_unchanged(),
+                self._profile,
             )
 
     def observe(self, callback: Callable[[], None]) -> Callable[[], None]:
@@ -249,7 +262,7 @@ class Store:
     def set_profile(self, shapes: Any, since: Snapshot) -> None:
         with self.changing(since, "the check of the profile") as transaction:
             if repr(shapes) != repr(self.shapes):
-                transaction.log.append(ProfileSet(transaction.call, shapes, self.shapes, self.ranges))
+                transaction.log.append(ProfileSet(transaction.call, shapes, self._profile, self.ranges))
                 self.shapes, self.ranges = shapes, None
 
     def set_ranges(self, ranges: ShapeRanges) -> ShapeRanges:
@@ -272,7 +285,7 @@ class Store:
             self._undone.append(_Undone(last_call, {former: each for former, each in pairs if each in earlier}))
             for decision in last_call:
                 if isinstance(decision, ProfileSet):
-                    self.shapes, self.ranges = decision.former_shapes, decision.former_ranges
+                    self._profile, self.ranges = decision.former_shapes, decision.former_ranges
             return [each for decision, each in before.items() if decision not in transaction.session.made]
 
     def redo(self) -> list[Step]:
