@@ -206,6 +206,7 @@ def quantize(
 @surgery.command()
 @click.argument("a")
 @click.argument("b")
+@click.option("--lossy", is_flag=True, help="For a quantised or float16 B: its loss, and the layers that cause it.")
 @_JSON
 @input_flags
 @parity_flags
@@ -213,6 +214,12 @@ def compare(a: str, b: str, as_json: bool, **options: Any) -> int:
     """Check that model B computes what model A does, and name the first place where it does not."""
     with progress_bar("Reading the models") as progress:
         report = library.compare(a, b, progress=progress, **options)
+    if options["lossy"]:
+        if as_json:
+            click.echo(json.dumps(report.to_dict(), indent=2))
+        else:
+            say(repr(report))
+        return 0
     if as_json:
         click.echo(report.to_json(), nl=False)
     else:

@@ -18,6 +18,7 @@ from surgery.text import choose
 Outputs = Mapping[str, Any]
 Metric = Callable[[Outputs, Outputs], float]  # of the original's outputs and the other model's, for one feed
 
+_MASKED = 1e30  # a larger magnitude stands for minus infinity, as in attention scores
 _Z = 1.96  # a 95% interval
 _STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)  # the same, by degrees of freedom
 
@@ -70,11 +71,19 @@ def noise(want: Outputs, got: Outputs) -> float:
             a, b = measure.widen(a), measure.widen(b)
             if are_probabilities(a):
                 a, b = np.sqrt(a), np.sqrt(np.abs(b))
-            if not (finite := np.isfinite(a)).all():
-                a, b = a[finite], b[finite]
-            with np.errstate(all="ignore"):
-                shares.append(float(np.square(a - b).sum() / (np.square(a).sum() or 1)))
-    found = statistics.fmean(shares) if shares else error(want, got)
+            shares.append(power_ratio(a, b))
+    return statistics.fmean(shares) if shares else error(want, got)
+
+
+def power_ratio(want: Array, got: Array) -> float:
+    """The power of the difference over the reference's, without the reference's NaN, Inf and mask values."""
+    if want.shape != got.shape:
+        return math.inf
+    a, b = measure.widen(want), measure.widen(got)
+    if not (counts := np.abs(a) < _MASKED).all():
+        a, b = a[counts], b[counts]
+    with np.errstate(all="ignore"):
+        found = float(np.square(a - b).sum() / (np.square(a).sum() or 1))
     return math.inf if math.isnan(found) else found
 
 

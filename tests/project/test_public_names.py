@@ -22,7 +22,8 @@ PROMISED = {
         Editor(model, opset=None, target="onnx", strategy="patterns", shapes=None, inputs=None, rules=())
         open(model, opset=None, target="onnx", strategy="patterns", shapes=None, inputs=None, *, rules=())
         show(model, *, against=None, **options)
-        compare(a, b, shapes=None, inputs=None, *, tolerance=None, seed=0, timeout=600, progress=None, cancel=None)
+        compare(a, b, shapes=None, inputs=None, *, lossy=False, tolerance=None, seed=0, timeout=600, progress=None,
+                cancel=None)
         bench(*models, shapes=None, inputs=None, threads=1, target="onnxruntime", optimize=True, seconds=3,
               progress=None, cancel=None)
         join(a, b, links=None)  sample()
@@ -115,7 +116,7 @@ FLAGS = {
     f"--no-parity --force --tolerance --seed {SHAPES}",
     "quantize": "-o --output --scheme --budget --no-budget --metric --keep --time-limit --no-fuse --opset --target "
     f"--strategy --inline --no-parity --force --json {SHAPES}",
-    "compare": f"--json --tolerance --seed {SHAPES}",
+    "compare": f"--lossy --json --tolerance --seed {SHAPES}",
     "bench": f"--json --threads --target --seconds --optimize {SHAPES}",
 }
 

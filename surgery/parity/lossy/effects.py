@@ -1,0 +1,161 @@
+"""Measure what each layer of a lossy model does to the outputs, when it is the only lossy one.
+
+The layer runs by itself on the original's tensors, with the quantisers on both its sides and the optimised kernels.
+What it gets wrong is then added to that tensor in the original, which runs on from there.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx_ir import DataType
+
+from surgery.graph import ops
+from surgery.parity.lossy.pairing import Chain, Pairs, Side, with_float_taps
+from surgery.run import measure, metrics
+from surgery.run.adapt import typed_by
+from surgery.run.capture import Capture
+from surgery.run.emit import Mode
+from surgery.run.failure import Failure
+from surgery.run.program import Op, Program, upstream
+from surgery.run.runner import Feed, Run, Runner
+
+_ROUNDING = 1e-11  # of the power: less noise than this is float32's own
+_TOO_HARMFUL = 4  # times the whole model's noise: what a layer does beyond this, later layers must undo
+
+
+@dataclass(frozen=True)
+class LayerEffect:
+    """One layer of the original. Noise is the power of a difference over the original's; 0.01 is 20 dB."""
+
+    name: str  # of its node, or of the heaviest of several
+    op: str
+    nodes: tuple[str, ...]  # all that the lossy model computes in one piece
+    tensor: str  # its result
+    effect: float  # the noise in the model's outputs
+    own_noise: float  # the noise in its result
+
+
+@dataclass(frozen=True)
+class Ranking:
+    layers: list[LayerEffect]  # the worst first, without those that lose nothing
+    unmeasured: list[str]  # nodes whose lossy form did not run by itself
+
+
+def rank_layers(
+    runner: Runner, before: Program, after: Program, feeds: Sequence[Feed], outputs: Sequence[str], whole: float
+) -> Ranking:
+    """`whole` is the noise of the whole lossy model in these `outputs`."""
+    runner.tell("Pairing the inner tensors")
+    pairs = Pairs(Side(before, feeds[0], runner), Side(with_float_taps(after), feeds[0], runner))
+    capture = Capture(before, feeds)
+    capture.fetch(runner, (name for chain in pairs.partners.values() for name in (chain.floats[0], chain.floats[-1])))
+    results = {chain.floats[-1] for chain in pairs.partners.values() if chain.maker}
+    dtypes = {name: DataType.from_numpy(capture.get(name)[0].dtype) for name in results if capture.get(name)}
+    with runner.session(_with_added_errors(before, dtypes).replace(outputs=tuple(outputs))) as run:
+        bench = _Bench(runner, pairs, capture, run, dtypes)
+        while True:
+            found = bench.measure()
+            # A tensor may keep its name and be scaled, or lose its bias to the next layer. It is then no boundary.
+            limit = _TOO_HARMFUL * whole + _ROUNDING
+            doubtful = [chain for chain, layer in found.items() if layer is None or layer.effect > limit]
+            false = [
+                chain
+                for chain in doubtful
+                if pairs.noise(chain, pairs.partners[chain]) > limit and not {*chain.names} & {*after.outputs}
+            ]
+            if not false:
+                break
+            for chain in false:
+                del pairs.partners[chain]
+    layers = [layer for layer in found.values() if layer is not None and layer.own_noise > _ROUNDING]
+    makers = (pairs.partners[chain].maker for chain, layer in found.items() if layer is None)
+    return Ranking(sorted(layers, key=lambda layer: -layer.effect), [op.node for op in makers if op])
+
+
+def _with_added_errors(program: Program, dtypes: Mapping[str, DataType]) -> Program:
+    """The program with a further input for each of these tensors, which is added to it."""
+    changed: list[Op] = []
+    for op in program.ops:
+        changed.append(replace(op, outputs=tuple(f"{name}/exact" if name in dtypes else name for name in op.outputs)))
+        changed += [Op(f"{n}/add", "Add", (f"{n}/exact", f"{n}/error"), (n,)) for n in op.outputs if n in dtypes]
+    errors = {f"{name}/error": dtype for name, dtype in dtypes.items()}
+    exact = {f"{name}/exact": dtype for name, dtype in dtypes.items()}
+    inputs = (*program.inputs, *errors)
+    return program.replace(ops=tuple(changed), inputs=inputs, dtypes={**program.dtypes, **errors, **exact})
+
+
+class _Bench:
+    def __init__(
+        self, runner: Runner, pairs: Pairs, capture: Capture, run: Run, dtypes: Mapping[str, DataType]
+    ) -> None:
+        self.runner, self.pairs, self.capture, self.run, self.dtypes = runner, pairs, capture, run, dtypes
+        zeros = {f"{name}/error": np.zeros((), dtype.numpy()) for name, dtype in dtypes.items()}
+        self.feeds = [feed | zeros for feed in capture.feeds]
+        self.exact = [run(feed) for feed in self.feeds]
+        self._measured: dict[tuple[Op, ...], tuple[float, float] | None] = {}
+
+    def measure(self) -> dict[Chain, LayerEffect | None]:
+        partners = self.pairs.partners
+        starts = {chain.floats[0]: partner.floats[0] for chain, partner in partners.items()}
+        own_starts = set(starts.values())
+        ends = [(chain, partner) for chain, partner in partners.items() if partner.maker]
+        found: dict[Chain, LayerEffect | None] = {}
+        for number, (chain, partner) in enumerate(ends, 1):
+            assert partner.maker
+            self.runner.tell(f"Measuring layer {number} of {len(ends)}")
+            result = partner.floats[-1]
+            lossy = _layer(self.pairs.after.program, chain, starts.keys())
+            key = (*lossy.ops, partner.maker)
+            if key not in self._measured:
+                self._measured[key] = self._noises(lossy, starts, result)
+            own = _layer(self.pairs.before.program, partner, own_starts).ops
+            main = next((op for op in reversed(own) if op.kind in ops.PRODUCTS), partner.maker)
+            data = (op.node for op in own if op is main or op.outputs[0] in self.pairs.before.program.activations)
+            noises = self._measured[key]
+            found[chain] = noises and LayerEffect(main.node, main.kind, tuple(dict.fromkeys(data)), result, *noises)
+        return found
+
+    def _noises(self, lossy: Program, starts: Mapping[str, str], result: str) -> tuple[float, float] | None:
+        """The mean noise in the outputs and in the layer's result, or None if it cannot be measured."""
+        wanted = self.capture.get(result)
+        operands = {name: self.capture.get(starts.get(name, name)) for name in lossy.inputs}
+        feeds = {
+            index: {name: _as_read_by(lossy, name, values[index]) for name, values in operands.items()}
+            for index in wanted
+            if all(index in values for values in operands.values())
+        }
+        if not feeds:
+            return None
+        runs = self.runner.run(typed_by(lossy, next(iter(feeds.values()))), list(feeds.values()), Mode(optimize=True))
+        noises = []
+        for index, outputs in zip(feeds, runs, strict=True):
+            want = wanted[index]
+            if isinstance(outputs, Failure) or (got := outputs[lossy.outputs[0]]).shape != want.shape:
+                return None
+            own = metrics.power_ratio(want, got)
+            noises.append((self._effect(index, result, want, got) if own > _ROUNDING else 0.0, own))
+        effects, own_noises = zip(*noises, strict=True)
+        return statistics.fmean(effects), statistics.fmean(own_noises)
+
+    def _effect(self, index: int, result: str, want: measure.Array, got: measure.Array) -> float:
+        with np.errstate(all="ignore"):
+            error = np.where(np.isfinite(want), got.astype(want.dtype) - want, 0).astype(want.dtype)
+        exact, moved = self.exact[index], self.run(self.feeds[index] | {f"{result}/error": error})
+        return math.inf if isinstance(exact, Failure) or isinstance(moved, Failure) else metrics.noise(exact, moved)
+
+
+def _layer(program: Program, chain: Chain, starts: Collection[str]) -> Program:
+    """The ops that lead to a chain's end from the starts of the paired chains before it."""
+    return upstream(program, chain.floats[-1:], lambda name: name in starts and name not in chain.names)
+
+
+def _as_read_by(program: Program, name: str, value: Any) -> Any:
+    dtype = program.dtypes.get(name)
+    with np.errstate(over="ignore"):
+        return value.astype(dtype.numpy(), copy=False) if dtype is not None and measure.is_float(value) else value
