@@ -58,14 +58,14 @@ def _array(value: object) -> object:
 
 
 def opened(case: Case, target: Target) -> surgery.Editor | None:
-    """The case at an opset that the target takes, or None if it has no form there."""
+    """The case at an opset that the target takes, or None if it has no form there or leaves nothing to compute."""
     opset = min(max(case.model.opset_import[0].version, target.opsets[0]), target.opsets[-1])
     try:
         editor = surgery.open(case.model, target=target.name, opset=opset)
     except surgery.SurgeryError:
         return None
     editor.approve_all()
-    return editor
+    return editor if {node.op for node in editor.nodes()} - {"Constant", "Identity", "Shape", "Size"} else None
 
 
 def fault(case: Case, editor: surgery.Editor, target: Target, runner: Runner) -> str:
@@ -101,7 +101,7 @@ def main() -> None:
             if options.ops and case.model.graph.node[0].op_type not in options.ops:
                 continue
             if (editor := opened(case, target)) is None:
-                counts["have no form at its opsets"] += 1
+                counts["are left out"] += 1
                 continue
             found, blocking = fault(case, editor, target, runner), [each for each in editor.obstacles if each.blocking]
             if found and not editor.obstacles:
