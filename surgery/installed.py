@@ -25,12 +25,17 @@ def _package() -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-def newest_opset() -> int:
-    """The newest opset that the runtime loads. A release that we do not know counts as the nearest one that we do."""
+def release() -> tuple[int, int]:
+    """The runtime's major and minor version. If its package does not say, the newest that we know."""
     source = (package / "__init__.py").read_text("utf-8") if (package := _package()) else ""
     found = re.search(r'__version__ = "(\d+)\.(\d+)', source)
-    release = max((int(found[1]), int(found[2])), min(_NEWEST_OPSETS)) if found else max(_NEWEST_OPSETS)
-    return max(opset for first, opset in _NEWEST_OPSETS.items() if first <= release)
+    return (int(found[1]), int(found[2])) if found else max(_NEWEST_OPSETS)
+
+
+def newest_opset() -> int:
+    """The newest opset that the runtime loads. A release that we do not know counts as the nearest one that we do."""
+    own = max(release(), min(_NEWEST_OPSETS))
+    return max(opset for first, opset in _NEWEST_OPSETS.items() if first <= own)
 
 
 @functools.cache

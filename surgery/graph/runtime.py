@@ -13,6 +13,10 @@ from surgery.installed import kernels as kernels
 
 NEWEST_OPSET = min(installed.newest_opset(), onnx.defs.onnx_opset_version())
 LAST_OPSET = {"Swish": 24}  # operators that it fails to load at later opsets
+if installed.release() < (1, 25):
+    LAST_OPSET["LpNormalization"] = 21
+if installed.release() < (1, 24):
+    LAST_OPSET["RotaryEmbedding"] = 22  # it refuses a partial rotation of split heads
 
 
 def session(
