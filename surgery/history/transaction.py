@@ -8,11 +8,22 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from surgery import targets
 from surgery.errors import SurgeryError
 from surgery.history.approval import Approval, find, offered_edit
 from surgery.history.approve_all import Holds, Run, why_left_out, why_not_approved
 from surgery.history.checkpoints import Checkpoints
-from surgery.history.decisions import Decision, Dropped, Made, OptionSet, Placed, Rejected, Restored, standing
+from surgery.history.decisions import (
+    Decision,
+    Dropped,
+    Made,
+    OptionSet,
+    Placed,
+    Rejected,
+    Restored,
+    own_targets,
+    standing,
+)
 from surgery.history.options import Options
 from surgery.history.proposal import Proposal
 from surgery.history.session import Session
@@ -121,6 +132,8 @@ class Transaction:
     def set_options(self, **chosen: Any) -> list[Step]:
         """Make the steps again with other options. Returns those that no longer apply, which are dropped."""
         old = self.session.options
+        if "target" in chosen:
+            chosen["target"] = targets.chosen(chosen["target"], own_targets(old, self.log))
         if (options := replace(old, **chosen)) == old:
             return []
         self._save_before_first_step()

@@ -102,7 +102,7 @@ def export(
     with store.lock:
         start = store.snapshot()
         chosen = {"opset": opset, "target": target}
-        options = {name: value for name, value in chosen.items() if value != getattr(editor, name)}
+        options = {name: value for name, value in chosen.items() if str(value) != str(getattr(editor, name))}
     trial = start.transaction() if options else None
     if trial is not None and (question := unless_agreed(trial.set_options(**options), dropping)):
         return question
