@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from surgery.graph import ops, param
+from surgery.graph import dims, ops, param
 from surgery.targets.target import Objection
 
 _NO_KERNEL = ops.names("""
@@ -13,11 +13,20 @@ _SLOWER = "so it runs on the CPU, between two copies"
 
 
 def refused_by_cuda(node: ir.Node) -> Objection | None:
-    """Why a session on CUDA cannot be made with this node."""
+    """Why a session on CUDA cannot be made, or cannot be trusted, with this node."""
     if (node.domain, node.op_type) == ("com.microsoft", "FusedConv") and (kind := param(node, "activation")) != "Relu":
         reason = f"FusedConv with {kind} runs on the CPU only, and does not load on CUDA"
         return Objection(reason, "For a GPU, fuse the original with the target onnxruntime-cuda")
+    if (node.domain, node.op_type) == ("com.microsoft", "MultiHeadAttention") and _has_folded_queries(node):
+        reason = "MultiHeadAttention with a cache takes more queries than new keys on the CPU only"
+        return Objection(reason, "For a GPU, fuse the original with the target onnxruntime-cuda, or choose opset 23")
     return None
+
+
+def _has_folded_queries(node: ir.Node) -> bool:
+    """CUDA's kernel extends the cache by the number of queries."""
+    queries, keys = (dims(value) for value in (*node.inputs, None)[:2])
+    return any(node.inputs[6:8]) and queries is not None and keys is not None and queries[1] != keys[1]
 
 
 def left_to_the_cpu(node: ir.Node) -> Objection | None:
