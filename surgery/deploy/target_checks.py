@@ -16,7 +16,7 @@ from surgery import graph, targets
 from surgery.analysis import ranges
 from surgery.deploy import profiles
 from surgery.deploy.engines import EngineBuild
-from surgery.deploy.timing import NOT_RUN, Rig, rig, takes
+from surgery.deploy.timing import NOT_RUN, Rig, rig, takes, with_current_names
 from surgery.history.snapshot import Snapshot
 from surgery.parity.evidence import figure
 from surgery.parity.report.contents import Section
@@ -29,6 +29,7 @@ from surgery.run.runner import Feed, Runner
 from surgery.run.scratch import temporary_folder
 from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, headline
+from surgery.run.timing.tokens import with_token_times
 from surgery.targets.compiler import CompiledTarget
 from surgery.targets.runtimes import Ncnn, OnnxRuntime, Runtime
 from surgery.targets.target import Obstacle, Target
@@ -36,6 +37,7 @@ from surgery.text import counted, sentences
 
 _LISTED = 50  # obstacles
 _NAMED = 6  # of their ops, in the sentence above the list
+_PROMPT = 32  # tokens, for a decoder's time to the first token
 _SLOW = 5.0  # seconds for one run, above which a report times it only once
 _QUICK = 2**27  # bytes of weights, above which the portable target's report does without latency
 
@@ -67,7 +69,7 @@ class TargetChecks:
         profiled = snapshot.shapes is not None or snapshot.inputs is not None
         has_range = any(np.ndim(shape) == 2 for shape in (snapshot.shapes or {}).values())
         with_ranges = has_range or snapshot.ranges is not None
-        return TargetChecks(targets.load(snapshot.options.target), snapshot.original, profiled, with_ranges)
+        return TargetChecks(targets.load(snapshot.options.target), with_current_names(snapshot), profiled, with_ranges)
 
     def __call__(self, checked: Checked) -> Iterator[Section]:
         target, portable = self.target, self.target.portable
@@ -196,7 +198,11 @@ class _Run:
     def _latency(self, *, patient: bool) -> Section:
         self.checked.runner.tell("Timing it")
         try:
-            found = self.on.stage.time(self.slots, self.feeds[0], 0.5, LEAST_ROUNDS if patient else 1, 30)
+            stage, feed, rounds = self.on.stage, self.feeds[0], (LEAST_ROUNDS if patient else 1, 30)
+            found = stage.time(self.slots, feed, 0.5, *rounds)
+            found = with_token_times(
+                found, stage, self.slots, feed, self.checked.trials, 0.5, rounds=rounds, prompt_length=_PROMPT
+            )
         except NOT_RUN as error:
             return Section("Latency", f"Not measured: {error}.")
         heading, *rows = found.table()
