@@ -6,8 +6,10 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from surgery import graph
+from surgery.errors import SurgeryError
 from surgery.parity.align.alignment import align
 from surgery.parity.assumptions import shared_size_assumptions
 from surgery.parity.defaults import overridden_in, with_own_defaults
@@ -17,10 +19,12 @@ from surgery.parity.differences.difference import Difference, State
 from surgery.parity.differences.whole import interface_faults, model_differences
 from surgery.parity.evidence import Evidence
 from surgery.parity.findings import Findings, StepKind, StepResult, check_result
+from surgery.parity.lossy.explain import explain, is_lossy
+from surgery.parity.lossy.result import LossyComparison
 from surgery.parity.outputs import EndToEnd, check_outputs
 from surgery.parity.regions.region import Region
 from surgery.parity.report.provenance import ModelInfo, repeating, runnable_file
-from surgery.parity.report.report import Report, report_of
+from surgery.parity.report.report import report_of
 from surgery.parity.type_audit import audit_types
 from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trials
@@ -30,6 +34,12 @@ from surgery.run.reading import read
 from surgery.run.runner import Runner
 from surgery.run.settings import TIMEOUT_SECONDS, Progress, Settings
 from surgery.shape_text import with_texts_read
+from surgery.text import listing
+
+_LOSSY_HINT = (
+    "The second model is quantised or in half precision, so it is not meant to match. compare(a, b, lossy=True) "
+    "(--lossy) gives its loss on the optimised kernels, which may be larger than here, and the layers that cause it."
+)
 
 
 def compare(
@@ -38,18 +48,22 @@ def compare(
     shapes: Shapes | None = None,
     inputs: Inputs | None = None,
     *,
+    lossy: bool = False,
     tolerance: float | None = None,
     seed: int = 0,
     timeout: float = TIMEOUT_SECONDS,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
-) -> Report:
+) -> Any:
     """Check that model `b` computes what model `a` does, and name the first place where it does not.
 
     `shapes` maps an input to one shape or to `[min, opt, max]`; `inputs` is a feed, a list of feeds or an `.npz`
     path. With neither, inputs are worked out from the graph. `tolerance` is a relative error to use instead of the
     model's own limit, and `timeout` the seconds that one run may take. `progress(done, total, text)` is called as
     the check goes on, and setting `cancel` stops it with a `SurgeryError`.
+
+    Returns a `Report`. With `lossy=True`, for a quantised or float16 `b`, it returns how far apart the two are:
+    `.top1`, `.cosine`, `.kl` and `.snr`, and `.worst(10)` for the layers that cause it.
     """
     shapes = with_texts_read(shapes)
     settings = Settings(tolerance, seed, timeout, progress=progress, cancel=cancel)
@@ -62,12 +76,32 @@ def compare(
         before, after = with_own_defaults(before, after, overridden_in(before, feeds))
         feeds = [{name: feed[name] for name in before.inputs} for feed in feeds]
         files = runnable_file(first), runnable_file(second)
-        found = examine_pair(
-            runner, Baseline(before, feeds, points, seed), after, tolerance, files=files, stated=stated
-        )
+        baseline = Baseline(before, feeds, points, seed)
+        if lossy:
+            return _explained(runner, baseline, after, files[1], tolerance)
+        found = examine_pair(runner, baseline, after, tolerance, files=files, stated=stated)
         runner.finish()
     models = ModelInfo.of(first), ModelInfo.of(second)
-    return report_of(found, *models, settings, repeating(*models, shapes, inputs, settings))
+    report = report_of(found, *models, settings, repeating(*models, shapes, inputs, settings))
+    if report.verdict != "pass" and not found.interface and is_lossy(before, after):
+        return replace(report, reason=f"{report.reason} {_LOSSY_HINT}")
+    return report
+
+
+def _explained(
+    runner: Runner, baseline: Baseline, after: Program, file: Path | None, tolerance: float | None
+) -> LossyComparison:
+    if tolerance is not None:
+        raise SurgeryError("A lossy comparison has no verdict, so it takes no tolerance. Leave one of the two out.")
+    before = baseline.program
+    needed = {name for name in after.inputs if name not in after.weights}
+    if unknown := sorted((needed - before.fed) | ({*before.outputs} - {*after.outputs})):
+        raise SurgeryError(
+            f"Only one of the two models has the input or output {listing(unknown)}. Rename it, so that they match."
+        )
+    found = explain(runner, baseline, after, file)
+    runner.finish()
+    return found
 
 
 def examine_pair(
