@@ -3,14 +3,21 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 import surgery
 from surgery import SurgeryError
+from surgery.editor import store_of
+from surgery.history.measuring_again import measure_again, out_of_date
+from surgery.run.settings import Settings
 from tests.targets.models import detector, encoder
 from tests.text_models import model
 
 PROFILE = {"x": [[1, 3, 4, 4], [1, 3, 8, 12], [2, 3, 16, 20]]}
+# On a long input the sum overflows float16.
+GROWING_SUM = """g (float[1,N] x) => (float[1,1] y, float[1,N] z) {
+    a = Mul(x, x)  b = ReduceSum(a)  y = Sqrt(b)  c = Tanh(x)  d = Sin(c)  z = Cos(d) }"""
 
 
 def test_parity_runs_at_all_three_points():
@@ -92,3 +99,54 @@ def test_a_file_without_ranges_is_refused(text, words, tmp_path):
         (tmp_path / "r.json").write_text(text, "utf-8")
     with pytest.raises(SurgeryError, match=words):
         surgery.open(detector()).load_ranges(tmp_path / "r.json")
+
+
+def test_a_profile_follows_a_renamed_input(tmp_path):
+    onnx.save(detector(), tmp_path / "m.onnx")
+    editor = surgery.open(tmp_path / "m.onnx", shapes=PROFILE)
+    editor.rename("x", "image")
+    assert editor.shapes == {"image": PROFILE["x"]}
+    found = editor.bench(seconds=0.01)
+    assert ([each.name for each in found.timings], found.inputs) == (
+        ["before", "after"],
+        {"image": "float32[1, 3, 8, 12]"},
+    )
+    assert {each["source"] for each in editor.parity().inputs} == {"min-shape", "opt-shape", "max-shape"}
+    assert "m.onnx" in editor.to_python()
+    assert "shapes={'x':" in editor.to_python().replace('"', "'")
+    editor.set_profile({"image": [1, 3, 4, 8]})
+    editor.undo("rename@x")
+    assert editor.shapes == {"x": [1, 3, 4, 8]}
+
+
+def test_a_profile_takes_the_sizes_that_are_fixed_and_gets_its_own_back():
+    editor = surgery.open(detector(), shapes=PROFILE)
+    editor.set_shape("x", [3, 3, "H", "W"])
+    assert editor.shapes == {"x": [[3, 3, 4, 4], [3, 3, 8, 12], [3, 3, 16, 20]]}
+    found = editor.bench(seconds=0.01)
+    assert (len(found.timings), found.inputs) == (2, {"x": "float32[3, 3, 8, 12]"})
+    editor.undo()
+    assert editor.shapes == PROFILE
+
+
+def test_a_cut_model_is_timed_at_the_usual_point_and_says_why_it_is_alone():
+    editor = surgery.open(model("g (float[N,3,H,W] x) => (float[N,3,H,W] y) { a = Sin(x) y = Cos(a) }"), shapes=PROFILE)
+    editor.cut(["a"])
+    found = editor.bench(seconds=0.01)
+    assert (editor.shapes, found.inputs) == (None, {"a": "float32[1, 3, 8, 12]"})
+    assert "The original is not timed" in str(found)
+
+
+def test_a_measured_step_is_out_of_date_after_a_new_profile_until_it_is_measured_again():
+    editor = surgery.open(model(GROWING_SUM), shapes={"x": [1, 8]})
+    step, store = editor.to_fp16(), store_of(editor)
+    assert out_of_date(store.snapshot()) == []
+    with pytest.warns(UserWarning, match=r"measured with other shapes.*editor\.to_fp16\(\)"):
+        editor.set_profile({"x": [1, 100_000]})
+    assert (out_of_date(store.snapshot()), editor.parity().verdict) == ([step], "fail")
+    assert measure_again(store, Settings()) == editor.steps
+    assert (out_of_date(store.snapshot()), editor.parity().verdict) == ([], "pass")
+    editor.undo()
+    assert [each.detail for each in out_of_date(store.snapshot())] == [step.detail]
+    editor.undo()
+    assert out_of_date(store.snapshot()) == []

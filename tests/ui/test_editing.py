@@ -6,6 +6,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.deploy.test_profiles import GROWING_SUM
+
 pytestmark = pytest.mark.browser
 
 
@@ -146,3 +148,39 @@ def test_a_shape_profile_gives_ranges_and_latency_is_measured_and_tuned(show):
     expect(bench.graph.locator(".badge.value").first).to_have_text(re.compile(r"[\d.]+ [µm]s"))
     bench.fill("Tune", {"Time budget in seconds": "1"}, submit="Start")
     expect(bench.dialog).to_contain_text("Kept:", timeout=120_000)
+
+
+def test_a_profile_after_float16_offers_to_measure_again(show):
+    bench = show(f"models.text_models.model({GROWING_SUM!r}), shapes={{'x': [1, 8]}}")
+    deploy = bench.tab("Deploy")
+    bench.fill("Convert to float16", {}, submit="Convert")
+    bench.click("Done")
+    expect(deploy).not_to_contain_text("out of date")
+    bench.fill("Edit the shape profile", {"x max": "1x100000"})
+    expect(deploy).to_contain_text("Half precision is out of date")
+    bench.click("Measure again", "Done")
+    expect(deploy).not_to_contain_text("out of date")
+    assert bench.ask("[editor.parity().verdict, len(editor.steps)]") == ["pass", 1]
+
+
+def test_measure_follows_a_renamed_and_fixed_input(show):
+    text = 'g (float[N,W] x) => (float[N,W] y) { ["/net/block.0/Sin"] y = Sin(x) }'
+    bench = show(f"models.text_models.model({text!r}), shapes={{'x': [[1, 2], [2, 30], [4, 50]]}}")
+    bench.ask("[editor.rename('x', 'wave').id, editor.set_shape('wave', [3, 'W']).id]")
+    expect(bench.tab("Deploy").locator(".marked", has_text="wave")).to_contain_text("min3x2opt3x30max3x50")
+    bench.click("Measure latency")
+    expect(bench.dialog).to_contain_text("on wave float32[3, 30]", timeout=60_000)
+    expect(bench.dialog.locator("tbody td:first-child")).to_have_text(["before", "after"])
+    bench.click("Done", "Show time by op and by layer")
+    expect(bench.dialog.locator("tbody td:first-child")).to_have_text(["Sin", "net/block.0"], timeout=60_000)
+
+
+def test_by_node_gives_an_if_its_time_and_names_the_runtimes_casts(show):
+    text = """g (float16[64,64] x, bool c) => (float16[64,64] y) { [choice] y = If(c) <
+        then_branch = t () => (float16[64,64] p) { p = Erf(x) },
+        else_branch = e () => (float16[64,64] q) { q = Sin(x) }> }"""
+    bench = show(f"models.text_models.model({text!r})")
+    bench.tab("Deploy")
+    bench.click("Show latency by node")
+    expect(bench.node("choice").locator(".badge.value")).to_have_text(re.compile(r"[\d.]+ [µm]s"), timeout=60_000)
+    expect(bench.root.locator(".legend")).to_contain_text("The runtime adds nodes of its own ('Cast')")
