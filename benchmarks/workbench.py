@@ -140,7 +140,10 @@ def frames(server: Server, browser: Any, repeats: int) -> None:
     bench.get_by_role("button", name="Full screen").click()
     bench.locator(".minimap").click()
     notebook.page.wait_for_function("!document.querySelector('.surgery [aria-busy=true]')", timeout=600_000)
-    if notebook.ask("[len(_._context.viewer.items), _._context.first_proposal is None]") != [LARGE + 3, True]:
+    if notebook.ask("[len(it.viewer.items), it.first_proposal is None]", "it = _._session.context") != [
+        LARGE + 3,
+        True,
+    ]:
         raise RuntimeError("The page does not hold the whole graph.")
     pan, out, back = [(60, False)] * 100 * repeats, [(8, True)], [(-8, True)]
     gestures = {

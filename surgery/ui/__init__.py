@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import TYPE_CHECKING, Any
 
 from surgery.errors import SurgeryError
@@ -15,9 +16,10 @@ if TYPE_CHECKING:
 __all__ = ["show"]
 
 
-def show(model: Source | Editor, *, against: Source | Editor | None = None, **options: Any) -> Workbench:
+def show(model: Source | Editor | None = None, *, against: Source | Editor | None = None, **options: Any) -> Workbench:
     """Open the workbench on a model, or on an `Editor`. `options` are those of `surgery.open`.
 
+    With no model, it starts on the screen that opens one.
     With `against`, draw how `model` differs from that other model instead, and change neither.
     """
     from surgery.ui.drawing.engine import PROCESS
@@ -25,9 +27,17 @@ def show(model: Source | Editor, *, against: Source | Editor | None = None, **op
     PROCESS.start()  # Graphviz gets ready while the model loads.
     with collector_paused(all_stays=True):
         import_libraries()
+        from surgery.editor import Editor
+        from surgery.ui.session import FOR_ANY_MODEL
         from surgery.ui.workbench import Workbench
 
-        return Workbench(lambda: _editors(model, against, options))
+        if model is not None:
+            for_any_model = {name: options[name] for name in FOR_ANY_MODEL if name in options}
+            return Workbench(lambda: _editors(model, against, options), for_any_model)
+        if against is not None:
+            raise SurgeryError("`against` is compared with a model, so pass that too: show(model, against=other).")
+        inspect.signature(Editor).bind(None, **options)  # A misspelt option is an error now, and not at each Open.
+        return Workbench(None, options)
 
 
 def _editors(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 STATIC = Path(__file__).with_name("static").resolve()
+LAB_EXTENSIONS = STATIC.with_name("labextensions")
 _IMPORT = re.compile(r'^import \{([\w\s,]*)\} from "(\.\.?/[^"]+)";$', re.MULTILINE)
 _EXPORT = re.compile(r"^export (?=(?:async function|function\*?|class|const) (\w+)(?![\w$]))", re.MULTILINE)
 # Comments and strings are matched too, so that the words inside them are passed over.
@@ -74,5 +75,5 @@ def _include(path: Path, importers: tuple[Path, ...], modules: dict[Path, _Modul
 
 @cache
 def styles() -> str:
-    sheets = ("theme", "frame", "stage", "dialog", "widths", "lists", "cards", "forms", "graph")
+    sheets = ("theme", "frame", "stage", "dialog", "widths", "lists", "cards", "forms", "open", "graph")
     return "\n".join((STATIC / "css" / f"{name}.css").read_text(encoding="utf-8") for name in sheets)

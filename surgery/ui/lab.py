@@ -24,6 +24,7 @@ from jupyterlab_server.workspaces_handler import WorkspacesManager
 
 from surgery.errors import SurgeryError
 from surgery.graph import load
+from surgery.ui.bundle import LAB_EXTENSIONS
 
 FORMAT = 1
 KERNEL_START_SECONDS = 120
@@ -39,6 +40,11 @@ def launch(model: Path | None, jupyter_args: Sequence[str] = ()) -> int:
         load(model)  # A bad file is reported here, and not as a traceback in the browser.
 
     class Server(ServerApp):
+        def load_server_extensions(self) -> None:
+            self.starter_app.extra_labextensions_path.append(str(LAB_EXTENSIONS))  # in case it was not installed
+            self.web_app.settings["page_config_hook"] = _without_pop_ups
+            super().load_server_extensions()
+
         def init_httpserver(self) -> None:
             self.io_loop.run_sync(lambda: _prepare(self, model, workspaces))
             super().init_httpserver()
@@ -61,6 +67,12 @@ def launch(model: Path | None, jupyter_args: Sequence[str] = ()) -> int:
         except SystemExit as stop:
             return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     return 0
+
+
+def _without_pop_ups(_handler: object, page: dict[str, Any]) -> dict[str, Any]:
+    """The question about news covers the Approve button, and the check for a rebuild runs Node.js for nothing."""
+    disabled = [*page.get("disabledExtensions", ()), "@jupyterlab/apputils-extension:announcements"]
+    return page | {"disabledExtensions": disabled, "buildCheck": False}
 
 
 def starter_notebook(model: Path | None, folder: Path) -> Any:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import anywidget
@@ -15,19 +16,16 @@ from IPython.core.getipython import get_ipython
 from surgery.editor import Editor
 from surgery.errors import SurgeryError
 from surgery.startup import collector_paused
-from surgery.ui import bundle
+from surgery.ui import bundle, session
 from surgery.ui.actions import action_for
+from surgery.ui.actions.registry import Handler
+from surgery.ui.channel import Channel, throttled
 from surgery.ui.context import Context, Job
-from surgery.ui.drawing.picture import picture
-from surgery.ui.drawing.scene import Placed, encode
-from surgery.ui.state import describe, summary
+from surgery.ui.publisher import Publisher
 from surgery.ui.wording import for_page
 
 _log = logging.getLogger(__name__)
-SETTLE_SECONDS = 0.15  # A loop in a cell may make hundreds of edits, and need not be drawn after each.
-PROGRESS_SECONDS = 0.1  # Jupyter drops messages that come too fast.
-MOST_LOOSE_TILES = 8
-SCANNED_AT_ONCE = 200  # ops. A larger model is drawn as far as its first proposal, and the page asks for the rest.
+_NO_MODEL = "A surgery workbench with no model yet. Open one in it, or pass one to surgery.show()."
 
 
 class Workbench(anywidget.AnyWidget):
@@ -39,156 +37,138 @@ class Workbench(anywidget.AnyWidget):
     # `_state` carries the tiles that have changed since.
     _tiles = traitlets.Bytes(b"{}").tag(sync=True)
     _state = traitlets.Bytes(b"{}").tag(sync=True)
+    _opened = traitlets.Int(0).tag(sync=True)  # counts the models that were shown; 0 is the start screen
+    _serial = traitlets.Int(0).tag(sync=True)  # counts the drawings, so that a page can tell that it has missed one
 
-    def __init__(self, load: Callable[[], tuple[Editor, Editor | None]]) -> None:
-        """`load` gives the editor, and one to compare it with. Meanwhile the page loads our script."""
+    def __init__(self, load: Callable[[], tuple[Editor, Editor | None]] | None, options: dict[str, Any]) -> None:
+        """`load` gives the editor, and one to compare it with. Meanwhile the page loads our script.
+
+        `options` are those of `surgery.open`, for the models that are opened in the page.
+        """
         super().__init__()
+        self._session = session.Session(options, self._show)
+        self._channel = Channel(lambda *message: self.send(*message))
+        self._publisher: Publisher | None = None
+        self._traits_lock = threading.Lock()
+        self._tiles_serial = self._announced_serial = 0
         try:
-            self._start(*load())
+            if load is not None:
+                self._session.switch_to(Context(*load()), in_parts=_is_interactive())
         except BaseException:
             super().close()
             raise
-
-    def _start(self, editor: Editor, against: Editor | None) -> None:
-        self._context = Context(editor, against)
-        self._placed: list[Placed] = []
-        self._sent_tiles: set[str] = set()
-        self._timer: threading.Timer | None = None
-        self._unsubscribe = self._context.store.observe(self._publish_soon)
-        if against is None and self._context.baseline_ops > SCANNED_AT_ONCE and _is_interactive():
-            self._context.first_proposal = self._context.store.first_proposal()
-        if focus := self._first_nodes():
-            self._context.viewer.reveal(focus[0])  # It may be inside an If.
-        self._send_drawing()
-        self.on_msg(lambda _widget, message, _buffers: self._receive(message))
+        self.on_msg(lambda _widget, message, buffers: self._receive(message, buffers))
+        self._shell = get_ipython()
+        if self._shell is not None:
+            self._shell.events.register("post_run_cell", self._announce)
 
     @property
     def editor(self) -> Editor:
-        return self._context.editor
+        """That of the model on show."""
+        return self._session.context.editor
 
     def close(self) -> None:
         """Stop following the editor, and remove the widget from the page."""
         if getattr(self, "comm", None) is not None:
-            self._unsubscribe()
-            self._context.close()
+            if self._publisher is not None:
+                self._publisher.stop()
+            self._session.close()
+            if self._shell is not None:
+                self._shell.events.unregister("post_run_cell", self._announce)
         super().close()
 
     def __repr__(self) -> str:
-        with self._context.store.lock:
-            self._catch_up()
-            return "\n".join(summary(self._context))
+        return _NO_MODEL if self._publisher is None else self._publisher.text()
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        with self._context.store.lock:
-            self._catch_up()
-            shown = super()._repr_mimebundle_(**kwargs)
-            if shown is not None:
-                lines = summary(self._context, with_advice=False)
-                shown[0]["image/svg+xml"] = picture(self._placed, set(self._first_nodes()), lines)
-            return shown
+        if (shown := super()._repr_mimebundle_(**kwargs)) is None:
+            return None
+        picture = {} if self._publisher is None else {"image/svg+xml": self._publisher.still_picture()}
+        return shown[0] | picture, shown[1] | {"surgery": {"workbench": True}}  # The lab extension looks for this.
 
-    def _first_nodes(self) -> tuple[str, ...]:
-        with self._context.store.lock:
-            if self._context.first_proposal is not None:
-                return self._context.first_proposal.nodes
-            proposals = [] if self._context.against else self.editor.proposals
-            return proposals[0].nodes if proposals else ()
+    def _show(self, context: Context, number: int, in_parts: bool) -> None:
+        publisher = Publisher(context, partial(self._set_traits, number), in_parts=in_parts)
+        if self._publisher is not None:
+            self._publisher.stop()
+        self._publisher = publisher
 
-    def _drawing(self) -> dict[str, bytes]:
-        """The new values of the traits."""
-        with self._context.store.lock:
-            self._placed = self._context.draw()
-            state = describe(self._context) | {"layout": [[p.tile.key, p.x, p.y] for p in self._placed]}
-        traits = {}
-        tiles = {p.tile.key: p.tile.encoded for p in self._placed}
-        loose = {key: encoded for key, encoded in tiles.items() if key not in self._sent_tiles}
-        if not self._sent_tiles or len(loose) > max(MOST_LOOSE_TILES, len(tiles) // 4):
-            traits["_tiles"], self._sent_tiles, loose = _json_object(tiles).encode(), set(tiles), {}
-        fields = {key: encode(value) for key, value in state.items()}
-        return traits | {"_state": _json_object(fields | {"tiles": _json_object(loose)}).encode()}
-
-    def _send_drawing(self) -> None:
-        with self.hold_sync():
-            for name, value in self._drawing().items():
+    def _set_traits(self, number: int, traits: dict[str, bytes]) -> None:
+        with self._traits_lock, self.hold_sync():
+            if number < self._opened:
+                return  # Work on a model that was set aside has ended.
+            self._opened, self._serial = number, self._serial + 1
+            if "_tiles" in traits:
+                self._tiles_serial = self._serial
+            for name, value in traits.items():
                 setattr(self, name, value)
 
-    def _publish(self) -> None:
-        with self._context.store.lock:
-            self._context.first_proposal = None
-            self._send_drawing()
+    def _announce(self, _result: object) -> None:
+        """Say that a cell has changed the model. Its drawing is sent from a timer's thread, and so may be lost."""
+        context = self._session.current
+        if context is not None and (not context.is_drawn or self._announced_serial != self._serial):
+            self._announced_serial = self._serial
+            self.send({"changed": True})
 
-    def _catch_up(self) -> None:
-        with self._context.store.lock:
-            if self._timer is not None:
-                self._timer.cancel()
-                self._timer = None
-            if not self._context.is_drawn:
-                self._publish()
+    def _send_again(self, view: object, serial: object, requests: object) -> None:
+        """Repeat what a page may have missed: the drawing, and then the last word on each of its requests."""
+        messages = self._channel.latest(requests if isinstance(requests, list) else ())
+        if self._publisher is not None:
+            self._publisher.catch_up_unless_busy()
+        with self._traits_lock:
+            if isinstance(serial, int) and serial < self._serial:
+                self.send_state(["_opened", "_serial", "_state", *(["_tiles"] if serial < self._tiles_serial else [])])
+        self.send({"id": view, "repeated": messages})
 
-    def _publish_soon(self) -> None:
-        with self._context.store.lock:
-            if self._timer is None:
-                self._timer = threading.Timer(SETTLE_SECONDS, self._catch_up)
-                self._timer.daemon = True
-                self._timer.start()
-
-    def _receive(self, message: object) -> None:
+    def _receive(self, message: object, buffers: Sequence[bytes] = ()) -> None:
         fields = message if isinstance(message, dict) else {}
-        name, arguments = str(fields.get("action")), fields.get("args", {})
-
-        def send(**content: object) -> None:
-            self.send({"id": fields.get("id"), **content})
-
-        try:
-            action = action_for(name, arguments)
-        except SurgeryError as error:
-            send(error=str(error))
+        if "waiting" in fields:
+            self._send_again(fields.get("id"), fields.get("serial"), fields["waiting"])
             return
+        name, arguments = str(fields.get("action")), fields.get("args", {})
+        if buffers and isinstance(arguments, dict):
+            arguments = arguments | {"data": bytes(buffers[0])}
+        try:
+            if name in session.ACTIONS:
+                handler, context = session.ACTIONS.find(name, arguments), None
+            else:
+                handler, context = action_for(name, arguments), self._session.context_at(fields.get("opened"))
+        except SurgeryError as error:
+            self._channel.replier(fields.get("id"), keep=False)(error=str(error))
+            return
+        self._run(name, handler, context, arguments, fields.get("id"))
+
+    def _run(self, name: str, handler: Handler, context: Context | None, arguments: Any, request: object) -> None:
+        """Run an action on a model's context, or with none on the session."""
+        reply, publisher = self._channel.replier(request, keep=handler.in_background), self._publisher
+        run = partial(handler.run, context or self._session, **arguments)
 
         def answer(work: Callable[[], object]) -> None:
             try:
                 try:
                     result = work()
                 finally:
-                    if action.redraws:
-                        self._publish()
-                send(result=result)
+                    if handler.redraws and publisher is not None:
+                        publisher.publish()
+                reply(result=result)
             except SurgeryError as error:
-                send(error=for_page(str(error)))
+                reply(error=for_page(str(error)))
             except Exception as error:  # The page must hear of it, or its click would wait for ever.
                 _log.exception("the workbench's %s failed", name)
-                send(error=f"Surgery hit a bug: {type(error).__name__}: {error}. Jupyter's log has the traceback.")
+                reply(error=f"Surgery hit a bug: {type(error).__name__}: {error}. Jupyter's log has the traceback.")
 
-        if action.in_background:
-            send(started=True)
-            job = Job(_throttled(lambda progress: send(progress=progress)))
-            work = self._context.background(name, job, lambda: action.run(self._context, job, **arguments))
+        if handler.in_background:
+            reply(started=True, inBackground=True)
+            job = Job(throttled(reply))
+            work = partial(run, job) if context is None else context.background(name, job, partial(run, job))
             threading.Thread(target=answer, args=(work,), daemon=True, name=f"surgery {name}").start()
         else:
-            with self._context.store.lock, collector_paused():
-                if action.redraws:
-                    send(started=True)
-                answer(lambda: action.run(self._context, **arguments))
+            with contextlib.nullcontext() if context is None else context.store.lock, collector_paused():
+                if handler.redraws:
+                    reply(started=True)
+                answer(run)
 
 
 def _is_interactive() -> bool:
     """Whether a person ran this cell in a notebook. Batch runners and terminals keep only the first output."""
     request = getattr(get_ipython(), "parent_header", None) or {}
     return bool(request.get("content", {}).get("allow_stdin"))
-
-
-def _json_object(encoded: dict[str, str]) -> str:
-    """An object from values that are JSON already."""
-    return "{" + ",".join(f'"{key}":{value}' for key, value in encoded.items()) + "}"
-
-
-def _throttled(send: Callable[[dict[str, object]], None]) -> Callable[[int, int, str], None]:
-    last = 0.0
-
-    def progress(done: int, total: int, text: str) -> None:
-        nonlocal last
-        if time.monotonic() - last > PROGRESS_SECONDS:
-            last = time.monotonic()
-            send({"done": done, "total": total, "text": text})
-
-    return progress

@@ -16,11 +16,14 @@ import nbformat
 import psutil
 from playwright.sync_api import expect, sync_playwright
 
+from surgery.ui.bundle import LAB_EXTENSIONS
+
 PATIENCE = 180  # seconds; generous, because a loaded machine is not a failure
-QUIET = [
-    "--no-browser",
-    "--ip=127.0.0.1",
-    "--LabApp.expose_app_in_browser=True",
+OPTIONS = ["--no-browser", "--ip=127.0.0.1", "--LabApp.expose_app_in_browser=True"]
+# `surgery lab` gets none of these, so that it is tested as a user starts it.
+PLAIN_JUPYTER = [
+    f"--LabApp.extra_labextensions_path={LAB_EXTENSIONS}",  # as installing the wheel does
+    "--LanguageServerManager.autodetect=False",
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--JupyterNotebookApp.expose_app_in_browser=True",
@@ -69,15 +72,14 @@ class Server:
         folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "SURGERY_STATE_DIR"]
         environment = os.environ | {name: str(Path(home) / name.lower()) for name in folders}
         environment["PYTHONPATH"] = str(Path(__file__).parents[2])  # for tests.ui.models
-        settings = Path(environment["JUPYTER_CONFIG_DIR"], "lab/user-settings/@jupyterlab/apputils-extension")
-        settings.mkdir(parents=True, exist_ok=True)
-        (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
         options = [
-            *QUIET,
+            *OPTIONS,
             f"--port={port}",
             f"--IdentityProvider.token={self.token}",
             f"--ServerApp.base_url={base_url}",
         ]
+        if command[0] != "surgery":
+            options += PLAIN_JUPYTER
         if hasattr(os, "geteuid") and os.geteuid() == 0:
             options.append("--allow-root")
         self.log = Path(home) / "server.log"
@@ -132,22 +134,12 @@ class Notebook:
         self.page.evaluate("jupyterapp.restored.then(() => null)")
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
 
-    def wait_for_restored_widget(self):
-        """ipywidgets looks for a restored model for two seconds, and gives up for good if a busy page registers it
-        between the last look and that deadline. A user reloads then, and so does this."""
-        lost = self.page.get_by_text("Error displaying widget: model not found")
-        for _ in range(3):
-            self.page.locator(".surgery").or_(lost).first.wait_for()
-            if not lost.count():
-                return
-            self.page.reload()
-            self.errors[:] = [error for error in self.errors if "widget model not found" not in error]
-            self.wait_for_kernel()
-
     def reload(self):
         self.page.reload()
         self.wait_for_kernel()
-        self.wait_for_restored_widget()
+
+    def save(self):
+        self.command("docmanager:save")
 
     def clear(self):
         self.command("notebook:clear-all-cell-outputs")

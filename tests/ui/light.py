@@ -89,7 +89,7 @@ class LightNotebook:
                     continue
                 if message["method"] == "show":
                     self._send({"method": "show", "cell": message["cell"], "model": widget.model_id}, [])
-                    widget.send_state(["_tiles", "_state"])
+                    widget.send_state(["_tiles", "_state", "_opened", "_serial"])
                 else:
                     buffers = [memoryview(base64.b64decode(each)) for each in message["buffers"]]
                     widget.comm.handle_msg({"content": {"data": message}, "buffers": buffers})

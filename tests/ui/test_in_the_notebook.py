@@ -2,14 +2,33 @@
 
 import json
 
+import numpy as np
+import onnx
 import pytest
 from playwright.sync_api import expect
 
+from tests import text_models
 from tests.ui import jupyter
 from tests.ui.page import Bench
 
 pytestmark = pytest.mark.browser
 in_jupyterlab = pytest.mark.usefixtures("in_jupyterlab")
+# What a busy page does by chance: ipywidgets waits for a widget's model, and wakes only after its deadline.
+BUSY_ONCE = """
+if (!sessionStorage.wasBusy) {
+  sessionStorage.wasBusy = true;
+  const [wait, send] = [setTimeout, WebSocket.prototype.send];
+  const { promise: isWaiting, resolve: startWaiting } = Promise.withResolvers();
+  const hasArrived = () => document.head.textContent.includes(".surgery-host");
+  const wake = (then) => wait(() => (hasArrived() ? wait(then, 2000) : wake(then)), 100);
+  window.setTimeout = (then, ...rest) =>
+    new Error().stack.includes("get_model") ? (startWaiting(), wake(then)) : wait(then, ...rest);
+  WebSocket.prototype.send = function (data) {
+    const text = typeof data === "string" ? data : new TextDecoder().decode(data);
+    if (text.includes("request_states")) isWaiting.then(() => send.call(this, data));
+    else send.call(this, data);
+  };
+}"""
 
 
 @in_jupyterlab
@@ -69,6 +88,37 @@ def test_a_reload_brings_the_view_back_and_the_saved_file_has_a_picture(show, no
     bench.click("Approve")
     bench.wait_for(steps=2)
     assert len(bench.ids("steps")) == 2
+
+
+@in_jupyterlab
+def test_a_model_that_arrives_during_the_last_wait_for_it_is_still_drawn(show, notebook):
+    bench = show()
+    notebook.save()
+    notebook.page.add_init_script(BUSY_ONCE)
+    notebook.reload()
+    bench.click("Approve")
+    bench.wait_for(steps=1)
+    assert ["widget model not found" in error for error in notebook.errors] == [True]
+    notebook.errors.clear()
+
+
+@in_jupyterlab
+def test_a_model_goes_up_and_its_export_comes_down_behind_a_base_url(notebook, tmp_path):
+    (mine := tmp_path / "my computer").mkdir()
+    weight = np.random.default_rng(0).normal(size=(3, 1_000_000)).astype(np.float32)  # over Jupyter's message limit
+    model = text_models.model("g (float[1,3] x, float[3,1000000] w) => (float[1,1000000] y) { y = MatMul(x, w) }")
+    del model.graph.input[1]
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, mine / "wide.onnx", save_as_external_data=True, location="wide.bin")
+    root = notebook.run("bench = surgery.show()\nbench")
+    root.get_by_label("Files to upload").set_input_files(list(mine.iterdir()))
+    bench = Bench(notebook, root)
+    bench.fill("Export", {}, submit="Export")
+    for name in ("wide.fused.onnx", "wide.fused.onnx.data"):
+        with bench.page.expect_download() as download:
+            bench.dialog.get_by_role("button", name=f"Download {name}", exact=True).click()
+        download.value.save_as(mine / download.value.suggested_filename)
+    assert np.array_equal(onnx.numpy_helper.to_array(onnx.load(mine / "wide.fused.onnx").graph.initializer[0]), weight)
 
 
 @in_jupyterlab
@@ -154,17 +204,28 @@ def test_notebook_7(server, browser):
     assert notebook.errors == []
 
 
-def test_surgery_lab_opens_on_a_running_workbench(browser, tmp_path):
+def test_surgery_lab_opens_on_a_running_workbench_and_says_what_to_do_after_a_restart(browser, tmp_path):
     with jupyter.Server(tmp_path, ("surgery", "lab")) as server:
         notebook = jupyter.Notebook(server, browser, "")
-        notebook.wait_for_restored_widget()
         bench = Bench(notebook, notebook.page.locator(".surgery"))
         bench.click("Approve")
         bench.wait_for(steps=1)
         assert len(bench.ids("steps")) == 1
         assert [file.name for file in server.folder.glob("*.ipynb")] == ["surgery-sample.ipynb"]
+        notebook.page.evaluate("jupyterapp.allPluginsActivated.then(() => null)")
+        assert not notebook.page.evaluate("jupyterapp.hasPlugin('@jupyterlab/apputils-extension:announcements')")
+        assert notebook.errors == []
+        assert "yarn" not in server.log.read_text()
+
+        server.call("POST", f"kernels/{notebook.page.evaluate(f'{jupyter.KERNEL}.id')}/restart")
+        notebook.reload()
+        output = notebook.page.locator(".jp-OutputArea").first
+        expect(output).to_contain_text("Run the cell to go on")
+        expect(output.get_by_role("img", name="Squeeze-excitation")).not_to_have_js_property("naturalWidth", 0)
+        notebook.command("notebook:run-all-cells")
+        bench.click("Restore it")
+        bench.wait_for(steps=1)
         notebook.close()
-    assert notebook.errors == []
 
 
 @in_jupyterlab

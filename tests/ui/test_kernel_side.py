@@ -58,7 +58,7 @@ def test_a_closed_workbench_lets_go_of_its_editor():
     bench = surgery.show(editor)
     bench.close()
     editor.approve_all()
-    assert bench._timer is None
+    assert bench._publisher._timer is None
 
 
 def test_flops_follow_the_shapes_and_survive_fusion():

@@ -31,24 +31,25 @@ class Handler:
                 raise SurgeryError(_UNREADABLE)
 
 
-_ACTIONS: dict[str, Handler] = {}
+class Actions(dict[str, Handler]):
+    def register(self, *, redraws: bool = False, in_background: bool = False) -> Callable[[Run], Run]:
+        """Register `run(context, **arguments)`, which is called with the store's lock held.
+
+        A background action is `run(context, job, **arguments)`, on a thread of its own and without the lock.
+        """
+
+        def register(run: Run) -> Run:
+            self[run.__name__.rstrip("_")] = Handler(run, redraws, in_background)
+            return run
+
+        return register
+
+    def find(self, name: str, arguments: object) -> Handler:
+        if name not in self:
+            raise SurgeryError(_UNREADABLE)
+        self[name].check(arguments)
+        return self[name]
 
 
-def action(*, redraws: bool = False, in_background: bool = False) -> Callable[[Run], Run]:
-    """Register `run(context, **arguments)`, which is called with the store's lock held.
-
-    A background action is `run(context, job, **arguments)`, on a thread of its own and without the lock.
-    """
-
-    def register(run: Run) -> Run:
-        _ACTIONS[run.__name__.rstrip("_")] = Handler(run, redraws, in_background)
-        return run
-
-    return register
-
-
-def action_for(name: str, arguments: object) -> Handler:
-    if name not in _ACTIONS:
-        raise SurgeryError(_UNREADABLE)
-    _ACTIONS[name].check(arguments)
-    return _ACTIONS[name]
+_ACTIONS = Actions()
+action, action_for = _ACTIONS.register, _ACTIONS.find

@@ -5,6 +5,7 @@ import { openHelp } from "../keys.js";
 import { toggleFullScreen } from "../navigation.js";
 import { setOpset, setOption, travel } from "../review.js";
 import { openExport } from "./export.js";
+import { openAnother } from "./open.js";
 
 /** @import { App } from "../app.js" */
 
@@ -42,6 +43,8 @@ export function toolbar(app) {
   return h(
     "div",
     { class: "toolbar" },
+    !app.state.comparing &&
+      button("Open", () => openAnother(app), { icon: "folder", style: "quiet shrinks", name: "Open a model" }),
     summary,
     settings,
     !app.state.comparing && [undo, redo],
