@@ -21,7 +21,7 @@ PROMISED = {
         NearMiss Proposal Report Rule Step SurgeryError op
         Editor(model, opset=None, target="onnx", strategy="patterns", shapes=None, inputs=None, rules=())
         open(model, opset=None, target="onnx", strategy="patterns", shapes=None, inputs=None, *, rules=())
-        show(model, *, against=None, **options)
+        show(model=None, *, against=None, **options)
         compare(a, b, shapes=None, inputs=None, *, lossy=False, tolerance=None, seed=0, timeout=600, progress=None,
                 cancel=None)
         bench(*models, shapes=None, inputs=None, threads=1, target="onnxruntime", optimize=True, seconds=3,

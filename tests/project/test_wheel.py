@@ -43,6 +43,7 @@ def test_the_installed_command_fuses_and_draws(wheel, tmp_path):
         return subprocess.run(arguments, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE).stdout
 
     run(python, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--ignore-installed", wheel)
+    assert Path(paths["data"], "share/jupyter/labextensions/surgery/restore.js").is_file()
     onnx.save(surgery.sample(), tmp_path / "model.onnx")
     run(command, "fuse", "model.onnx", "-o", "fused.onnx")
     assert json.loads((tmp_path / "fused.parity.json").read_bytes())["verdict"] == "pass"

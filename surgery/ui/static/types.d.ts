@@ -196,5 +196,5 @@ interface WidgetModel {
   get(name: string): any;
   on(event: string, callback: (...values: any[]) => void): void;
   off(event: string, callback: (...values: any[]) => void): void;
-  send(content: object): void;
+  send(content: object, callbacks?: undefined, buffers?: ArrayBuffer[]): void;
 }
