@@ -11,7 +11,7 @@ from surgery import graph
 from surgery.graph import UNKNOWN, constant, dims, ops, param
 from surgery.graph.opsets.expand import replace, writer
 from surgery.graph.schema import named_input
-from surgery.graph.write import NodeWriter, drop_unread, is_read, names_in
+from surgery.graph.write import NodeWriter, drop_unread, is_read, names_in, set_inputs
 from surgery.targets.target import inlined
 
 LARGEST_POWER = 8
@@ -60,6 +60,25 @@ def _pad(write: NodeWriter, node: ir.Node) -> None:
     node.attributes.add(ir.AttrString("mode", param(node, "mode")))  # pnnx does not know the default
 
 
+def _transpose(write: NodeWriter, node: ir.Node) -> None:
+    if "perm" not in node.attributes and (shape := dims(node.inputs[0])):
+        node.attributes.add(ir.AttrInt64s("perm", range(len(shape))[::-1]))
+
+
+def _slice(write: NodeWriter, node: ir.Node) -> None:
+    starts = param(node, "starts")
+    if write.opset >= 10 and named_input(node, "axes") is None and starts is not UNKNOWN:
+        set_inputs(node, [*node.inputs[:3], write.constant(range(len(starts))), *node.inputs[4:]])
+
+
+def _split(write: NodeWriter, node: ir.Node) -> None:
+    """Without its sizes, a Split crashes ncnn or rounds otherwise."""
+    sizes = [shape[param(node, "axis")] if (shape := dims(value)) else None for value in node.outputs]
+    if write.opset >= 13 and named_input(node, "split") is None and all(isinstance(size, int) for size in sizes):
+        node.attributes.pop("num_outputs", None)
+        set_inputs(node, [node.inputs[0], write.constant(sizes)])
+
+
 def _reduction(write: NodeWriter, node: ir.Node) -> None:
     """pnnx reads an `axes` input of one element as no axes. It does take one axis that is named twice."""
     axes = param(node, "axes")
@@ -71,9 +90,8 @@ def _sum_of_squares(write: NodeWriter, node: ir.Node) -> ir.Value | None:
     x, axes = node.inputs[0], param(node, "axes")
     if axes is UNKNOWN or param(node, "noop_with_empty_axes"):
         return None
-    total = write.op("ReduceSum", write.op("Mul", x, x), axes=axes or None, keepdims=param(node, "keepdims"))
-    _reduction(write, write.written[-1])
-    return total
+    stated = [*axes, *axes] if len(axes or ()) == 1 and write.opset >= 13 else axes or None  # see `_reduction`
+    return write.op("ReduceSum", write.op("Mul", x, x), axes=stated, keepdims=param(node, "keepdims"))
 
 
 def _gather(write: NodeWriter, node: ir.Node) -> ir.Value | None:
@@ -151,4 +169,7 @@ _MENDS: dict[str, Callable[[NodeWriter, ir.Node], ir.Value | None]] = {
     "Pow": _power,
     "ReduceSumSquare": _sum_of_squares,
     "Resize": _resize,
+    "Slice": _slice,
+    "Split": _split,
+    "Transpose": _transpose,
 }
