@@ -109,6 +109,7 @@ def export(
     settings = Settings(progress=job.progress, cancel=job.cancel, ncnn_files=ncnn_files)
     snapshot = start if trial is None else start.after(trial)
     found = write(snapshot, path, settings, inline=inline, force=force, overwrite=overwrite, parity=True)
+    context.downloads.offer(found.files)
     with store.lock:
         adopted = trial is not None and found.written and store.revision == start.revision
         if trial is not None and adopted:

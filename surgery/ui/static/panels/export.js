@@ -3,6 +3,7 @@ import { button, callout, section } from "../controls.js";
 import { count, h } from "../dom.js";
 import { sentence } from "../notices.js";
 import { fieldset, openDialog } from "./dialog.js";
+import { downloadList } from "./downloads.js";
 import { startJob } from "./job.js";
 import { lossList } from "./losses.js";
 import { verdict } from "./parity.js";
@@ -100,7 +101,13 @@ export function openExport(app, { isRunning = false } = {}) {
     const note = notes.some(Boolean) && h("p", {}, notes.filter(Boolean).join(" "));
     const force = () => run({ ...request, overwrite: true, force: true });
     dialog.show(
-      h("div", { class: "outcome", role: "status" }, verdict(outcome), note, section("Written", fileList(files))),
+      h(
+        "div",
+        { class: "outcome", role: "status" },
+        verdict(outcome),
+        note,
+        section("Written", downloadList(app, files)),
+      ),
       [
         !written && button("Write it anyway", force, { style: "danger", once: true }),
         button("Full report", () => openReport(app, { ofExport: true })),

@@ -2,6 +2,7 @@
 import { button, callout, capital, link, section, table } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { openForm } from "./dialog.js";
+import { downloadList } from "./downloads.js";
 import { startJob } from "./job.js";
 import { openReport } from "./report.js";
 
@@ -57,6 +58,7 @@ export function parityTab(app) {
       ? [
           parity.stale && callout("warning", null, "The model has changed since this check."),
           verdict(parity),
+          parity.files.length > 0 && section("Written", downloadList(app, parity.files)),
           ...parity.sections.map(([title, finding, text, command]) =>
             callout(finding ?? "note", title, h("small", {}, text), command && h("div", { class: "code" }, command)),
           ),
