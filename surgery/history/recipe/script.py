@@ -20,6 +20,7 @@ from surgery.history.options import Options
 from surgery.history.recipe.document import OPTIONS, Recipe
 from surgery.history.session import Session
 from surgery.history.snapshot import Snapshot
+from surgery.parity.profile import declared
 from surgery.history.transaction import Transaction
 from surgery.rewrite.step import Action
 from surgery.rules.taught.matching import function_name, imports_for, source_of
@@ -32,7 +33,8 @@ def to_python(snapshot: Snapshot) -> str:
     files = graph.source_files(snapshot.original)
     chosen = {name: getattr(snapshot.options, name) for name in OPTIONS}
     options = {name: value for name, value in chosen.items() if value != getattr(Options, name)}
-    options |= {name: value for name in ("shapes", "inputs") if _is_plain(value := getattr(snapshot, name))}
+    given = {"shapes": snapshot.profile.shapes_for(declared(snapshot.original), {}), "inputs": snapshot.inputs}
+    options |= {name: value for name, value in given.items() if _is_plain(value)}
     opening = [_literal(str(files[0]) if files else "model.onnx"), *_keywords(options)]
     lines = []
     if blocks := snapshot.options.blocks:
