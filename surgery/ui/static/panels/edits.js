@@ -21,10 +21,10 @@ const NO_INPUT = "(none)";
  * @param {App} app
  * @param {string} text
  */
-const tensorNames = (app, text) => lines(text).map((line) => (app.scene.tensor(line).port ? line : line.trim()));
+export const tensorNames = (app, text) => lines(text).map((line) => (app.scene.tensor(line).port ? line : line.trim()));
 
 /** @param {string} text lines of name=value */
-function attributes(text) {
+export function attributes(text) {
   return Object.fromEntries(
     lines(text).map((line) => {
       const at = line.indexOf("=");
@@ -59,7 +59,7 @@ function literal(text) {
  * @param {Call} call
  * @param {Record<string, any>} keywords
  */
-async function perform(app, call, keywords = {}) {
+export async function perform(app, call, keywords = {}) {
   const [method, ...args] = call;
   const answer = await app.kernel.request("edit", { call: method, arguments: args, keywords }, { label: "Editing" });
   /** @type {(keyword: string, answers: object) => Promise<void>} */
@@ -170,7 +170,7 @@ function cut(app, inputs, outputs) {
 }
 
 /** @type {Field[]} */
-const NEW_NODE = [
+export const NEW_NODE = [
   { name: "op", label: "Op", hint: "Such as Relu, Clip or Transpose" },
   {
     name: "inputs",
@@ -258,7 +258,7 @@ export function nodeEdits(app, { id, op }, { settable, expandable, operands, pas
  * @param {App} app
  * @param {string} text
  */
-function operandsIn(app, text) {
+export function operandsIn(app, text) {
   const slots = text.trim() ? text.replace(/\n\s*$/, "").split("\n") : [];
   return slots.map((line) => {
     const name = [line, line.trim()].find((spelling) => app.scene.tensor(spelling).port);
