@@ -20,8 +20,8 @@ from surgery.history.options import Options
 from surgery.history.recipe.document import OPTIONS, Recipe
 from surgery.history.session import Session
 from surgery.history.snapshot import Snapshot
-from surgery.parity.profile import declared
 from surgery.history.transaction import Transaction
+from surgery.parity.profile import declared
 from surgery.rewrite.step import Action
 from surgery.rules.taught.matching import function_name, imports_for, source_of
 
