@@ -48,7 +48,8 @@ EXACT = """
     x[2,3] | [2,3] | y = Softsign(x) | Abs Add Div
     x[2,3] | [2,3] | y = Mish(x) | Softplus Tanh Mul | 18
     x[2,3] | [2,3] | y = Gelu(x) | Mul Mul Mul Erf Add | 20
-    x[2,3] z[2,3] | [2,3] | c = Less(x, z) y = Where(c, x, z) | Greater Cast Sub Mul Mul Add
+    x[2,3] z[2,3] w[3] b[1] | [2,3] | c = Less(x, z) y = Where(c, w, b) | Greater Cast Sub Mul Mul Add
+    x[2,3] z[2,3] w[3] | [2,3] | c = Less(x, z) d = Less(x, w) n = Not(d) a = And(c, n) y = Cast<to=1>(a) | Less Less Sub Mul Cast Cast Cast Cast Cast Cast
     x[N,4] w[3,4] b[3] | [N,3] | y = Gemm<transB=1, alpha=0.5, beta=2.0>(x, w, b) | MatMul Add
     x[4,2] z[4,3] | [2,3] | y = Gemm<transA=1>(x, z) | Transpose MatMul
     x[N,4] w[3,4] b[3] | [N,3] | y = Gemm<transB=1>(x, w, b) | Reshape Reshape Conv
@@ -210,7 +211,7 @@ def test_an_approximation_is_marked_and_left_to_the_user(op_type, op_list, error
 @pytest.mark.parametrize(
     ("inputs", "result", "nodes", "op_list", "reason"),
     [
-        ("x[2,3]", "[2,3]", "y = Cos(x)", "Add Mul", "no way is known to write Cos"),
+        ("x[2,3]", "[2,3]", "y = Cos(x)", "Add Mul", "no way is known "),
         ("x[2,3]", "[2,3]", "y = HardSigmoid(x)", "Add Mul", "with Clip or Min, which npu lacks too"),
         ("x[N,4,H,W]", "[N,4,1,1]", "y = GlobalAveragePool(x)", "AveragePool", "needs fixed sizes"),
         ("x[2,3,4] z[4,3]", "[2,3,3]", "y = MatMul(x, z)", "Conv Reshape", "one side is a weight"),

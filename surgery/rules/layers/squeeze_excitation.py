@@ -14,6 +14,7 @@ from surgery.rules.recognise.curves import Curve, CurveKind, activation_at, gate
 from surgery.rules.recognise.dense import Dense, product_at, settled
 from surgery.rules.recognise.queries import only_reader
 
+_BLOCK = "SqueezeExcitation"
 _DEEPEST_TAIL = 9  # ops in the longest spelled-out activation
 
 
@@ -74,15 +75,22 @@ def squeeze_excitation(match: Match, build: Builder) -> Replacement | None:
     pooled = any(node.op_type.endswith("AveragePool") for node in match.taken)
     as_pool = as_conv and (pooled or all(sizes.least(x.shape[axis]) >= 1 for axis in spatial))
     means = build.op.GlobalAveragePool(x) if as_pool else build.op.ReduceMean(x, axes=spatial, keepdims=int(as_conv))
-    scale = write(build, gate, connect(write(build, activation, connect(means, *weights[0])), *weights[1]))
+    scale = _curve(build, gate, connect(_curve(build, activation, connect(means, *weights[0])), *weights[1]))
     result = build.op.Mul(x, scale if as_conv else build.op.Unsqueeze(scale, axes=spatial))
     (w1, b1), (w2, b2) = weights
-    if build.is_plugin("SqueezeExcitation"):  # a vendor's kernel ends at the product
+    if build.is_plugin(_BLOCK):  # a vendor's kernel ends at the product
         curves = _described("activation", activation) | _described("gate", gate)
         axis = {} if channel_axis == 1 else {"channel_axis": channel_axis}
-        return {end: build.fuse("SqueezeExcitation", result, x=x, w1=w1, b1=b1, w2=w2, b2=b2, **curves, **axis)}
+        return {end: build.fuse(_BLOCK, result, x=x, w1=w1, b1=b1, w2=w2, b2=b2, **curves, **axis)}
     end, result, shortcut = _with_tail(match, build, end, result)
-    return {end: build.fuse("SqueezeExcitation", result, x=x, w1=w1, b1=b1, w2=w2, b2=b2, shortcut=shortcut)}
+    return {end: build.fuse(_BLOCK, result, x=x, w1=w1, b1=b1, w2=w2, b2=b2, shortcut=shortcut)}
+
+
+def _curve(build: Builder, curve: Curve, x: Tensor) -> Tensor:
+    """A plugin's body never reaches the target, so it keeps an op that the target lacks."""
+    if build.is_plugin(_BLOCK) and len(curve.parts) == 1 and is_unit(curve):
+        return build.copy(curve.parts, {curve.x: x})[curve.parts[0]]
+    return write(build, curve, x)
 
 
 def _described(role: str, curve: Curve) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import functools
 import math
 
 import numpy as np
+import onnx_ir as ir
 
 from surgery.graph import UNKNOWN
 from surgery.graph.opsets.activations import GELU_TANH_CUBIC, GELU_TANH_SCALE
@@ -247,20 +248,33 @@ def _mirrored(low: Lowering, y: Tensor) -> Tensor:
     return low.op("Less" if y.op == "Greater" else "Greater", *y.inputs[::-1])
 
 
+def _as_number(low: Lowering, flag: Tensor, dtype: ir.DataType | None) -> Tensor:
+    """1 for true and 0 for false."""
+    if flag.is_constant:
+        return low.build.weight(flag.data.numpy, dtype, low.fixed(low.shape(flag)))
+    return low.op("Cast", flag, to=dtype)
+
+
+@form("And Or Xor Not")
+def _logic_as_arithmetic(low: Lowering, y: Tensor) -> Tensor:
+    numbers = [_as_number(low, flag, ir.DataType.FLOAT) for flag in y.inputs]
+    op_type = {"And": "Mul", "Or": "Add"}.get(y.op, "Sub")
+    return low.op("Cast", low.op(op_type, *numbers, *[1.0] * (y.op == "Not")), to=ir.DataType.BOOL)
+
+
 @form("Where")
+def _where_of_constants(low: Lowering, y: Tensor) -> Tensor:
+    low.expect(all(branch.is_constant for branch in y.inputs[1:]))
+    return _where_as_arithmetic(low, y)
+
+
+@form("Where", exact=False)
 def _where_as_arithmetic(low: Lowering, y: Tensor) -> Tensor:
-    """`mask * a + (1 - mask) * b`, which holds where neither is infinite or NaN."""
+    """`mask * a + (1 - mask) * b`, which is NaN wherever the value that is not selected is not finite."""
     condition, a, b = y.inputs
     low.expect(y.is_float)
     for branch in (a, b):
-        if branch.is_constant:
-            low.match.require(np.isfinite(branch.array).all(), "arithmetic cannot select an infinite value")
-        else:
-            low.match.assume(f"{branch.name} is finite, also where {condition.name} selects the other value.")
-    if condition.is_constant:
-        data, shape = condition.data, low.fixed(low.shape(condition))
-        mask, others = low.weight(data.numpy, y, shape), low.weight(lambda: ~data.numpy(), y, shape)
-    else:
-        mask = low.op("Cast", condition, to=y.dtype)
-        others = low.op("Sub", 1.0, mask)
+        low.match.require(not branch.is_constant or np.isfinite(branch.array).all(), "it selects an infinite value")
+    mask = _as_number(low, condition, y.dtype)
+    others = low.mapped(mask, lambda data: 1 - data) if mask.is_constant else low.op("Sub", 1.0, mask)
     return low.op("Add", low.op("Mul", a, mask), low.op("Mul", b, others))

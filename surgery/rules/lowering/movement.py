@@ -84,7 +84,7 @@ def _slice_as_gather(low: Lowering, y: Tensor) -> Tensor:
 @form("Gather")
 def _gather_as_slices(low: Lowering, y: Tensor) -> Tensor:
     x, indices = y.inputs
-    low.match.require(indices.is_constant, "its indices are computed at run time, so look them up in your own code")
+    low.match.require(indices.is_constant, "its indices are computed at run time")
     axis = y.param("axis") % len(low.shape(x))
     size, runs = low.shape(x)[axis], list[list[int]]()
     for index in indices.array.reshape(-1).tolist():

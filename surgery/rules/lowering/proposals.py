@@ -15,7 +15,7 @@ from surgery.rewrite.tensor import anchor
 from surgery.rules.lowering import arithmetic, layers, movement  # noqa: F401  (they register their forms)
 from surgery.rules.lowering.definitions import alone, parts
 from surgery.rules.lowering.ranks import lower_rank
-from surgery.rules.lowering.search import FORMS, Lowering
+from surgery.rules.lowering.search import FORMS, NO_FORM, Lowering
 
 
 def lowering_rules(limits: Limits) -> list[Rule]:
@@ -69,7 +69,6 @@ def _rules_for(op_type: str) -> tuple[Rule, Rule]:
 def _lowered(low: Lowering) -> dict[Tensor, Tensor | None]:
     match, y = low.match, low.match.root
     match.expect(y.node is not None and not y.node.domain)  # not the last op of a function
-    match.assumptions.clear()
     pairs = zip(y.outputs, low.cheapest(y), strict=True)
     results = {old: new if old.use_count or len(y.outputs) == 1 else None for old, new in pairs}
     used = Counter(node.op_type for node in low.build.needed(map(low.build.local, filter(None, results.values()))))
@@ -88,7 +87,7 @@ def _works(low: Lowering) -> bool:
 
 def way_out(node: ir.Node, model: ir.Model, limits: Limits) -> str:
     """What to do about a node whose op the target lacks."""
-    reason = f"no way is known to write {node.op_type} in other ops"
+    reason = NO_FORM
     if not node.domain and node.op_type in FORMS:
         workspace = Workspace(alone(node, model), limits=limits)
         root = anchor(workspace.model.graph[0])
@@ -98,4 +97,4 @@ def way_out(node: ir.Node, model: ir.Model, limits: Limits) -> str:
         if isinstance(rough := attempt(workspace, inexact, root), Edit):
             return f"Approve its approximation {rough.detail.replace('to', 'by', 1)}, which changes results"
         reason = outcome.reason if isinstance(outcome, NearMiss) else reason
-    return f"It cannot be lowered: {reason}. Replace it by a rule or a plugin, or cut the model there"
+    return f"It cannot be lowered: {reason}. Cut the model there, or give it a rule or a plugin"

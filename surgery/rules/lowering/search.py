@@ -15,6 +15,7 @@ from surgery.rewrite.refusal import NoMatchError, RefusalError
 
 Results = Tensor | Sequence[Tensor]
 FormFunction = Callable[["Lowering", Tensor], Results]
+NO_FORM = "no way is known to write it in other ops"
 _DEEPEST = 4  # lowerings inside lowerings
 
 
@@ -78,7 +79,7 @@ class Lowering:
             raise other[0]
         if lacking := [name for name in lacking if name != op_type]:
             raise LackingError(lacking, self.limits.name)
-        raise RefusalError(f"no way is known to write this {op_type} in other ops")
+        raise RefusalError(NO_FORM)
 
     def _written(self, chosen: Form, result: Tensor) -> tuple[int, list[Tensor]]:
         earlier = set(self.build.nodes)
