@@ -24,7 +24,7 @@ def plot(dots: Sequence[Dot], budget: float | None, title: str) -> str:
     """The loss is on a logarithmic axis. A loss of 0 lies on its floor, and an infinite one at its top."""
     losses = [each for each in (budget, *(dot.loss for dot in dots)) if each and 0 < each < math.inf] or [0.01]
     has_zero = any(dot.loss <= 0 for dot in dots)
-    decades = range(math.floor(math.log10(min(losses))) - has_zero, math.floor(math.log10(max(losses))) + 2)
+    decades = range(math.ceil(math.log10(min(losses))) - 1 - has_zero, math.ceil(math.log10(max(losses))) + 1)
     panels = {"size": [(dot.size, dot) for dot in dots], "time": [(d.time, d) for d in dots if d.time is not None]}
     drawn = (_panel(name, placed, decades, has_zero, budget, title) for name, placed in panels.items() if placed)
     return f"<div>{''.join(drawn)}</div>"
@@ -57,9 +57,13 @@ def _panel(
         at = f'cx="{x(value):.1f}" cy="{y(dot.loss):.1f}"'
         look = f'r="5.5" fill="{_CHOSEN}"' if dot.chosen else 'r="3.5" fill="currentColor" opacity="0.55"'
         parts.append(f"<circle {at} {look}><title>{html.escape(f'{dot.label}: {dot.hint}')}</title></circle>")
-        parts.append(
-            _text(x(value) + 7, y(dot.loss) - 4, dot.label, "start", _CHOSEN if dot.chosen else "currentColor")
-        )
+    labels: dict[tuple[float, float], list[Dot]] = {}  # dots that lie too close for a label each share one
+    for value, dot in sorted(placed, key=lambda pair: -pair[0]):
+        near = (at for at in labels if abs(at[0] - x(value)) < 16 and abs(at[1] - y(dot.loss)) < 10)
+        labels.setdefault(next(near, (x(value), y(dot.loss))), []).insert(0, dot)
+    for (across, down), group in labels.items():
+        colour = _CHOSEN if any(dot.chosen for dot in group) else "currentColor"
+        parts.append(_text(across + 6, down - 6, ", ".join(dot.label for dot in group), "start", colour))
     frame = f'width="{_WIDTH}" height="{_HEIGHT}" viewBox="0 0 {_WIDTH} {_HEIGHT}" font-size="11" role="img"'
     return f'<svg {frame} aria-label="{html.escape(title)} against {name}">{"".join(parts)}</svg>'
 

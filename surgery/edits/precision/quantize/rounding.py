@@ -90,12 +90,12 @@ def by_channel(channels: Array, grid: Grid, least_scales: Array | None = None) -
     values = np.empty(rows.shape, np.int8)
     for part in _chunks(rows):
         exact = rows[part] / scales[part, None]
-        values[part] = _balanced(exact, kernel, top) if channels.ndim > 2 else np.rint(exact)
+        values[part] = _balanced(exact, kernel, top)
     return Rounded(values.reshape(channels.shape), scales)
 
 
 def _balanced(exact: Array, kernel: int, top: int) -> Array:
-    """Round a convolution's filters so that the errors cancel within each kernel, and then within each filter.
+    """Round so that the errors cancel within each kernel of a convolution, and then within each channel.
 
     Neighbouring pixels are alike and activations are mostly positive, so errors of one sign would add up.
     """
@@ -110,8 +110,9 @@ def _cancelled(exact: Array, whole: Array, top: int) -> Array:
     errors = whole - exact
     excess = np.rint(errors.sum(1, keepdims=True))
     leaning = errors * np.sign(excess)
-    ranks = np.argsort(np.argsort(-leaning, axis=1, kind="stable"), axis=1)
-    return np.asarray(np.clip(whole - np.sign(excess) * (ranks < np.abs(excess)), -top, top))
+    first_left = np.maximum(exact.shape[1] - 1 - np.abs(excess).astype(int), 0)
+    turned = leaning > np.take_along_axis(np.sort(leaning, axis=1), first_left, 1)
+    return np.asarray(np.clip(whole - np.sign(excess) * turned, -top, top))
 
 
 def by_block(matrix: Array, grid: Grid) -> Rounded:
