@@ -126,6 +126,14 @@ def test_a_tied_embedding_is_stored_once(scheme):
     assert_close(editor, original, feed, scheme)
 
 
+@pytest.mark.parametrize("target", ["onnxruntime", "tensorrt"])
+def test_a_wide_layer_can_be_stored_in_float16(target):
+    original, layers = model(DENSE, weights="a b c d"), {"first": "float16-weights", "second": "int8-weights"}
+    editor, _ = quantized(original, "auto", None, target, fuse=False, layers=layers)
+    assert stored(editor) == ["FLOAT16", "INT8"]
+    assert_close(editor, original, feeds(3, 64)[0])
+
+
 def branches():
     text = """net (float[3,32] x, bool flag) => (float[3,32] y) {
         y = If(flag) <then_branch = yes () => (float[3,32] p) { a = Constant <value = float[1] {0}> ()

@@ -67,6 +67,15 @@ def saturates(runner: Runner) -> bool:
     return not isinstance(result, Failure) and bool((result["y"] != 64 * 255 * 127).any())
 
 
+def _timed_feed(runner: Runner, baseline: Baseline) -> Feed:
+    """The feed to time on. A decoder spends its life on single tokens, even if it is calibrated on prompts."""
+    if (trials := baseline.trials(runner)).prompter is not None:
+        with runner.session(baseline.program) as run:
+            if (feeds := workload.prompt_and_step(trials, run)) is not None:
+                return feeds[1]
+    return workload.usual(runner, baseline)
+
+
 class _Watched(dict[str, Any]):
     """Outputs that note which of them a metric reads."""
 
@@ -131,7 +140,7 @@ class Bench:
         self.ranges: Mapping[str, Sequence[Ranges | None]] = {}
         self.kept: Collection[str] = ()
         self.mode = Mode(optimize=self.dialect.integer_products)
-        self._timed_on = target.suit(model, [workload.usual(runner, baseline)])[0] if rig else {}
+        self._timed_on = target.suit(model, [_timed_feed(runner, baseline)])[0] if rig else {}
         self._float_slot: int | None = None
         with temporary_folder() as folder:
             self._float_bytes, self._float = self._saved(graph.clone(model), rig.folder() if rig else folder)

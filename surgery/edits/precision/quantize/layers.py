@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from surgery import graph
-from surgery.edits.precision.quantize.precisions import BLOCK_BITS, CONTRIB, Dialect, Precision
-from surgery.edits.precision.quantize.rounding import Grid, Weight, Weights
+from surgery.edits.precision.plan import LARGE
+from surgery.edits.precision.quantize.precisions import BLOCK_BITS, CONTRIB, WIDE, Dialect, Precision
+from surgery.edits.precision.quantize.rounding import HALVED, Grid, Weight, Weights
 from surgery.graph import ops
 from surgery.graph.shapes.inference import Inference
 
@@ -39,17 +40,22 @@ class Site:
 
     def form(self, wanted: Precision, dialect: Dialect) -> Precision:
         """`wanted` if the op can have it, or else the nearest that it can."""
+        if wanted in WIDE:
+            halved = wanted is Precision.HALF and dialect.halves and self.weight.size > LARGE and self.weight.fits_half
+            return Precision.HALF if halved else Precision.FLOAT
         multiplies = self.use is Use.PRODUCT
         if wanted in BLOCK_BITS:
             whole_blocks = dialect.block_kernels and self.weight.shape[-1] % self.grid(wanted, dialect).block == 0
             able = multiplies or (self.use is Use.LOOKUP and whole_blocks)
         else:
             able = multiplies or (wanted is Precision.STATIC and self.use is Use.CONVOLUTION)
-        if able and wanted not in (Precision.FLOAT, Precision.WEIGHTS) and dialect.has(wanted):
+        if able and wanted is not Precision.WEIGHTS and dialect.has(wanted):
             return wanted
-        return Precision.WEIGHTS if wanted is not Precision.FLOAT and self.weight.size >= _SMALLEST else Precision.FLOAT
+        return Precision.WEIGHTS if self.weight.size >= _SMALLEST else Precision.FLOAT
 
     def grid(self, wanted: Precision, dialect: Dialect) -> Grid:
+        if wanted is Precision.HALF:
+            return HALVED
         if (bits := BLOCK_BITS.get(wanted)) is None:
             return Grid(7 if dialect.saturates and wanted is not Precision.WEIGHTS else 8)
         long = (bits == 8 and self.weight.shape[-1] % 64 == 0) or not dialect.zero_points
@@ -93,7 +99,7 @@ class Layer:
 
 def _bytes(weight: Weight, grid: Grid) -> float:
     scales = weight.size / grid.block if grid.block else weight.shape[0]
-    return weight.size / (2 if grid.bits == 4 else 1) + 4 * scales + _NODE_BYTES
+    return weight.size * (1 if grid.bits == 7 else grid.bits / 8) + 4 * scales + _NODE_BYTES
 
 
 def find_layers(model: ir.Model, weights: Weights) -> list[Layer]:

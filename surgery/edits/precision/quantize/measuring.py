@@ -13,7 +13,7 @@ from surgery import graph
 from surgery.edits.definition import Subjects
 from surgery.edits.precision.quantize.bench import Bench
 from surgery.edits.precision.quantize.layers import Layer
-from surgery.edits.precision.quantize.precisions import Dialect, Precision
+from surgery.edits.precision.quantize.precisions import WIDE, Dialect, Precision
 from surgery.edits.precision.quantize.probing import FlatModel
 from surgery.edits.precision.quantize.record import Figures, LayerFacts, Plan, Record
 from surgery.edits.precision.quantize.rounding import Weights
@@ -77,7 +77,7 @@ def _refuse_missing_forms(request: Request) -> None:
     dialect = Dialect.of(request.target)
     for precision in filter(None, {request.scheme, *(request.plan or ())}):
         if not dialect.has(precision):
-            others = ", ".join(each for each in Precision if each is not Precision.FLOAT and dialect.has(each))
+            others = ", ".join(each for each in Precision if each not in WIDE and dialect.has(each))
             raise SurgeryError(f"{request.target.title} has no form for {precision}. Choose one of: {others}.")
     scheme = request.scheme if request.plan is None else None
     if scheme is not None and not any(layer.takes(scheme, dialect) for layer in request.layers):

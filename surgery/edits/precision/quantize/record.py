@@ -12,7 +12,7 @@ import msgspec
 from surgery.edits.precision.quantize.precisions import Dialect, Precision
 
 Plan = tuple[Precision, ...]  # one for each layer
-_LETTERS = dict(zip(Precision, "fwsd84", strict=True))
+_LETTERS = dict(zip(Precision, "fhwsd84", strict=True))
 _ENDLESS = 1e30  # JSON has no infinity
 
 

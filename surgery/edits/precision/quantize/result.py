@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from surgery.edits.precision.quantize.plot import Dot, plot
-from surgery.edits.precision.quantize.precisions import Precision
+from surgery.edits.precision.quantize.precisions import WIDE, Precision
 from surgery.edits.precision.quantize.record import LayerFacts
 from surgery.parity.loss import LossyStep
 from surgery.run.metrics import Loss
@@ -138,7 +138,7 @@ def reason_for(precision: Precision, scheme: Precision, facts: LayerFacts, choic
         return facts.fixed
     if scheme not in choices and Precision.WEIGHTS not in choices:
         return "its weights are too few to be worth it"
-    if scheme not in choices and precision is not Precision.FLOAT:
+    if scheme not in choices and precision not in WIDE:
         return f"this {op} has no form in {scheme}"
     if facts.harm is None:
         return "it was given so"

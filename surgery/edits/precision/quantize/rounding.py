@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 import onnx_ir as ir
 
+from surgery.edits.precision.plan import why_not_half
 from surgery.graph import Array
 
 _CHUNK = 2**16  # elements that are rounded at a time, which keeps them in the CPU's cache
@@ -23,11 +25,14 @@ class Grid(NamedTuple):
     zero_points: bool = False
 
 
+HALVED = Grid(16)  # stands for float16, with no scale
+
+
 @dataclass(frozen=True, eq=False)
 class Rounded:
     """`(values - zero_points) * scales`. Channels come first; with blocks, values are [channels, blocks, block]."""
 
-    values: Array  # int8
+    values: Array  # int8, or float16 where they are only halved
     scales: Array
     zero_points: Array | None = None
 
@@ -56,9 +61,14 @@ class Weight:
     def is_matrix(self) -> bool:
         return len(self.shape) == 2
 
+    @cached_property
+    def fits_half(self) -> bool:
+        return not why_not_half(self.tensor)
+
     def rounded(self, grid: Grid) -> Rounded:
         if (found := _ROUNDED.get(key := (self.digest, self.axis, grid))) is None:
-            found = _ROUNDED[key] = by_block(self.channels(), grid) if grid.block else by_channel(self.channels(), grid)
+            rounding = _halved if grid == HALVED else by_block if grid.block else by_channel
+            found = _ROUNDED[key] = rounding(self.channels(), grid)
         self.held[grid] = found
         return found
 
@@ -79,6 +89,10 @@ class Weights:
                 alike.append(weight)
             self._known[key] = tensor, twin or weight
         return self._known[key][1]
+
+
+def _halved(channels: Array, _: Grid) -> Rounded:
+    return Rounded(channels.astype(np.float16), np.empty(0, np.float32))
 
 
 def by_channel(channels: Array, grid: Grid, least_scales: Array | None = None) -> Rounded:

@@ -32,6 +32,7 @@ _WORTHWHILE = 0.1  # the share of the work that a scheme must reach for "auto" t
 _RANKING_WORK, _RANKING_FEEDS, _LEAST_TRIALS = 6e11, 4, 24  # multiplications, feeds and runs to rank layers with
 _MOST_RUNGS, _MOST_VETOES, _LEAST_POINTS = 7, 4, 4
 _THIN_LAYERS = 0.85
+_HALF_HARM = 1 / 256  # of float16 weights over int8 ones, for about four more bits
 _RUINED = 1e6  # the harm of a layer that makes NaN or stops the model
 
 
@@ -177,6 +178,9 @@ class Search:
         for precision in [scheme] if scheme in (milder, Precision.BLOCKS8) else [scheme, milder]:
             for number, harm in enumerate(self._harms(precision, effort=1 if precision is scheme else 0.3)):
                 options[number].setdefault(self._nearest(number, precision), harm)
+        for number, harms in enumerate(options):
+            if len(harms) > 1 and self.layers[number].takes(Precision.HALF, self.dialect):
+                harms[Precision.HALF] = min(list(harms.values())[1:]) * _HALF_HARM
         return rungs(
             [[Option(p, self._cost(n, p), harm) for p, harm in each.items()] for n, each in enumerate(options)]
         )

@@ -35,10 +35,12 @@ class Storage:
             self._stored[key] = self.add(name, make())
         return self._stored[key]
 
-    def integers(self, write: NodeWriter, rounded: Rounded, axis: int) -> ir.Value:
+    def by_channel(self, write: NodeWriter, rounded: Rounded, axis: int) -> ir.Value:
         """A weight that was rounded by channel, with its channels along `axis`."""
         stored = self._layouts.setdefault(rounded, axis)
-        value = self.once(rounded, f"{write.stem}/int8", lambda: np.moveaxis(rounded.values, 0, stored))
+        value = self.once(
+            rounded, f"{write.stem}/{rounded.values.dtype}", lambda: np.moveaxis(rounded.values, 0, stored)
+        )
         if stored == axis:
             return value
         order = [each for each in range(rounded.values.ndim) if each != stored]
@@ -52,12 +54,14 @@ class Storage:
 
     def dequantized(self, write: NodeWriter, rounded: Rounded, axis: int) -> ir.Value:
         zeros = self.once(("zeros", len(rounded.scales)), "zero_points", lambda: np.zeros_like(rounded.scales, np.int8))
-        integers = self.integers(write, rounded, axis)
+        integers = self.by_channel(write, rounded, axis)
         return write.op("DequantizeLinear", integers, self.scales(write, rounded), zeros, axis=axis)
 
     def scaled(self, write: NodeWriter, rounded: Rounded, axis: int) -> ir.Value:
         """The same numbers through Cast and Mul. ONNX Runtime folds these on loading, and DequantizeLinear not."""
-        real = write.op("Cast", self.integers(write, rounded, axis), to=int(ir.DataType.FLOAT))
+        real = write.op("Cast", self.by_channel(write, rounded, axis), to=int(ir.DataType.FLOAT))
+        if not rounded.scales.size:
+            return real
         return write.op("Mul", real, self.scales(write, rounded, rounded.values.ndim - 1 - axis))
 
     def blocks(self, write: NodeWriter, rounded: Rounded, bits: int) -> list[ir.Value]:

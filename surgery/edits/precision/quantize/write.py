@@ -10,7 +10,7 @@ import onnx_ir as ir
 from surgery import graph
 from surgery.edits.precision.harm import expanded
 from surgery.edits.precision.quantize.layers import Site, Use, sites_in
-from surgery.edits.precision.quantize.precisions import BLOCK_BITS, CONTRIB, Dialect, Precision
+from surgery.edits.precision.quantize.precisions import BLOCK_BITS, CONTRIB, STORED_ONLY, Dialect, Precision
 from surgery.edits.precision.quantize.rounding import Weights
 from surgery.edits.precision.quantize.static import Ranges, StaticWriter
 from surgery.edits.precision.quantize.storage import Storage
@@ -20,7 +20,6 @@ from surgery.graph.opsets.ir_version import oldest_ir_version
 from surgery.graph.write import NodeWriter, drop_unread
 
 _INT8_ACTIVATIONS = 4  # MatMulNBits' accuracy_level
-_STORED_ONLY = (Precision.FLOAT, Precision.WEIGHTS)
 
 
 @dataclass(frozen=True)
@@ -62,13 +61,13 @@ class _Writer:
     def opened(self, node: ir.Node, wanted: Precision) -> list[ir.Node]:
         """The node, or its parts if it is a call or a fused op whose insides have to change."""
         sites = sites_in(self.model, node, self.weights)
-        stored_only = all(site.form(wanted, self.dialect) in _STORED_ONLY for site in sites)
+        stored_only = all(site.form(wanted, self.dialect) in STORED_ONLY for site in sites)
         if stored_only and all(_slots(node, site) for site in sites):
             return [node]
         parts = []
         for part in expanded(self.model, node, self.taken):
             own = sites_in(self.model, part, self.weights)
-            computes = own and own[0].form(wanted, self.dialect) not in _STORED_ONLY
+            computes = own and own[0].form(wanted, self.dialect) not in STORED_ONLY
             parts += unfused(self.model, own[0], self.taken) if computes else [part]
         return parts
 
@@ -88,10 +87,16 @@ class _Writer:
                 self._replace(write, site, self._dynamic(write, site))
             elif form in BLOCK_BITS:
                 self._replace(write, site, self._in_blocks(write, site, form))
-            elif site.use is Use.LOOKUP and site.node is part and self.dialect.folds_weights:
+            elif (
+                form is Precision.WEIGHTS
+                and site.use is Use.LOOKUP
+                and site.node is part
+                and self.dialect.folds_weights
+            ):
                 self._replace(write, site, self._looked_up(write, site, wanted))
             else:
-                restore = self.storage.scaled if self.dialect.folds_weights else self.storage.dequantized
+                cast = self.dialect.folds_weights or form is Precision.HALF
+                restore = self.storage.scaled if cast else self.storage.dequantized
                 restored = restore(write, site.weight.rounded(site.stored_as(wanted, self.dialect)), site.axis)
                 for slot in slots:
                     part.replace_input_with(slot, restored)
@@ -108,14 +113,14 @@ class _Writer:
     def _looked_up(self, write: NodeWriter, site: Site, wanted: Precision) -> ir.Value:
         """Only the rows that are looked up are widened, so the table stays small in memory too."""
         rounded, indices = site.weight.rounded(site.stored_as(wanted, self.dialect)), site.node.inputs[1]
-        rows = write.op("Gather", self.storage.integers(write, rounded, 0), indices)
+        rows = write.op("Gather", self.storage.by_channel(write, rounded, 0), indices)
         scales = write.op("Gather", self.storage.scales(write, rounded, 1), indices)
         return write.op("Mul", write.op("Cast", rows, to=int(ir.DataType.FLOAT)), scales)
 
     def _dynamic(self, write: NodeWriter, site: Site) -> ir.Value:
         rounded = site.weight.rounded(site.grid(Precision.DYNAMIC, self.dialect))
         x, step, point = write.node("DynamicQuantizeLinear", site.node.inputs[:1], outputs=3).outputs
-        product = write.op("MatMulInteger", x, self.storage.integers(write, rounded, 1), point)
+        product = write.op("MatMulInteger", x, self.storage.by_channel(write, rounded, 1), point)
         real = write.op("Cast", product, to=int(ir.DataType.FLOAT))
         return write.op("Mul", real, write.op("Mul", step, self.storage.scales(write, rounded)))
 
