@@ -17,7 +17,7 @@ from surgery.edits.precision.harm import MOST_TRIALS, worst_first
 from surgery.edits.precision.quantize.bench import Bench, Measured
 from surgery.edits.precision.quantize.ladder import PACE, Option, Rung, rungs
 from surgery.edits.precision.quantize.layers import Layer, Use
-from surgery.edits.precision.quantize.precisions import BLOCK_BITS, Precision
+from surgery.edits.precision.quantize.precisions import BLOCK_BITS, WIDE, Precision
 from surgery.edits.precision.quantize.probing import FlatModel
 from surgery.edits.precision.quantize.record import Plan
 from surgery.errors import SurgeryError
@@ -68,19 +68,23 @@ class Search:
 
     def run(self) -> Measured:
         """The chosen plan, measured on the held-out feeds."""
-        for _ in range(_MOST_VETOES + 1):
+        for turn in range(_MOST_VETOES + 1):
             try:
                 self._explore()
             except _OutOfTimeError:
                 self._out_of_time = True
-            if (best := self._best()) is None:
+            best = self._best() if turn < _MOST_VETOES else None
+            if (point := best or self._safest()).plan in self._vetoed:
                 break
-            if (judged := self._judged(best)).loss.mean <= (self.budget or math.inf):
+            judged = self._judged(point)
+            if max(judged.loss.mean, point.loss.mean) <= (self.budget or math.inf):
                 with contextlib.suppress(_OutOfTimeError):
-                    self._complete_curve(self.schemes[best.plan])
+                    self._complete_curve(self.schemes[point.plan])
                 self._note_detours()
                 return judged
-            self._vetoed[best.plan] = judged
+            self._vetoed[point.plan] = max(judged, point, key=lambda each: each.loss.mean)
+            if best is None:
+                break
             self._aim = min(self._aim, self._expected(best) or self._aim) * 0.7
         raise self._unmet()
 
@@ -181,9 +185,8 @@ class Search:
         for number, harms in enumerate(options):
             if len(harms) > 1 and self.layers[number].takes(Precision.HALF, self.dialect):
                 harms[Precision.HALF] = min(list(harms.values())[1:]) * _HALF_HARM
-        return rungs(
-            [[Option(p, self._cost(n, p), harm) for p, harm in each.items()] for n, each in enumerate(options)]
-        )
+        priced = [[Option(p, self._cost(n, p), harm) for p, harm in each.items()] for n, each in enumerate(options)]
+        return [rung for rung in rungs(priced) if self.wanted in (None, *rung.plan)]
 
     def _cost(self, number: int, precision: Precision) -> float:
         size = self.layers[number].bytes_in(precision, self.dialect) / self._float_bytes
@@ -228,7 +231,7 @@ class Search:
         """Where the search took few steps, add safer points for the user to pick."""
         if self.budget is not None:
             ladder = self._ladder(scheme)
-            for share in (0.125, 0.5, 0.25):
+            for share in (0.125, 0.5, 0.25) if ladder else ():
                 if list(self.schemes.values()).count(scheme) < _LEAST_POINTS:
                     self._point(ladder[int(share * len(ladder))].plan, scheme)
 
@@ -290,17 +293,20 @@ class Search:
         if self._out_of_time:
             self.notes.append("The search stopped at its time limit, with the best that it had found.")
 
+    def _safest(self) -> Measured:
+        """The point with the least loss: the last resort, when none keeps the budget with a margin."""
+        if not (found := [point for point in self.points.values() if self.wanted in (None, *point.plan)]):
+            raise SurgeryError(sentences("No layer is left to quantise.", *self.notes))
+        if not (found := [point for point in found if self.wanted is not None or not self._slower(point)]):
+            raise SurgeryError("Every scheme makes this model slower here. Name a scheme to have it anyway.")
+        return min(found, key=lambda point: (self._expected(point), point.noise))
+
     def _unmet(self) -> SurgeryError:
-        judged = [self._vetoed.get(plan, point) for plan, point in self.points.items()]
-        if not (found := [point for point in judged if self.wanted is None or self.wanted in point.plan]):
-            return SurgeryError(sentences("No layer is left to quantise.", *self.notes))
-        if self.wanted is None and all(map(self._slower, found)):
-            return SurgeryError("Every scheme makes this model slower here. Name a scheme to have it anyway.")
-        best = min(found, key=lambda point: point.loss.mean)
-        narrow = f"{sum(each is not Precision.FLOAT for each in best.plan)} of {counted(len(best.plan), 'layer')}"
+        best = min(self._vetoed.values(), key=lambda point: point.loss.mean)
+        narrow = f"{sum(each not in WIDE for each in best.plan)} of {counted(len(best.plan), 'layer')}"
         way_out = "a longer time_limit or a larger budget" if self._out_of_time else "a larger budget or more inputs"
         return SurgeryError(
-            f"No quantisation was shown to keep the budget of {self.budget:g}"
+            f"No quantisation was found to keep the budget of {self.budget:g}"
             f"{' within the time limit' if self._out_of_time else ''}. The best has a loss of {best.loss}, with "
             f"{narrow} quantised and {best.size:.0%} of the size. Give {way_out}, or a metric that fits the task."
         )
