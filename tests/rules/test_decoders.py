@@ -124,7 +124,7 @@ def test_the_unpadded_form_can_be_taken_first_and_the_report_states_its_conditio
     editor.approve(UNPADDED)
     assert editor.nodes("GroupQueryAttention")[0].attributes["local_window_size"] == 300
     assert_generates_alike(original, editor, *prompt(4, 4))
-    assert any("no input is padded" in note for note in editor.parity().notes)
+    assert any("no input is padded" in clause for clause in editor.parity().assumptions)
 
 
 CACHED = """g (%(t)s[B,2,S,8] q, %(t)s[B,%(h)s,S,8] k, %(t)s[B,%(h)s,S,8] v, %(t)s[B,%(h)s,past,8] pk, %(t)s[B,%(h)s,past,8] pv)
