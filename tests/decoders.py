@@ -201,6 +201,17 @@ def _attend(w, config, q, k, v, mask, name):
     return w.MatMul(y, w.weight(name, config.width, config.width))
 
 
+def exported(folder):
+    """Write a one-layer decoder and a tokenizer of single characters, as Optimum would, and return the folder."""
+    from tokenizers import Tokenizer, decoders, models
+
+    tokenizer = Tokenizer(models.BPE({chr(32 + index): index for index in range(VOCABULARY)}, []))
+    tokenizer.decoder = decoders.Fuse()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    onnx.save(decoder(layers=1, zero_rows=True), folder / "model.onnx")
+    return folder
+
+
 def prompt(*lengths):
     """Token ids and their mask for prompts of these lengths, padded on the left."""
     mask = (np.arange(max(lengths), 0, -1) <= np.array(lengths)[:, None]).astype(np.int64)

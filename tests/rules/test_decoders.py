@@ -127,7 +127,8 @@ def test_the_unpadded_form_can_be_taken_first_and_the_report_states_its_conditio
     assert any("no input is padded" in clause for clause in editor.parity().assumptions)
 
 
-CACHED = """g (%(t)s[B,2,S,8] q, %(t)s[B,%(h)s,S,8] k, %(t)s[B,%(h)s,S,8] v, %(t)s[B,%(h)s,past,8] pk, %(t)s[B,%(h)s,past,8] pv)
+CACHED = """g (%(t)s[B,2,S,8] q, %(t)s[B,%(h)s,S,8] k, %(t)s[B,%(h)s,S,8] v,
+    %(t)s[B,%(h)s,past,8] pk, %(t)s[B,%(h)s,past,8] pv)
     => (%(t)s[B,2,S,8] y, %(t)s[B,%(h)s,T,8] ak, %(t)s[B,%(h)s,T,8] av)
     <int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[1] last = {1}, float low = {-inf}, float none = {0}> {
     ak = Concat <axis = 2> (pk, k)  av = Concat <axis = 2> (pv, v)

@@ -29,7 +29,7 @@ def tied_embedding(match: Match, build: Builder) -> Tensor:
     match.expect(all(node.op_type == "Gather" and slot == 0 for node, slot in table.value.uses()))
     head = match.given(next((each for each in _heads(match, table) if _is_transpose(table.data, each.data)), None))
     rank = match.given(ids.rank)
-    match.detail = f"{' × '.join(map(str, table.shape or ()))}, {in_bytes(table.data.nbytes)} less"
+    match.detail = f"{in_bytes(table.data.nbytes)} less"
     columns = build.op.Gather(head, ids, axis=1)
     return build.op.Transpose(columns, perm=[*range(1, rank + 1), 0]) if rank else columns
 

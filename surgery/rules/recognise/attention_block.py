@@ -297,7 +297,7 @@ def _standard(root: Tensor) -> AttentionBlock | None:
 
 
 def cache_of(root: Tensor, first: int) -> Cache | None:
-    """The cache of an op that takes the past as its inputs `first` and `first + 1`, and gives nothing but the present."""
+    """The cache of an op that takes the past at the inputs `first` and `first + 1`, and gives only the present."""
     if (node := root.node) is None or len(node.outputs) != 3 or len(root.outputs) != 3:
         return None
     keys, values = root.input(first), root.input(first + 1)

@@ -1,7 +1,5 @@
 """GroupQueryAttention with no mask, for callers who never pad."""
 
-from dataclasses import replace
-
 from surgery.graph import sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rewrite.axes import Layout, downstream
