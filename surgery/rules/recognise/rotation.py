@@ -92,7 +92,7 @@ def _with_doubled_tables(result: Tensor) -> Rotation | None:
         return None
     for straight, crossed in (result.inputs, result.inputs[::-1]):
         for turned, sin in _factors(crossed) if straight.op == "Mul" else ():
-            for x, cos in _factors(straight) if turned.op in ("Concat", *RESHAPES) else ():
+            for x, cos in _factors(straight) if turned.op in ("Concat", "Mul", *RESHAPES) else ():
                 if {_width(each) for each in (x, cos, sin)} != {width} or (features := _features(turned, x)) is None:
                     continue
                 for interleaved in (False, True):
@@ -156,16 +156,29 @@ def _features(tensor: Tensor, x: Tensor, depth: int = 0) -> _Features | None:
     if tensor == x:
         return _Features(x, np.arange(1, row[0] + 1), ())
     if tensor.op not in ("Concat", "Neg", "Slice", "Split", "Gather", *RESHAPES) or is_call(tensor):
-        if (scaled := scaled_at(tensor)) is None or abs(scaled[1]) != 1:
+        if (signed := _signed(tensor)) is None:
             return None
-        inner = _features(scaled[0], x, depth + 1)
-        return inner and _Features(x, inner.picks * int(scaled[1]), (*inner.parts, tensor))
+        inner = _features(signed[0], x, depth + 1) if signed[0].shape == shape else None
+        return inner and _Features(x, inner.picks * signed[1], (*inner.parts, tensor))
     operands = tensor.inputs if tensor.op == "Concat" else tensor.inputs[:1]
     found = [each for operand in operands[:2] if (each := _features(operand, x, depth + 1)) is not None]
     picks = _picked(tensor, [each.picks for each in found], len(lead)) if len(found) == len(operands) else None
     if picks is None or picks.size != np.prod(row):
         return None
     return _Features(x, picks.reshape(row), (*(part for each in found for part in each.parts), tensor))
+
+
+def _signed(tensor: Tensor) -> tuple[Tensor, Array] | None:
+    """The tensor of which this one only changes signs, with one sign for all features or one for each."""
+    if (scaled := scaled_at(tensor)) is not None:
+        source, signs = scaled[0], np.array(scaled[1])
+    elif (
+        pair := next((each for each in _factors(tensor) if each[1].is_constant and each[1].rank == 1), None)
+    ) is not None:
+        source, signs = pair[0], pair[1].array
+    else:
+        return None
+    return (source, signs.astype(np.int64)) if (abs(signs) == 1).all() else None
 
 
 def _picked(tensor: Tensor, rows: list[Array], lead: int) -> Array | None:
@@ -178,6 +191,10 @@ def _picked(tensor: Tensor, rows: list[Array], lead: int) -> Array | None:
     if (window := window_at(tensor)) is not None:
         axis, start, length = window
         return rows[0].take(range(start, start + length), axis - lead) if axis >= lead else None
+    if tensor.op == "Gather":
+        axis, indices = tensor.param("axis") % rank - lead, tensor.inputs[1]
+        is_listed = axis >= 0 and indices.is_constant and indices.rank == 1
+        return rows[0].take(indices.array, axis, mode="wrap") if is_listed else None
     parts = slice_entries(tensor)
     if len(parts) != 1 or parts[0][0] % rank < lead or not all(isinstance(n, int) for n in parts[0]):
         return None

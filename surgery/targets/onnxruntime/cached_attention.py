@@ -43,7 +43,8 @@ def cached_attention(match: Match, build: Builder) -> Replacement:
     and values become further rows of one head, so the cache is neither repeated nor read more than once.
     """
     block = _take(match)
-    match.require((reason := obstacle(block)) is None, reason or "")
+    if (reason := obstacle(block)) is not None:  # the standard op has a soft cap and a wider Softmax
+        match.refuse(reason, opset=23 if (block.softcap or block.softmax_dtype) and match.opset < 23 else None)
     _, heads, _, size = block.q.shape
     count, width = block.k.shape[1], block.v.shape[3]
     group = match.given(sizes.exact_quotient(heads, count))
