@@ -46,7 +46,7 @@ class Target:
         static: bool = False,
         plugins: Mapping[str, str | Mapping[str, Any]] | None = None,
     ) -> None:
-        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        if not isinstance(name, str) or len(name.strip().splitlines()) != 1:
             raise SurgeryError(f"A target's name is a line of text, such as 'npu', not {name!r}.")
         if not isinstance(static, bool):
             raise SurgeryError(f"static is true or false, without quotes, not {static!r}.")
