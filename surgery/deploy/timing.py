@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,71 +18,18 @@ from surgery.graph.scopes import scopes_by_tensor
 from surgery.history.baselines import current_baseline
 from surgery.history.snapshot import Snapshot
 from surgery.parity.profile import origins
-from surgery.parity.report.provenance import runnable_file
 from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trials
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
-from surgery.run.scratch import temporary_folder, temporary_space
 from surgery.run.settings import Progress, Settings
 from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, Latency
-from surgery.run.timing.loaded_models import LoadedModels, RuntimeFailedError
 from surgery.run.timing.node_times import NodeTimes, time_nodes
 from surgery.run.timing.tokens import with_token_times
-from surgery.targets.runtimes import OnnxRuntime, Runtime
-from surgery.targets.target import CannotRunError, Job, Target
-
-NOT_RUN = (CannotRunError, RuntimeFailedError)
-
-
-class Rig:
-    """A target's runtime, and a folder for the models that it is given."""
-
-    def __init__(self, target: Target, stage: LoadedModels, folder: Path, threads: int) -> None:
-        self.target, self.stage, self.threads = target, stage, threads
-        self._folder = folder
-
-    def folder(self) -> Path:
-        with temporary_space():
-            return Path(tempfile.mkdtemp(dir=self._folder))
-
-    def save(self, model: ir.Model) -> list[Path]:
-        file = self.folder() / "model.onnx"
-        with temporary_space():
-            return graph.save(model, file)
-
-    def deploy(self, model: ir.Model, file: Path, feeds: Sequence[Feed]) -> Runtime:
-        """The target's runtime for a finished model and its file."""
-        assert self.target.deploy is not None
-        return self.target.deploy(Job(model, file, feeds, self.folder(), self.threads, self.stage.runner.check))
-
-    def prepare(self, model: ir.Model, feeds: Sequence[Feed], *, unedited: bool) -> Runtime:
-        """The target's runtime for a model that has not had the target's finishing step yet."""
-        finished = self.target.finish(graph.clone(model))
-        as_it_is = unedited and not model.functions  # then its own file will do, which saves writing it again
-        file = runnable_file(model) if as_it_is else None
-        return self.deploy(finished, file if file and file.exists() else self.save(finished)[0], feeds)
-
-
-@contextmanager
-def rig(target: Target, runner: Runner, threads: int = 1) -> Iterator[Rig]:
-    if target.deploy is None:
-        raise SurgeryError(f"surgery cannot run {target.title}, so it cannot time it. Use the report's command.")
-    if target.missing:
-        raise SurgeryError(f"{target.title} is not installed. Install it with: {target.missing}")
-    _check_threads(threads)
-    with (
-        temporary_folder() as folder,
-        LoadedModels(runner) as stage,
-    ):
-        yield Rig(target, stage, folder, threads)
-
-
-def _check_threads(threads: object) -> None:
-    if not isinstance(threads, int) or isinstance(threads, bool) or not 1 <= threads <= 1024:
-        raise SurgeryError(f"threads must be a whole number from 1 to 1024, not {threads!r}.")
+from surgery.targets.rig import NOT_RUN, Rig, check_threads, rig
+from surgery.targets.runtimes import OnnxRuntime
 
 
 def check_seconds(name: str, seconds: object) -> None:
@@ -198,7 +143,7 @@ def _interleaved(
 
 
 def node_times(snapshot: Snapshot, optimize: bool, threads: int, settings: Settings) -> NodeTimes:
-    _check_threads(threads)
+    check_threads(threads)
     model = snapshot.with_model(graph.clone)
     with Runner(settings) as runner:
         feed = workload.usual(runner, current_baseline(snapshot, runner))

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from surgery import graph, targets
 from surgery.deploy.target_checks import TargetChecks
-from surgery.deploy.timing import NOT_RUN, Rig, check_seconds, rig
+from surgery.deploy.timing import check_seconds
 from surgery.deploy.verify import check
 from surgery.errors import SurgeryError
 from surgery.history.baselines import current_baseline
@@ -28,6 +28,7 @@ from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, Latency, Ratio
 from surgery.run.timing.tokens import with_token_times
 from surgery.tables import html_table
+from surgery.targets.rig import NOT_RUN, Rig, rig
 
 _WORTH = 0.99  # a choice with fewer rewrites has to be this much faster
 _WEIGHT_FOLDS = (fold_batch_norm, fold_scale, fold_bias, fold_pad)
