@@ -111,7 +111,7 @@ def attempt(workspace: Workspace, tried: Rule, root: ir.Value) -> Edit | NearMis
             if miss is None and (tried.phase or set(match.taken) != {fused}):
                 miss = _near_miss(tried, match, refusal)
             continue
-        if fused is None or _improves_on_fused(edit, fused):
+        if fused is None or (tried.phase and not edit.built.functions) or _improves_on_fused(edit, fused):
             return edit
     return miss
 
