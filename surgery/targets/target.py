@@ -82,7 +82,6 @@ class Target:
     finish: Callable[[ir.Model], ir.Model] = lambda model: model  # on a private copy, just before it is saved
     # A finished model in a form that ONNX Runtime runs. It is the same object unless the model has plugins.
     runnable: Callable[[ir.Model], ir.Model] = lambda model: model
-    sections: Callable[[ir.Model], Iterable[Section]] = lambda model: ()  # for the report on a runnable model
     deploy: Callable[[Job], Runtime] | None = None  # None where we cannot run it
     # The feeds, changed to a form that the runtime takes.
     suit: Callable[[ir.Model, Sequence[Feed]], Sequence[Feed]] = lambda model, feeds: feeds
@@ -98,6 +97,10 @@ class Target:
         """All the model's obstacles: those of the whole model first, then those of its nodes in graph order."""
         at_nodes = (each for node in graph.all_nodes(model.graph) for each in self.obstacles_at(node, model))
         return [*self.model_obstacles(model), *at_nodes]
+
+    def sections(self, model: ir.Model) -> Iterable[Section]:
+        """What the report on a runnable model says besides its obstacles and its runs."""
+        return ()
 
     def model_obstacles(self, model: ir.Model) -> list[Obstacle]:
         if self.opsets is None or (opset := graph.opset_of(model)) in self.opsets:

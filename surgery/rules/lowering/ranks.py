@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from surgery.graph import UNKNOWN, Dim, ops, sizes, subgraphs
+from surgery.graph import Dim, ops, sizes, subgraphs
 from surgery.rewrite import Builder, Match, Replacement, Tensor
 from surgery.rewrite.refusal import RefusalError
 from surgery.rewrite.tensor import anchor
@@ -138,7 +138,7 @@ class _Region:
         padded = [(*[1] * (len(result) - len(shape)), *shape) for shape in shapes]
         roles: list[Hashable] = []
         for size, *dims in zip(result, *padded, strict=True):
-            self.low.match.require(set(dims) <= {1, size}, "its other form needs fixed sizes, which set_shape gives")
+            self.low.match.require(set(dims) <= {1, size}, "its other form needs fixed sizes")
             roles.append(None if size == 1 else tuple(dim == 1 for dim in dims))
         return [_merged(shape, roles) for shape in padded]
 
@@ -204,7 +204,5 @@ class _Region:
         return x
 
     def _shape(self, y: Tensor) -> Tensor:
-        known = y.content
-        self.low.expect(known is not None and y.param("start", 0) is not UNKNOWN)
-        assert known is not None
+        known = self.low.match.given(y.content)
         return self.low.build.weight(self.low.fixed(known.tolist()), ir.DataType.INT64)

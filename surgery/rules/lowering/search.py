@@ -115,7 +115,7 @@ class Lowering:
     def fixed(self, dims: Sequence[Dim]) -> list[int]:
         """Sizes that the form has to write as numbers."""
         if not all(isinstance(dim, int) for dim in dims):
-            raise RefusalError("its other form needs fixed sizes, which set_shape gives")
+            raise RefusalError("its other form needs fixed sizes")
         return [dim for dim in dims if isinstance(dim, int)]
 
     def weight(self, compute: Callable[[], Array], like: Tensor, shape: Sequence[int]) -> Tensor:
@@ -139,7 +139,7 @@ class Lowering:
         copied = [not isinstance(dim, int) and old[axis : axis + 1] == (dim,) for axis, dim in enumerate(shape)]
         entries = [0 if same else dim if isinstance(dim, int) else -1 for same, dim in zip(copied, shape, strict=True)]
         if entries.count(-1) > 1 or 0 in shape:
-            raise RefusalError("its other form needs fixed sizes, which set_shape gives")
+            raise RefusalError("its other form needs fixed sizes")
         return self.op("Reshape", x, np.array(entries, np.int64))
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:

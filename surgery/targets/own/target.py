@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import onnx
@@ -13,13 +14,14 @@ from surgery.graph import constant, dims, sizes
 from surgery.graph.opsets.ir_version import oldest_ir_version
 from surgery.graph.schema import standard_ops
 from surgery.graph.write import hand_over
+from surgery.parity.report.contents import Section
 from surgery.rewrite.limits import Limits
 from surgery.rewrite.plugins import Plugin, plain_name
 from surgery.rules.lowering.proposals import lowering_rules, way_out
 from surgery.targets.own import description
 from surgery.targets.own.vendor_ops import plugin_sections, with_bodies, with_vendor_ops
 from surgery.targets.target import Obstacle, Target, late, spelled
-from surgery.text import counted, sentences
+from surgery.text import counted, plural
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,7 @@ class OwnTarget(Target):
         for value in model.graph.inputs if self.stated.static else ():
             if not _is_static(value):
                 reason = f"{self.title} takes fixed shapes only, and the input {value.name} has a dynamic size"
-                remedy = "Fix its shape with set_shape, or with --shapes on the command line"
+                remedy = "Set its shape, or give --shapes on the command line"
                 found.append(Obstacle(value.name or "", "input", reason, remedy, True))
         return found
 
@@ -57,6 +59,15 @@ class OwnTarget(Target):
             reason = f"{self.title} takes fixed shapes only, and the shape of this result is not known in advance"
             found[node.op_type, reason] = "Cut the model before it, and compute the rest in your own code"
         return [Obstacle(node.name or "", op, reason, remedy, True) for (op, reason), remedy in found.items()]
+
+    def sections(self, model: ir.Model) -> Iterator[Section]:
+        assert self.limits is not None
+        count = len(self.obstacles(model))
+        left = f"{counted(count, 'obstacle')} to running it on {self.title} {plural(count, 'is', 'are')} left."
+        text = f"It was not run on {self.title}, which takes {_in_words(self.stated)}."
+        data = {"run": False, "target": description.as_data(self.stated)} | ({"caveat": left} if count else {})
+        yield Section(self.title, f"{text} {left if count else 'It keeps to that.'}", data=data)
+        yield from plugin_sections(model, self.limits, list(self.stated.plugins))
 
     def _way_out(self, node: ir.Node, model: ir.Model) -> str:
         """Finding it means trying the lowerings, so the layers of a model share the answer."""
@@ -83,7 +94,7 @@ def target_for(stated: description.Target) -> OwnTarget:
     return OwnTarget(
         stated.name,
         stated.name,
-        _summary(stated),
+        f"It takes {_in_words(stated)}. What it lacks is lowered, and functions are inlined on export.",
         lambda node: None,
         rules=late(*lowering_rules(limits)),
         withheld_ops=frozenset(op for op in standard_ops() if not limits.allows(op)),
@@ -93,7 +104,6 @@ def target_for(stated: description.Target) -> OwnTarget:
         static=stated.static,
         finish=functools.partial(_finish, stated, limits),
         runnable=with_bodies,
-        sections=lambda model: plugin_sections(model, limits, list(stated.plugins)),
         stated=stated,
     )
 
@@ -105,19 +115,16 @@ def _highest_opset(stated: description.Target) -> int | None:
     return max(row[2] for row in onnx.helper.VERSION_TABLE if row[1] <= stated.ir_version)
 
 
-def _summary(stated: description.Target) -> str:
+def _in_words(stated: description.Target) -> str:
     limits = [
         "" if stated.ops is None else counted(len(stated.ops), "op"),
-        stated.max_rank and f"ranks up to {stated.max_rank}",
-        stated.opset and f"opsets up to {stated.opset}",
-        stated.ir_version and f"IR versions up to {stated.ir_version}",
-        stated.static and "fixed shapes",
-        stated.plugins and f"plugins for {' and '.join(stated.plugins)}",
+        "" if stated.max_rank is None else f"ranks up to {stated.max_rank}",
+        "" if stated.opset is None else f"opsets up to {stated.opset}",
+        "" if stated.ir_version is None else f"IR versions up to {stated.ir_version}",
+        "fixed shapes" if stated.static else "",
+        *(f"a plugin for {block}" for block in stated.plugins),
     ]
-    takes = ", ".join(limit for limit in limits if isinstance(limit, str) and limit)
-    return sentences(
-        f"It takes {takes or 'anything'}.", "What it lacks is lowered, and functions are inlined on export."
-    )
+    return ", ".join(filter(None, limits)) or "anything"
 
 
 def _is_static(value: ir.Value) -> bool:

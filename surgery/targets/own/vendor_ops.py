@@ -125,6 +125,7 @@ def plugin_sections(model: ir.Model, limits: Limits, blocks: Sequence[str]) -> I
     if said:
         rows = [(op, block, len(nodes), attributes) for (op, block, attributes), nodes in places.items()]
         data = {"run": False, "plugins": [{"op": key[0], "nodes": [n.name for n in places[key]]} for key in places]}
+        data |= {"caveat": "Plugins were not run, but their blocks' bodies were."} if places else {}
         yield Section("Plugins", sentences(*said), None, ("Op", "Block", "Nodes", "Attributes"), rows, data=data)
 
 
