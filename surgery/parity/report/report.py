@@ -139,6 +139,8 @@ def with_section(report: Report, section: Section) -> Report:
     report = dataclasses.replace(report, sections=[*report.sections, section])
     if section.verdict in ("fail", "inconclusive") and _SEVERITY[section.verdict] > _SEVERITY[report.verdict]:
         return dataclasses.replace(report, verdict=section.verdict, reason=f"{section.title}: {section.text}", basis=())
+    if caveat := section.data.get("caveat"):  # what nobody who reads only the verdict may miss
+        return dataclasses.replace(report, reason=f"{report.reason} {caveat}")
     return report
 
 
