@@ -156,9 +156,11 @@ surgery.open(sys.argv[1]).export(sys.argv[2], parity=False)
 @pytest.mark.parametrize(("renames", "survivor"), [(1, "old.onnx"), (2, "new.onnx")])
 def test_a_kill_leaves_the_old_model_or_the_new_one(exported, tmp_path, renames, survivor):
     folder, new = exported
+    (folder / "fused.parity.json").write_text("about the old model")
     command = [sys.executable, "-c", KILLED, new, folder / "fused.onnx", str(renames)]
     assert subprocess.run(command, check=False, timeout=300).returncode == 9
     assert result(folder / "fused.onnx") == result(tmp_path / survivor)
+    assert (folder / "fused.parity.json").exists() == (survivor == "old.onnx")
     surgery.open(new).export(folder / "fused.onnx", parity=False)
     assert not list(folder.glob(".surgery-*"))
 
@@ -177,6 +179,20 @@ def test_a_full_disk_changes_nothing(exported, monkeypatch, where):
     with pytest.raises(SurgeryError, match="No space left"):
         surgery.open(new).export(folder / "fused.onnx", parity=False)
     assert contents(folder) == before
+
+
+def test_a_model_that_cannot_be_replaced_keeps_its_report(tmp_path, monkeypatch):
+    editor = surgery.open(model("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
+    editor.export(tmp_path / "fused.onnx")
+    before = contents(tmp_path)
+
+    def in_use(self, target):
+        raise PermissionError(errno.EACCES, "The file is in use")
+
+    monkeypatch.setattr(Path, "replace", in_use)
+    with pytest.raises(SurgeryError, match="in use"):
+        editor.export(tmp_path / "fused.onnx", parity=False)
+    assert contents(tmp_path) == before
 
 
 def test_cancelling_or_interrupting_the_check_changes_nothing(exported):
