@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import onnx_ir as ir
+
 from surgery import targets
 from surgery.editor import Editor, store_of
 from surgery.graph import all_nodes, count_ops, opset_of
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 MOST_STEPS = 12
 MOST_OPS = 12
+_NARROW = {ir.DataType[name] for name in ("FLOAT16", "BFLOAT16", "INT8", "UINT8", "INT4", "UINT4")}
 
 
 def describe(context: Context) -> dict[str, Any]:
@@ -116,7 +119,10 @@ def _marks(editor: Editor) -> list[dict[str, str]]:
 def _kept_wide(editor: Editor) -> dict[str, str]:
     """Why each node was kept in float32, for those that are still in the model."""
     notes = {node: why for step in editor.steps for node, why in step.notes.items()}
-    present = {node.name for node in all_nodes(store_of(editor).model.graph)} if notes else set()
+    nodes = list(all_nodes(store_of(editor).model.graph)) if notes else []
+    if not any(value is not None and value.dtype in _NARROW for node in nodes for value in node.inputs):
+        return {}  # the conversion has been reversed since
+    present = {node.name for node in nodes}
     return {node: why for node, why in notes.items() if node in present}
 
 

@@ -2,6 +2,11 @@
 
 import re
 
+
+def _as_label(found: re.Match[str]) -> str:
+    return f'"{found[1].replace("_", " ").capitalize()}"'
+
+
 _INPUTS, _PROFILE = "your own inputs (Parity tab)", "a shape profile (Deploy tab)"
 _PHRASES = {
     r"(Pass|Try) (smaller )?shapes= or inputs=( \(--shapes, --inputs\))?": rf"Give {_PROFILE} or {_INPUTS}",
@@ -30,9 +35,16 @@ _PHRASES = {
     r" Use stepwise=True\.": " Each step's own card, in the History tab, shows its error.",
     r"run `surgery bench` on the two files": "use Measure in the Deploy tab",
     r"`set_inputs`": '"Arrange the inputs"',
+    r"Call set_type\(.*?\) first": 'Use "Set the type" first',
+    r"`set_type`": '"Set the type"',
+    r"call `preprocess` first": 'use "Preprocess" first',
+    r"Give objectness=True or False": 'Choose yes or no for "Objectness"',
+    r"with `scores=`": 'under "Scores"',
+    r"as in size=\(640, 640\)": "as in 640x640",
     r"`set_shape`": '"Set the shape"',
     r"`cut`": '"Cut out"',
-    r"`(bypass|delete|freeze|expose|expand|insert|replace|rename)`": lambda found: f'"{found[1].capitalize()}"',
+    r"`(box_axis|objectness|crop_fraction|fill|size|mask)`": _as_label,
+    r"`(bypass|delete|freeze|expose|expand|insert|replace|rename)`": _as_label,
 }
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 
 import numpy as np
 import pytest
@@ -228,16 +229,18 @@ def test_an_export_that_ends_while_no_page_listens_is_shown_once(show, notebook,
     bench = show("models.conv_relu()")
     bench.fill("Export", {"Path": "out.onnx"}, submit="Export")
     bench.ask("gate.reached.wait(60)")
-    notebook.ask("1", before="bench.send = lambda *_, **__: None; gate.open()")
-    notebook.ask("bench._context.newest_jobs['export'].outcome.result(60)['verdict']")
-    bench.page.wait_for_timeout(100)
-    notebook.ask("1", before="del bench.send")
-    notebook.reload()
+    address = notebook.page.url
+    notebook.page.goto("about:blank")
+    (export,) = [thread for thread in threading.enumerate() if thread.name == "surgery export"]
+    held()
+    export.join()
+    notebook.page.goto(address)
     bench = Bench(notebook, notebook.page.locator(".surgery"))
     expect(bench.dialog).to_contain_text("Parity: pass")
-    bench.click("Done", "About g")
-    expect(bench.card).to_contain_text("IR version")
-    assert not notebook.ask("bench._context.is_export_unseen")
+    notebook.reload()
+    bench.click("About g")
+    expect(bench.card).to_contain_text("IR version")  # which is answered after the question of what is running
+    expect(bench.dialog).to_have_count(0)
 
 
 def test_the_float32_list_has_every_node_that_is_left(show):
@@ -249,5 +252,7 @@ def test_the_float32_list_has_every_node_that_is_left(show):
     expect(deploy).to_contain_text(f"{len(wide)} nodes kept in float32")
     bench.click(f"Show the other {len(wide) - 30}")
     expect(deploy.locator(".marked .link")).to_have_text(wide)
-    bench.ask("editor.cut(None, ['t2']).id")
+    bench.ask("editor.rewire('t20', 't2').id")
     expect(deploy.locator(".marked .link")).to_have_text(["up0", "down0", "up1", "down1"])
+    bench.ask("editor.to_fp32().id")
+    expect(deploy).not_to_contain_text("kept in float32")

@@ -101,6 +101,61 @@ def test_a_refusal_names_a_control_and_no_call(show):
     expect(bench.dialog.get_by_role("alert")).to_contain_text("Choose a higher opset in the toolbar")
 
 
+def test_forms_put_preprocessing_before_an_input_and_top_k_after_an_output(show):
+    bench = show()
+    bench.go_to("image")
+    fields = {
+        "Type": "uint8",
+        "Layout": "NHWC",
+        "Resize": "letterbox",
+        "Size": "32x32",
+        "Scale": "1/255",
+        "Std": "1, 2",
+    }
+    bench.fill("Preprocess", fields)
+    expect(bench.dialog.get_by_role("alert")).to_contain_text("3 channels")
+    expect(bench.dialog.get_by_label("Crop fraction")).to_be_hidden()
+    bench.dialog.get_by_label("Std").fill("0.2, 0.3, 0.4")
+    bench.click("Apply")
+    bench.wait_for(steps=1)
+    assert shapes(bench)[0][-1] == 3
+    bench.go_to("logits")
+    bench.fill("Postprocess", {"Kind": "Top k", "k": "2"})
+    bench.wait_for(steps=2)
+    assert [shape[-1] for shape in shapes(bench, "output")] == [2, 2]
+
+
+def test_the_form_for_nms_sends_its_options(show):
+    bench = show(written("g (float[1,100,7] x) => (float[1,100,7] y) { y = Abs(x) }"))
+    bench.go_to("y")
+    bench.fill("Postprocess", {"Kind": "Non-maximum suppression", "Objectness": "yes", "Most boxes": "9"})
+    bench.wait_for(steps=1)
+    assert re.search(r"(?s)max_boxes=9.*objectness=True", bench.ask("editor.to_python()"))
+
+
+def test_forms_add_an_input_and_a_node_rewire_and_join(show):
+    bench = show("models.layers(1)")
+    bench.ask("onnx.save(models.layers(1), 'second.onnx')")
+    bench.click("About test")
+    bench.fill("Add an input", {"Name": " gain ", "Shape": "1x4"})
+    bench.wait_for(steps=1)
+    bench.go_to("b0")
+    bench.fill("Add a node", {"Op": "Mul", "Inputs": "b0\ngain", "Names of its results": "louder"})
+    bench.wait_for(steps=2)
+    bench.go_to("b0")
+    bench.fill("Rewire", {"Tensor to read instead": "louder"})
+    bench.wait_for(steps=3)
+    assert inputs_of(bench, "0_Max") == ["louder", "mask"]
+    bench.go_to("gain")
+    bench.fill("Set the type", {"Type": "float16"})
+    bench.wait_for(steps=4)
+    bench.click("About test", "Convert to float32")
+    bench.wait_for(steps=5)
+    bench.fill("Join a model after it", {"Second model": "second.onnx", "Links": "d0 -> x\nd0 -> mask"})
+    bench.wait_for(steps=6)
+    assert bench.ask("[it.op_type for it in editor.to_proto().graph.node].count('Softmax')") == 2
+
+
 def test_search_goes_into_a_function(show):
     bench = show("models.layers(1)")
     bench.ask("editor.fuse(['0_Softmax', '0_Tanh'], 'Squash').id")

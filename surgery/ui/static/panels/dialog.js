@@ -162,6 +162,7 @@ export function openForm(app, { title, note, fields, submit, run }) {
       dialog.close();
     } catch (error) {
       fill(refusal, callout("fail", null, sentence(error)));
+      refusal.scrollIntoView({ block: "nearest" });
       enable(confirm, true);
     }
   };

@@ -3,6 +3,7 @@ import { button, callout, capital, facts, link, section } from "../controls.js";
 import { count, h, s } from "../dom.js";
 import { nameOf } from "../graph/scene.js";
 import { openNode } from "../navigation.js";
+import { modelBuilding, tensorBuilding } from "./building.js";
 import { heading } from "./card.js";
 import { modelEdits, nodeEdits, selectionEdits, tensorEdits } from "./edits.js";
 import { later } from "./later.js";
@@ -194,7 +195,11 @@ export function tensorInspector(app, name, terminal) {
           readers.map(({ data }) => data),
         ),
       ),
-    later(app, ["tensor", { name }], (answer) => answer.editable && tensorEdits(app, name, answer)),
+    later(
+      app,
+      ["tensor", { name }],
+      (answer) => answer.editable && [tensorEdits(app, name, answer), tensorBuilding(app, name, answer)],
+    ),
   ];
 }
 
@@ -227,7 +232,7 @@ export function modelInspector(app) {
       ),
       section("Operators", h("div", { class: "bars" }, bars)),
       factSection("Metadata", answer.metadata),
-      !app.state.comparing && modelEdits(app, answer),
+      ...(app.state.comparing ? [] : [modelEdits(app, answer), modelBuilding(app)]),
     ];
   };
   const { current } = app;
