@@ -16,12 +16,12 @@ import onnx
 
 import surgery
 from surgery import graph, targets
-from surgery.deploy.timing import NOT_RUN, rig
 from surgery.editor import store_of
 from surgery.run.failure import Failure
 from surgery.run.runner import Runner
 from surgery.run.scratch import temporary_folder
 from surgery.targets.compiler import CompiledTarget
+from surgery.targets.rig import NOT_RUN, rig
 from surgery.targets.target import Target
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import shutil
 import time
 from collections import Counter
@@ -16,14 +17,16 @@ from surgery import graph, targets
 from surgery.analysis import ranges
 from surgery.deploy import profiles
 from surgery.deploy.engines import EngineBuild
-from surgery.deploy.timing import NOT_RUN, Rig, rig, takes, with_current_names
+from surgery.deploy.timing import takes, with_current_names
+from surgery.graph import ops
 from surgery.history.snapshot import Snapshot
 from surgery.parity.evidence import figure
 from surgery.parity.report.contents import Section
 from surgery.parity.report.report import Report
-from surgery.run import measure, process
+from surgery.run import measure, metrics, process
 from surgery.run.failure import Failure
 from surgery.run.inputs.feeds import Trials
+from surgery.run.program import Program
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
 from surgery.run.scratch import temporary_folder
@@ -31,6 +34,7 @@ from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, headline
 from surgery.run.timing.tokens import with_token_times
 from surgery.targets.compiler import CompiledTarget
+from surgery.targets.rig import NOT_RUN, Rig, rig
 from surgery.targets.runtimes import Ncnn, OnnxRuntime, Runtime
 from surgery.targets.target import Obstacle, Target
 from surgery.text import counted, sentences
@@ -38,6 +42,7 @@ from surgery.text import counted, sentences
 _LISTED = 50  # obstacles
 _NAMED = 6  # of their ops, in the sentence above the list
 _PROMPT = 32  # tokens, for a decoder's time to the first token
+_MORE_NOISE = 2  # saturating int8 kernels were seen to give 2.5 to 20 times as much
 _SLOW = 5.0  # seconds for one run, above which a report times it only once
 _QUICK = 2**27  # bytes of weights, above which the portable target's report does without latency
 
@@ -235,14 +240,16 @@ class _Run:
         except NOT_RUN as fault:
             return Section(self.title, f"It runs there, but has nothing to be compared with: {fault}.", "inconclusive")
         limits = {output.name: output.limit or 0 for output in checked.report.outputs}
-        rows, over, unsure = [], list[str](), list[str]()
+        rows, over, unsure, requantised = [], list[str](), list[str](), list[str]()
         for name in dict.fromkeys(program.outputs):
             error, precision = _error(wanted, results, name), measure.precision(program, wanted[0][name])
             limit, floor = max(precision.limit, limits.get(name, 0)), None
             if error > limit:  # other kernels round otherwise: the original shows by how much
                 floor = self._floor(name)
                 limit = max(limit, precision.ceiling if floor is None else 10 * min(floor, precision.ceiling))
-            if error > limit:
+            if error > limit and self._loses_no_more(program, name, wanted, results):
+                requantised.append(f"'{name}'")
+            elif error > limit:
                 excused = bool(program.random_ops) or floor is None or floor > precision.ceiling
                 (unsure if excused else over).append(f"output '{name}' is {figure(error)} off ONNX Runtime's")
             rows.append([name, figure(error), figure(limit), "" if floor is None else figure(floor)])
@@ -253,7 +260,26 @@ class _Run:
             cause = "it draws random numbers" if program.random_ops else "the original does not agree there either"
             return Section(self.title, f"It runs there, but {unsure[0]}, and {cause}.", "inconclusive", columns, rows)
         text = f"It runs there, and agrees with unoptimised ONNX Runtime on {counted(count, 'feed')}."
+        if requantised:
+            text += (
+                f" Its integer kernels round {', '.join(requantised[:_NAMED])} otherwise, but the error against the "
+                f"original has at most {_MORE_NOISE} times the power that it has there."
+            )
         return Section(self.title, text, "pass", columns, rows)
+
+    def _loses_no_more(self, program: Program, name: str, wanted: Sequence[Feed], results: Sequence[Feed]) -> bool:
+        """Whether an output of a model that we quantised is as near the original's as it is in ONNX Runtime.
+
+        A last bit decides which way a value is rounded, so two right runtimes differ as much as either errs.
+        """
+        quantised = not self.checked.report.exact and any(op.kind in ops.QUANTISED for op in program.all_ops)
+        if not quantised or len(self.before) != len(results) or name not in self.before[0]:
+            return False
+        here, there = (
+            sum(metrics.noise({name: original[name]}, got) for original, got in zip(self.before, side, strict=True))
+            for side in (results, wanted)
+        )
+        return here <= _MORE_NOISE * there < math.inf
 
     def _reference(self, runtime: OnnxRuntime, *, reuse: bool) -> list[Feed]:
         """Its outputs on each feed; with `reuse`, those that parity has of the original, if the feeds are its own."""
