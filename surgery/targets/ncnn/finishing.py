@@ -74,9 +74,14 @@ def _slice(write: NodeWriter, node: ir.Node) -> None:
 def _split(write: NodeWriter, node: ir.Node) -> None:
     """Without its sizes, a Split crashes ncnn or rounds otherwise."""
     sizes = [shape[param(node, "axis")] if (shape := dims(value)) else None for value in node.outputs]
-    if write.opset >= 13 and named_input(node, "split") is None and all(isinstance(size, int) for size in sizes):
-        node.attributes.pop("num_outputs", None)
-        set_inputs(node, [node.inputs[0], write.constant(sizes)])
+    fixed = [size for size in sizes if isinstance(size, int)]
+    if param(node, "split") is not None or len(fixed) < len(sizes):
+        return
+    node.attributes.pop("num_outputs", None)
+    if write.opset < 13:
+        node.attributes.add(ir.AttrInt64s("split", fixed))
+    else:
+        set_inputs(node, [node.inputs[0], write.constant(fixed)])
 
 
 def _reduction(write: NodeWriter, node: ir.Node) -> None:
