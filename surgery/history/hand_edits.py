@@ -39,14 +39,19 @@ def make_edit(store: Store, edit: HandEdit, settings: Settings | None = None) ->
         edit = result(partial(current_baseline, snapshot), settings or Settings())
 
 
+def is_collecting(store: Store) -> bool:
+    """Whether the caller is inside a `together` block."""
+    return store in (_WAITING.get() or {})
+
+
 @contextmanager
 def together(store: Store) -> Iterator[None]:
     """Collect the hand edits of a block, and make them as one step at its end. A block inside another is part of it."""
-    if store in (others := _WAITING.get() or {}):
+    if is_collecting(store):
         yield
         return
     waiting: list[HandEdit] = []
-    token = _WAITING.set({**others, store: waiting})
+    token = _WAITING.set({**(_WAITING.get() or {}), store: waiting})
     try:
         yield
     finally:

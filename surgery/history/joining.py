@@ -14,7 +14,7 @@ from surgery.edits.building.split import cuts_after
 from surgery.edits.draft import Draft
 from surgery.errors import SurgeryError
 from surgery.history.decisions import Made
-from surgery.history.hand_edits import make, make_edit
+from surgery.history.hand_edits import is_collecting, make, make_edit
 from surgery.history.snapshot import Snapshot
 from surgery.history.store import Store
 from surgery.rewrite.step import Step
@@ -47,6 +47,8 @@ def join(store: Store, second: Store | graph.Source, links: Any) -> Step:
     edit = HandEdit.of("join", {"model": second, "links": links})
     if not isinstance(second, str | os.PathLike) and edit.get("model").size > _LARGEST_IN_A_SCRIPT:
         edit = replace(edit, files={"model": _PLACEHOLDER})
+    if is_collecting(store):  # a block changes nothing before its end, so the second model takes this one's opset
+        return make_edit(store, edit)
     opset = graph.opset_of(graph.load(edit.get("model").tobytes()))
     with store.changing() as transaction:
         if opset > graph.opset_of(store.model) and (dropped := transaction.set_options(opset=opset)):

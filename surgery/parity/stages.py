@@ -124,8 +124,7 @@ def check_through_stages(
     so if only their results differ, they are run again on the very same tensors.
     """
     before = baseline.program
-    shared = {name for name in before.producers if name in after.producers} if stages else set()
-    inner = [name for stage in stages if not stage.leading for name in stage.reads if name in shared]
+    inner = _last_shared(before, after, [stage for stage in stages if not stage.leading])
     if not inner or baseline.trials(runner).problem:
         return check_outputs(runner, baseline, after, tolerance, generate=False)
 
@@ -135,7 +134,7 @@ def check_through_stages(
         return check_outputs(runner, own, own.counterpart(got), tolerance, generate=False)
 
     ends = compared([*inner, *before.outputs], before.inputs, baseline.trials(runner).feeds)
-    ranked = [name for stage in stages if stage.selects for name in stage.reads if name in shared]
+    ranked = _last_shared(before, after, [stage for stage in stages if stage.selects])
     results = [name for name in before.outputs if _depends_on(before, name, ranked)]
     if ends.failure and not ends.fault and all(o.name in results for o in ends.outputs if o.verdict == "fail"):
         given = list(dict.fromkeys([*ranked, *before.inputs]))
@@ -144,6 +143,19 @@ def check_through_stages(
         ends = replace(again, outputs=outputs)
     # That an NMS finds nothing in generated pictures leaves no doubt, since what it reads was compared.
     return replace(ends, outputs=[o for o in ends.outputs if o.verdict != "inconclusive" or o.name not in results])
+
+
+def _last_shared(before: Program, after: Program, stages: Sequence[Stage]) -> list[str]:
+    """The computed tensors that these stages read. For one that a rewrite has merged away, those before it."""
+    found, seen, pending = [], set[str](), [name for stage in stages for name in stage.reads]
+    while pending:
+        if (name := pending.pop()) not in seen and (op := before.producers.get(name)) is not None:
+            seen.add(name)
+            if name in after.producers:
+                found.append(name)
+            else:
+                pending += op.reads
+    return found
 
 
 def _depends_on(program: Program, name: str, tensors: Sequence[str]) -> bool:

@@ -90,7 +90,10 @@ class Planner:
         data = [value for value in node.inputs if value is not None and not graph.stored(value)]
         looks_up = node.op_type == "Gather" and weights and graph.constant(node.outputs[0]) is None
         exact = all((value in indexing and not _from_body(value)) or value.dtype in _COUNTING for value in data)
-        if exact and not (looks_up or graph.is_random(node)) and all(weight.size <= LARGE for weight in weights):
+        # A row of positions may be long, and float16 holds none past 2048 exactly.
+        positions = node.op_type in ops.ELEMENTWISE and any(value in indexing for value in data)
+        small = all(weight.size <= LARGE or (positions and weight.size in weight.shape.dims) for weight in weights)
+        if exact and small and not (looks_up or graph.is_random(node)):
             return Role.INDEXING
         if not self._has_half_form(node):
             return Role.FIXED
@@ -123,8 +126,9 @@ class Planner:
 
         An op whose inputs are mixed works in float32.
         """
-        # Quantisation scales, and the weights of a runtime's own ops, must stay constants.
-        fixed = (node for node, role in self.roles.items() if role is Role.FIXED)
+        # Quantisation scales, and the weights of a runtime's own ops, must stay constants, and positions exact.
+        exact = (node for node, role in self.roles.items() if role in (Role.FIXED, Role.INDEXING))
+        fixed = (node for node in exact if not graph.subgraphs(node))
         plan = PrecisionPlan(
             full_weights={*full, *(node for node in fixed if node.op_identifier() not in self.model.functions)}
         )

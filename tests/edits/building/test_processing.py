@@ -212,3 +212,12 @@ def test_a_resize_after_nms_is_refused_since_the_boxes_would_not_follow():
     assert names(editor.to_proto().graph.output) == ["boxes", "scores", "classes"]
     with pytest.raises(surgery.SurgeryError, match="call `preprocess` first"):
         editor.preprocess("images", dtype="uint8", resize="letterbox")
+
+
+def test_half_precision_leaves_the_positions_of_a_resize_exact():
+    editor = surgery.open(models.passing(13, "1, 3, 2, 1200"))
+    editor.preprocess("pixels", dtype="uint8", layout="HWC", resize="stretch")
+    editor.to_fp16(None)
+    image = models.picture(2, 4001)
+    got = run(editor, pixels=image)["y"][0].transpose(1, 2, 0)
+    np.testing.assert_allclose(got, models.pillow_resize(image, 2, 1200), atol=0.5)

@@ -24,7 +24,10 @@ def test_a_node_with_two_results_is_added_and_becomes_the_outputs():
     editor = surgery.open(model(CHAIN))
     editor.add("TopK", ["y", [2]], outputs=["scores", "classes"])
     assert names(editor.to_proto().graph.output) == ["y"]
-    editor.set_outputs(["scores", "classes"])
+    editor.undo()
+    with editor.together():
+        editor.add("TopK", ["y", [2]], outputs=["scores", "classes"])
+        editor.set_outputs(["scores", "classes"])
     np.testing.assert_array_equal(run(editor, x=X)["scores"], -np.sort(-np.maximum(X, 0))[:, :2])
     assert editor.parity().verdict == "pass"
     with pytest.raises(surgery.SurgeryError, match="already has a tensor 'a'"):

@@ -43,7 +43,7 @@ def test_a_wrong_constant_fails(right, wrong, step, monkeypatch):
 
 
 def test_a_model_with_a_wrong_constant_is_not_exported(monkeypatch, tmp_path):
-    monkeypatch.setattr("surgery.edits.building.postprocess._write_softmax", lambda write, x, *_: write.op("Abs", x))
+    monkeypatch.setattr("surgery.edits.building.output_steps._write_softmax", lambda write, x, *_: write.op("Abs", x))
     editor = surgery.open(models.classifier())
     editor.postprocess("logits", "softmax")
     report = editor.export(tmp_path / "wrong.onnx")
@@ -63,7 +63,8 @@ def test_the_original_part_is_held_to_its_limit_behind_a_ranking():
     assert failed == ["slightly-off", "stretch"]
 
 
-def test_rounding_that_breaks_a_tie_is_no_failure():
+def test_rounding_that_breaks_a_tie_is_no_failure(monkeypatch):
+    monkeypatch.setattr("surgery.run.baseline.Baseline.noise", lambda *_: 0.0)  # a rare tie that no jitter finds
     text = """g (float[N, 1] x, float[1, 64] w) => (float[N, 64] y) {
         a = Mul(x, w)
         b = Div(a, w)
@@ -82,7 +83,8 @@ def test_rounding_that_breaks_a_tie_is_no_failure():
     classes = editor.run()["classes"]
     editor.approve_all("cancel")
     assert (editor.run()["classes"] != classes).any()
-    assert editor.parity().verdict == "pass"
+    report = editor.parity()
+    assert (report.verdict, list(report.basis), "breaks a tie" in report.reason) == ("pass", ["steps"], True)
 
 
 def test_a_join_that_changes_the_second_model_fails(monkeypatch):
