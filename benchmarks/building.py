@@ -1,7 +1,7 @@
-"""Build onto real models, and hold each against Pillow and NumPy: `python -m benchmarks.building PHOTOS [JOB ...]`.
+"""Hold built models against Pillow and NumPy: `python -m benchmarks.building RESNET PHOTOS [JOB ...]`.
 
-PHOTOS is a folder of .jpg and .png files. The jobs are classifier, detector, embedder and halves.
-ResNet-50 comes from `python -m benchmarks.hub_models resnet50_script`.
+RESNET is an export of microsoft/resnet-50 with its classifier, and PHOTOS a folder of .jpg and .png files.
+The jobs are classifier, detector, embedder and halves.
 """
 
 import sys
@@ -20,14 +20,14 @@ from tests.running import noise, session
 Photos = list[Image.Image]
 
 
-def classifier(photos: Photos) -> Iterator[str]:
+def classifier(resnet: Path, photos: Photos) -> Iterator[str]:
     """Against Pillow as it is used, which rounds to whole grey levels after each axis, and in its float mode."""
-    original = session(onnx.load(corpus.path("resnet50_script")))
+    original = session(onnx.load(resnet))
     name = original.get_inputs()[0].name
     for opset in (None, 18):
-        editor = surgery.open(corpus.path("resnet50_script"), opset=opset)
+        editor = surgery.open(resnet, opset=opset)
         editor.preprocess(name, swap_channels=True, resize="crop", crop_fraction=0.875, **models.IMAGENET)
-        editor.postprocess("output", "top-k", k=5, softmax=True)
+        editor.postprocess(original.get_outputs()[0].name, "top-k", k=5, softmax=True)
         verdict = editor.parity().verdict
         editor.expose(f"{name}/preprocessed")
         built, gaps, five = session(editor.to_proto()), np.zeros((2, 2)), 0
@@ -49,7 +49,7 @@ def classifier(photos: Photos) -> Iterator[str]:
             yield f"  Pillow's {mode} mode: pixels within {levels:.2g} grey levels, probabilities within {scores:.2g}"
 
 
-def detector(photos: Photos) -> Iterator[str]:
+def detector(_: Path, photos: Photos) -> Iterator[str]:
     editor = surgery.open(proto := models.detector(640, 80))
     editor.preprocess("images", dtype="uint8", layout="HWC", resize="letterbox", scale=1 / 255)
     editor.postprocess("output0", "nms", score_threshold=0.7)
@@ -59,7 +59,7 @@ def detector(photos: Photos) -> Iterator[str]:
         canvas, place = models.letterbox(image, 640, 640)
         rows = original.run(None, {"images": (canvas / 255).transpose(2, 0, 1)[None]})[0][0].T
         wanted = models.detections(rows, 0.7)
-        boxes, _, classes = built.run(None, {"images": image})
+        boxes, classes = built.run(["boxes", "classes"], {"images": image})
         assert len(boxes) == len(wanted)
         for box, label in zip(models.in_picture(wanted[:, :4], place, image), wanted[:, 5], strict=True):
             gaps.append(np.abs(boxes[classes == label] - box).max(1).min(initial=np.inf))
@@ -71,7 +71,7 @@ def detector(photos: Photos) -> Iterator[str]:
     )
 
 
-def embedder(_: Photos) -> Iterator[str]:
+def embedder(*_: object) -> Iterator[str]:
     editor = surgery.open(corpus.path("minilm"))
     ids = np.random.default_rng(0).integers(1000, 20000, (3, 16))
     mask = (np.arange(16) < [[16], [9], [4]]).astype(np.int64)
@@ -87,32 +87,32 @@ def embedder(_: Photos) -> Iterator[str]:
     yield f"parity {editor.parity().verdict}; within {gap:.1e} of pooling in NumPy, on a padded batch"
 
 
-def halves(_: Photos) -> Iterator[str]:
+def halves(resnet: Path, _: Photos) -> Iterator[str]:
     ids = np.random.default_rng(0).integers(1000, 20000, (2, 9))
     feeds = {
-        "resnet50_script": {"pixel_values": noise(1, 3, 224, 224)},
-        "ppocr_v3_det": {"x": noise(1, 3, 64, 96)},
-        "minilm": {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids},
+        resnet: {"pixel_values": noise(1, 3, 224, 224)},
+        corpus.path("ppocr_v3_det"): {"x": noise(1, 3, 64, 96)},
+        corpus.path("minilm"): {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids},
     }
-    for name, feed in feeds.items():
-        editor = surgery.open(corpus.path(name))
+    for path, feed in feeds.items():
+        editor = surgery.open(path)
         layers = editor.nodes(op=["Conv", "MatMul"])
         front, back = editor.split(after=layers[len(layers) // 2].outputs[0])
         whole = surgery.join(front, back)
         ops = [{node.name for node in each.nodes() if node.op != "Constant"} for each in (editor, front, back)]
         wanted, got = (session(each.to_proto()).run(None, feed)[0] for each in (editor, whole))
         yield (
-            f"{name}: {len(front.to_proto().graph.output)} tensors cross; {len(ops[1])} + {len(ops[2])} of "
+            f"{path.stem}: {len(front.to_proto().graph.output)} tensors cross; {len(ops[1])} + {len(ops[2])} of "
             f"{len(ops[0])} ops, {len(ops[1] & ops[2])} in both; differs by {np.abs(got - wanted).max():g}; "
             f"parity {whole.parity().verdict}"
         )
 
 
-def main(folder: str, *names: str) -> None:
+def main(resnet: str, folder: str, *names: str) -> None:
     files = [file for file in sorted(Path(folder).iterdir()) if file.suffix.lower() in (".jpg", ".png")]
     photos = [Image.open(file).convert("RGB") for file in files]
     for job in (classifier, detector, embedder, halves):
-        for line in job(photos) if not names or job.__name__ in names else ():
+        for line in job(Path(resnet), photos) if not names or job.__name__ in names else ():
             print(f"{job.__name__}: {line}", flush=True)
 
 

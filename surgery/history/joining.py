@@ -26,7 +26,7 @@ _PLACEHOLDER = "export the second model and put its path here.onnx"
 
 def copy_of(snapshot: Snapshot, name: str) -> Store:
     """Another Store with the same decisions, which `undo` takes back call by call."""
-    store = Store(snapshot.original, name, snapshot.options, snapshot.shapes, snapshot.inputs)
+    store = Store(snapshot.original, name, snapshot.options, None, snapshot.inputs)
     for _, decisions in itertools.groupby(snapshot.decisions, lambda decision: decision.call):
         with store.changing() as transaction:
             for decision in decisions:
@@ -34,6 +34,7 @@ def copy_of(snapshot: Snapshot, name: str) -> Store:
                     transaction.repeat(replace(decision, call=transaction.call))
                 else:
                     transaction.add(replace(decision, call=transaction.call))
+    store.shapes = snapshot.shapes  # by the names that the inputs have now
     return store
 
 

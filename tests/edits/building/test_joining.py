@@ -88,3 +88,11 @@ def test_a_link_that_does_not_fit_gives_one_sentence_and_changes_nothing(kind, l
         editor.join(model(f"g ({kind} x) => ({kind} y) {{ y = Neg(x) }}"), links)
     assert ". " not in str(error.value)
     assert (as_bytes(editor), editor.can_undo, editor.opset) == (before, False, 13)
+
+
+def test_the_halves_keep_earlier_steps_and_the_profile():
+    editor = surgery.open(model(SKIPS, weights="w"), shapes={"x": [5, 4], "late": [5, 4]})
+    editor.rename("x", "first")
+    front, back = editor.split("c")
+    assert ([step.rule for step in front.steps], list(front.shapes)) == (["rename", "cut"], ["first"])
+    assert back.run()["y"].shape == (5, 4)
