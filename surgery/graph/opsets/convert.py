@@ -44,7 +44,8 @@ def convert_opset(model: ir.Model, opset: int) -> ir.Model:
     if opset == current:
         return clone(model)
     if not isinstance(opset, int) or not OLDEST_OPSET <= opset <= runtime.NEWEST_OPSET:
-        raise SurgeryError(f"The opset must be a number from {OLDEST_OPSET} to {runtime.NEWEST_OPSET}, not {opset!r}.")
+        limits = f"from {OLDEST_OPSET} to {runtime.NEWEST_OPSET}, not {opset!r}"
+        raise SurgeryError(f"The opset must be a number {limits}. The installed ONNX Runtime and onnx set that limit.")
     start = _at_oldest_opset(model) if current < OLDEST_OPSET else model
     try:
         result = _converted(start, opset)
