@@ -193,7 +193,7 @@ def _mask(tokens: Port, ports: Sequence[Port]) -> Port | None:
         and (port.role == "mask" or (port.role == "data" and port.dtype in _INTEGERS and port.dims[1] not in taken))
         and not re.search("encoder|cross", f"{port.name} {port.dims[1]}".lower())
     ]
-    return min(masks, key=lambda port: (port.role != "mask", (port.dims or ())[1] in taken), default=None)
+    return min(masks, key=lambda port: (port.role != "mask", (port.dims or [])[1] in taken), default=None)
 
 
 def _holds_positions(port: Port, tokens: Port) -> bool:
@@ -202,7 +202,8 @@ def _holds_positions(port: Port, tokens: Port) -> bool:
         return False
     if "position" in port.name.lower():
         return True
-    per_token = (port.dims or ())[-1] == (tokens.dims or ())[1] and isinstance((tokens.dims or ())[1], str)
+    length = (tokens.dims or [])[1]
+    per_token = isinstance(length, str) and (port.dims or [])[-1] == length
     return per_token and "type" not in port.name.lower() and (port.bound is None or port.bound > 16)
 
 

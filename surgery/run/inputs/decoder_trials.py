@@ -26,7 +26,7 @@ class DecoderTrials:
     @staticmethod
     def of(program: Program, run: Run, seed: int) -> DecoderTrials | None:
         decoder = decoder_of(program)
-        return decoder and DecoderTrials(program, decoder, run, seed)
+        return DecoderTrials(program, decoder, run, seed) if decoder else None
 
     def generated(self) -> list[Trial]:
         """Several tokens on a cache, one on a cache, and a prefill. Empty unless the last two run."""

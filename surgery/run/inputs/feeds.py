@@ -76,7 +76,8 @@ def find_trials(
         assert isinstance(failure, Failure)
         return Trials(search.guesses(given, points, failure), problem=search.explain(failure), loads=failure.loaded)
     notes = [f"The run on the {t.source} inputs was left out: {t.outputs}." for t in runs if t not in ran]
-    return Trials(ran, notes + search.fixed_axis_notes(ran), prompter=search.decoding and search.decoding.prompter({}))
+    prompter = search.decoding.prompter({}) if search.decoding else None
+    return Trials(ran, notes + search.fixed_axis_notes(ran), prompter=prompter)
 
 
 def _refuse_if_rejected(trial: Trial) -> None:

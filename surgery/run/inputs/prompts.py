@@ -40,7 +40,7 @@ class Prompter:
     def __init__(self, program: Program, decoder: Decoder, draw: Draw) -> None:
         self.program, self.decoder, self.draw = program, decoder, draw
         self.axes = axes_of(program, list(decoder.ports))
-        self.batch, self.length = (decoder.tokens.dims or ())[:2]
+        self.batch, self.length = (decoder.tokens.dims or [])[:2]
 
     def resized(self, sizes: Mapping[str, int]) -> Prompter:
         return Prompter(self.program, self.decoder, replace(self.draw, sizes=sizes))

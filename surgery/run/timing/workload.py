@@ -1,6 +1,7 @@
 """Choose the inputs to time a model on."""
 
 import contextlib
+import itertools
 import math
 
 import numpy as np
@@ -67,17 +68,17 @@ def usual(runner: Runner, baseline: Baseline) -> Feed:
 
 def prompt_and_step(trials: Trials, run: Run, length: int = PROMPT_LENGTH) -> tuple[Feed, Feed] | None:
     """A decoder's first run, and one token after it. The prompt is the user's, or one row of up to `length` tokens."""
-    if (prompter := trials.prompter) is None:
+    if (plain := trials.prompter) is None:
         return None
     feed, masks = plainest(trials), [left_padded([each]) for each in (length, length // 4, 4)]
     if _has_own_sizes(trials):
-        ports = [port for port in prompter.decoder.ports if port.dims and not port.wrappers]
+        ports = [port for port in plain.decoder.ports if port.dims and not port.wrappers]
         pairs = (pair for port in ports for pair in zip(port.dims or (), feed[port.name].shape, strict=True))
-        prompter = prompter.resized({dim: size for dim, size in pairs if isinstance(dim, str) and size})
-        masks = [prompter.mask_of(feed), *masks] if prompter.is_prompt(feed) else masks
+        sized = plain.resized({dim: size for dim, size in pairs if isinstance(dim, str) and size})
+        masks = [plain.mask_of(feed), *masks] if plain.is_prompt(feed) else masks
     else:
-        prompter = prompter.resized(dict.fromkeys(prompter.axes, _USUAL["sequence"]))  # an encoder's output, say
-    for each, mask in ((each, mask) for each in (prompter, trials.prompter) for mask in masks):
+        sized = plain.resized(dict.fromkeys(plain.axes, _USUAL["sequence"]))  # an encoder's output, say
+    for each, mask in itertools.product((sized, plain), masks):
         prompt, step = each.prefill(mask), each.on_cache(run, mask, 1)
         if not isinstance(step, Failure) and not any(isinstance(run(one), Failure) for one in (step, prompt)):
             return prompt, step
