@@ -112,15 +112,16 @@ def test_stored_weights_leave_a_function_whole_and_survive_the_clean_ups():
     assert len(sample.nodes(op="SqueezeExcitation")) == calls > 0
 
 
+@pytest.mark.parametrize("fuse", [False, True])  # fusing leaves only the head's copy, and looks up its columns
 @pytest.mark.parametrize("scheme", SCHEMES[1:])
-def test_a_tied_embedding_is_stored_once(scheme):
+def test_a_tied_embedding_is_stored_once(scheme, fuse):
     text = """net (int64[1,5] ids, float[100,64] table) => (float[1,5,100] y) {
         e = Gather(table, ids)  t = Tanh(e)  y = MatMul(t, head) }"""
     original = model(text, weights="table")
     copy = onnx.numpy_helper.to_array(original.graph.initializer[0]).T
     original.graph.initializer.append(onnx.numpy_helper.from_array(copy, "head"))
     feed = {"ids": np.array([[0, 7, 99, 3, 42]])}
-    editor, step = quantized(original, scheme, feed, fuse=False)
+    editor, step = quantized(original, scheme, feed, fuse=fuse)
     assert len(step.layers) == 1 and step.layers[0].parameters == 6400
     assert stored(editor) in (["INT8"], ["UINT8"])
     assert_close(editor, original, feed, scheme)

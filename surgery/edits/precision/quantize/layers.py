@@ -162,8 +162,9 @@ def _weight_inputs(node: ir.Node) -> Iterator[tuple[int, Use, int]]:
         case "Attention" if contrib:
             cached = any(value is not None for value in (*node.inputs[4:5], *node.inputs[6:])) or len(node.outputs) > 1
             yield 1, Use.OTHER if cached or attribute("do_rotary") else Use.PRODUCT, 1
-        case "Gather" if not attribute("axis"):
-            yield 0, Use.LOOKUP, 0
+        case "Gather":
+            axis = node.attributes.get_int("axis", 0)
+            yield 0, Use.LOOKUP if axis == 0 or graph.dims(node.inputs[1]) is not None else Use.OTHER, axis
         case "EmbedLayerNormalization":
             yield from ((slot, Use.OTHER, 0) for slot in (2, 3, 4))
         case name if name in ops.RECURRENT:

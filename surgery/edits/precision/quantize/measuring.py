@@ -12,7 +12,7 @@ import onnx_ir as ir
 from surgery import graph
 from surgery.edits.definition import Subjects
 from surgery.edits.precision.quantize.bench import Bench
-from surgery.edits.precision.quantize.layers import Layer
+from surgery.edits.precision.quantize.layers import Layer, Use
 from surgery.edits.precision.quantize.precisions import WIDE, Dialect, Precision
 from surgery.edits.precision.quantize.probing import FlatModel
 from surgery.edits.precision.quantize.record import Figures, LayerFacts, Plan, Record
@@ -94,7 +94,9 @@ def _observed(request: Request, bench: Bench, parts: Parts, *, calibrate: bool) 
 
 
 def _searched(request: Request, bench: Bench, parts: Parts, deadline: float) -> Record:
-    may_calibrate = request.scheme is None and parts.source != "generated" and bench.dialect.qdq
+    convolves = any(site.use is Use.CONVOLUTION for layer in request.layers for site in layer.sites)
+    of_use = bench.dialect.has(Precision.STATIC) and (convolves or not bench.dialect.integer_products)
+    may_calibrate = request.scheme is None and parts.source != "generated" and of_use
     flat = _observed(request, bench, parts, calibrate=may_calibrate or request.scheme is Precision.STATIC)
     fixed = {number: "no feed reaches it, so its harm is unknown" for number, w in enumerate(flat.work) if w is None}
     for number, layer in enumerate(request.layers):

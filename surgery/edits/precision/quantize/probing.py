@@ -113,7 +113,7 @@ class FlatModel:
 
 def _work_for_each(site: Site) -> float:
     """The multiplications for each element of the op's result, or of a ConvTranspose's input."""
-    if site.use is Use.LOOKUP or site.node.op_type == "EmbedLayerNormalization":
+    if site.node.op_type in ("Gather", "EmbedLayerNormalization"):
         return 0
     return site.weight.size / (
         site.tensor.shape.numpy()[0] if site.node.op_type == "ConvTranspose" else site.weight.shape[0]

@@ -105,7 +105,9 @@ class _Writer:
         return [node for node in made if node.graph is not None and node.op_type != "Constant"]
 
     def _replace(self, write: NodeWriter, site: Site, result: ir.Value) -> None:
-        """Let `result` stand for the site's op, once a Gemm's bias is added."""
+        """Let `result` stand for the site's op, once a Gemm's bias is added, or looked-up rows are made columns."""
+        if site.use is Use.LOOKUP and site.axis and (rank := len(graph.dims(site.node.inputs[1]) or ())):
+            result = write.op("Transpose", result, perm=[rank, *range(rank)])
         if (bias := [*site.node.inputs, None][2]) is not None:
             result = write.op("Add", result, bias)
         replace(write, site.node, [result])
