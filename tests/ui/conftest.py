@@ -15,14 +15,8 @@ IMPORTS = "import os, time, onnx, surgery; from surgery.editor import store_of; 
 
 
 @pytest.fixture(scope="session")
-def playwright():
-    with jupyter.sync_playwright() as playwright:
-        yield playwright
-
-
-@pytest.fixture(scope="session")
-def browser(playwright):
-    with jupyter.launch_chromium(playwright) as browser:
+def browser():
+    with jupyter.chromium() as browser:
         yield browser
 
 
@@ -61,7 +55,7 @@ def notebook(request, tmp_path, monkeypatch):
     notebook.errors.clear()
     yield notebook
     notebook.clear()
-    assert notebook.errors == []
+    assert jupyter.faults(notebook.errors) == []
 
 
 @pytest.fixture

@@ -24,27 +24,26 @@ OPTIONS = ["--no-browser", "--ip=127.0.0.1", "--LabApp.expose_app_in_browser=Tru
 PLAIN_JUPYTER = [
     f"--LabApp.extra_labextensions_path={LAB_EXTENSIONS}",  # as installing the wheel does
     "--LanguageServerManager.autodetect=False",
-    "--LabApp.news_url=None",
-    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     "--JupyterNotebookApp.expose_app_in_browser=True",
 ]
+PLAIN_PAGE = {"buildCheck": False, "disabledExtensions": {"@jupyterlab/apputils-extension:announcements": True}}
 # No name resolves, so a page that needs anything but its own server fails.
 CHROMIUM_FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic"]
 KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
 expect.set_options(timeout=PATIENCE * 1000 / 3)
 
 
-def launch_chromium(playwright):
+@contextlib.contextmanager
+def chromium():
     """The Chromium on PATH, or else the one that `playwright install chromium` gets."""
     names = [os.environ.get("SURGERY_CHROMIUM"), "chromium", "chromium-browser", "google-chrome"]
     path = next(filter(None, map(shutil.which, filter(None, names))), None)
-    return contextlib.closing(playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS))
-
-
-@contextlib.contextmanager
-def chromium():
-    with sync_playwright() as playwright, launch_chromium(playwright) as browser:
-        yield browser
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
+        try:
+            yield browser
+        finally:
+            browser.close()
 
 
 def new_page(browser, width=1500, height=950, **options):
@@ -56,36 +55,40 @@ def new_page(browser, width=1500, height=950, **options):
     return page, errors
 
 
+def faults(errors):
+    """Without the one that ipywidgets logs when it misses a model by chance, which our lab extension then finds."""
+    return [error for error in errors if "widget model not found" not in error]
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
 
 
-class Server:
-    """A Jupyter server with folders of its own. `command` is what follows `python -m`."""
+def stop_family(process):
+    """End a process and all that it has started."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(process.pid)
+        family = [parent, *parent.children(recursive=True)]
+        parent.terminate()
+        for straggler in psutil.wait_procs(family, timeout=5)[1]:
+            straggler.kill()
+    process.wait()
 
-    def __init__(self, home, command=("jupyterlab",), base_url="/"):
-        self.folder = Path(home) / "work"
+
+class Served:
+    """A Python program that serves `url`, with every process that it starts. `command` is what follows `python -m`."""
+
+    def __init__(self, home, command, folders, url):
+        """`folders` are the environment variables that get a folder of their own under `home`."""
+        self.folder, self.log, self.url = Path(home) / "work", Path(home) / "server.log", url
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.token, self.url = secrets.token_hex(12), f"http://127.0.0.1:{(port := free_port())}{base_url[:-1]}"
-        folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR", "SURGERY_STATE_DIR"]
-        environment = os.environ | {name: str(Path(home) / name.lower()) for name in folders}
+        environment = os.environ | {name: str(Path(home) / name.lower()) for name in [*folders, "SURGERY_STATE_DIR"]}
         environment["PYTHONPATH"] = str(Path(__file__).parents[2])  # for tests.ui.models
-        options = [
-            *OPTIONS,
-            f"--port={port}",
-            f"--IdentityProvider.token={self.token}",
-            f"--ServerApp.base_url={base_url}",
-        ]
-        if command[0] != "surgery":
-            options += PLAIN_JUPYTER
-        if hasattr(os, "geteuid") and os.geteuid() == 0:
-            options.append("--allow-root")
-        self.log = Path(home) / "server.log"
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", *command, *options], cwd=self.folder, env=environment, stdout=log, stderr=log
+                [sys.executable, "-m", *command], cwd=self.folder, env=environment, stdout=log, stderr=log
             )
 
     def __enter__(self):
@@ -96,26 +99,42 @@ class Server:
                 return self
             time.sleep(0.2)
         self.__exit__()
-        raise RuntimeError(f"Jupyter did not start:\n{self.log.read_text()}")
+        raise RuntimeError(f"The server did not start:\n{self.log.read_text()}")
 
     def __exit__(self, *_):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            server = psutil.Process(self.process.pid)
-            family = [server, *server.children(recursive=True)]
-            server.terminate()
-            for straggler in psutil.wait_procs(family, timeout=5)[1]:
-                straggler.kill()
-        self.process.wait()
+        stop_family(self.process)
 
     def call(self, method, path):
-        request = urllib.request.Request(f"{self.url}/api/{path}?token={self.token}", method=method)
+        request = urllib.request.Request(f"{self.url}/api/{path}", method=method)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as response:
             return json.loads(response.read() or "null")
 
-    def new_notebook(self, browser, name="review", route=None, **page_options):
+
+class Server(Served):
+    """A Jupyter server with folders of its own."""
+
+    def __init__(self, home, command=("jupyterlab",), base_url="/"):
+        self.token, port = secrets.token_hex(12), free_port()
+        options = [f"--port={port}", f"--IdentityProvider.token={self.token}", f"--ServerApp.base_url={base_url}"]
+        if command[0] != "surgery":
+            options += PLAIN_JUPYTER
+            (config := Path(home, "jupyter_config_dir/labconfig")).mkdir(parents=True, exist_ok=True)
+            (config / "page_config.json").write_text(json.dumps(PLAIN_PAGE))
+        if hasattr(os, "geteuid") and os.geteuid() == 0:
+            options.append("--allow-root")
+        folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
+        super().__init__(home, [*command, *OPTIONS, *options], folders, f"http://127.0.0.1:{port}{base_url[:-1]}")
+
+    def call(self, method, path):
+        return super().call(method, f"{path}?token={self.token}")
+
+    def write_notebook(self, name, source=""):
         kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell()], metadata={"kernelspec": kernel})
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)], metadata={"kernelspec": kernel})
         nbformat.write(notebook, self.folder / f"{name}.ipynb")
+
+    def new_notebook(self, browser, name="review", route=None, **page_options):
+        self.write_notebook(name)
         return Notebook(self, browser, f"{route or f'lab/workspaces/{name}/tree'}/{name}.ipynb", **page_options)
 
 
