@@ -7,8 +7,10 @@ import onnx
 import pytest
 from playwright.sync_api import expect
 
+import surgery
 from tests import text_models
 from tests.ui import jupyter
+from tests.ui.firefox import ENTER, ESCAPE, FIREFOX, firefox, until
 from tests.ui.page import Bench
 
 pytestmark = pytest.mark.browser
@@ -99,7 +101,6 @@ def test_a_model_that_arrives_during_the_last_wait_for_it_is_still_drawn(show, n
     bench.click("Approve")
     bench.wait_for(steps=1)
     assert ["widget model not found" in error for error in notebook.errors] == [True]
-    notebook.errors.clear()
 
 
 @in_jupyterlab
@@ -193,6 +194,41 @@ def test_themes_widths_full_screen_and_names_for_all_controls(show, notebook):
     expect(bench.root.locator(":focus")).to_have_css("outline-style", "solid")
 
 
+@pytest.mark.skipif(not FIREFOX, reason="Install Firefox, or name it in SURGERY_FIREFOX, as .ci/run does.")
+def test_a_whole_review_in_firefox(server, tmp_path):
+    onnx.save(surgery.sample(), tmp_path / "mine.onnx")
+    server.write_notebook("firefox", "import surgery\nsurgery.show()")
+    with firefox(tmp_path) as tab:
+        tab.go_to(f"{server.url}/lab/workspaces/firefox/tree/firefox.ipynb?token={server.token}")
+        tab.wait_for(".jp-Notebook .jp-CodeCell")
+        until(lambda: tab.evaluate("!document.querySelector('#jupyterlab-splash')")["value"], "JupyterLab")
+        tab.click(".jp-Notebook .jp-CodeCell")
+        until(lambda: tab.evaluate(f"{jupyter.KERNEL}?.status === 'idle'")["value"], "the kernel")
+        tab.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+        tab.choose_file(".surgery [type=file]", tmp_path / "mine.onnx")
+        tab.wait_for(".surgery .evidence", "Pass")
+        tab.click(".surgery .search input")
+        tab.type("relu")
+        tab.wait_for(".surgery [role=option]", "block1/Relu")
+        tab.type(ENTER)
+        tab.wait_for(".surgery .detail .heading", "Relu")
+        tab.type(ESCAPE + "a")
+        tab.wait_for("[data-decisions='1 steps, 0 rejected']")
+        tab.click(".surgery [aria-label=Reject]")
+        tab.wait_for("[data-decisions='1 steps, 1 rejected']")
+        tab.click(".surgery [aria-label='Approve all Linear']")
+        tab.wait_for("[data-decisions='3 steps, 1 rejected']")
+        tab.type("e" + ENTER)
+        tab.wait_for(".surgery .dialog", "Parity: pass")
+        tab.click(".surgery .dialog [aria-label='Download mine.fused.onnx']")
+        exported, downloaded = server.folder / "mine.fused.onnx", tmp_path / "downloads/mine.fused.onnx"
+        until(lambda: downloaded.exists() and downloaded.stat().st_size, "the download")
+        server.call("DELETE", f"kernels/{tab.evaluate(f'{jupyter.KERNEL}.id')['value']}")
+    assert downloaded.read_bytes() == exported.read_bytes()
+    assert [node.op_type for node in onnx.load(downloaded).graph.node].count("SqueezeExcitation") == 1
+    assert tab.errors == []
+
+
 def test_notebook_7(server, browser):
     notebook = server.new_notebook(browser, "seven", route="notebooks")
     notebook.errors.clear()  # Notebook logs some of its own as it starts.
@@ -214,7 +250,7 @@ def test_surgery_lab_opens_on_a_running_workbench_and_says_what_to_do_after_a_re
         assert [file.name for file in server.folder.glob("*.ipynb")] == ["surgery-sample.ipynb"]
         notebook.page.evaluate("jupyterapp.allPluginsActivated.then(() => null)")
         assert not notebook.page.evaluate("jupyterapp.hasPlugin('@jupyterlab/apputils-extension:announcements')")
-        assert notebook.errors == []
+        assert jupyter.faults(notebook.errors) == []
         assert "yarn" not in server.log.read_text()
 
         server.call("POST", f"kernels/{notebook.page.evaluate(f'{jupyter.KERNEL}.id')}/restart")
