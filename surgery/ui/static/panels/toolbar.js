@@ -3,9 +3,10 @@ import { button, choice, iconButton } from "../controls.js";
 import { enable, fill, h } from "../dom.js";
 import { openHelp } from "../keys.js";
 import { toggleFullScreen } from "../navigation.js";
-import { setOpset, setOption, travel } from "../review.js";
+import { setOpset, travel } from "../review.js";
 import { openExport } from "./export.js";
 import { openAnother } from "./open.js";
+import { targetMenu } from "./target.js";
 
 /** @import { App } from "../app.js" */
 
@@ -17,7 +18,7 @@ export function toolbar(app) {
   const save = button("Export", () => openExport(app), { icon: "export", style: "primary", hint: "Export (e)" });
 
   const draw = () => {
-    const { name, ops, opset, opsets, target, targets, comparing } = app.state;
+    const { name, ops, opset, opsets, comparing } = app.state;
     const [before, now] = ops.map((number) => number.toLocaleString("en"));
     fill(
       summary,
@@ -27,11 +28,10 @@ export function toolbar(app) {
     if (comparing) return;
     // A refused change leaves the state as it was, so the menu has to be put back.
     const chooseOpset = (/** @type {string} */ value) => setOpset(app, Number(value)).then(draw);
-    const chooseTarget = (/** @type {string} */ value) => setOption(app, "target", value).then(draw);
     fill(
       settings,
       h("label", {}, h("span", {}, "opset"), choice("Opset", opsets, opset, chooseOpset)),
-      h("label", {}, h("span", {}, "target"), choice("Target", targets, target, chooseTarget)),
+      h("label", {}, h("span", {}, "target"), targetMenu(app, draw)),
     );
     enable(undo, app.state.undo !== null);
     enable(redo, app.state.redo !== null);
