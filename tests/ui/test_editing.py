@@ -170,7 +170,7 @@ def test_measure_follows_a_renamed_and_fixed_input(show):
     expect(bench.tab("Deploy").locator(".marked", has_text="wave")).to_contain_text("min3x2opt3x30max3x50")
     bench.click("Measure latency")
     expect(bench.dialog).to_contain_text("on wave float32[3, 30]", timeout=60_000)
-    expect(bench.dialog.locator("tbody td:first-child")).to_have_text(["before", "after"])
+    expect(bench.dialog.locator("th")).to_have_text(["Model", "before", "after"])
     bench.click("Done", "Show time by op and by layer")
     expect(bench.dialog.locator("tbody td:first-child")).to_have_text(["Sin", "net/block.0"], timeout=60_000)
 

@@ -105,7 +105,8 @@ def time_totals(context: Context, job: Job) -> dict[str, Any]:
 @action(in_background=True)
 def bench(context: Context, job: Job) -> dict[str, Any]:
     found = context.editor.bench(progress=job.progress, cancel=job.cancel)
-    return _tables([found.table()], found.notes)
+    by_column = list(zip(*found.table(), strict=True))  # two models fit a narrow dialog; ten figures do not
+    return _tables([by_column], found.notes)
 
 
 def _tables(tables: Sequence[Rows], note: str) -> dict[str, Any]:
