@@ -61,7 +61,11 @@ def _same_axes(old: ir.Shape | None, new: ir.Shape | None) -> bool:
     if old is None or new is None:
         return True
     moved = (dim for dim, now in zip(old, new, strict=False) if not isinstance(dim, int) and dim != now)
-    return len(old) == len(new) and not any(dim in list(new) for dim in moved)
+    # Channels that go first or last beside a height and width that become dynamic, as after `preprocess`.
+    changed = [(dim, now) for dim, now in zip(old, new, strict=False) if dim != now]
+    gone, come = ({pair[side] for pair in changed if isinstance(pair[side], int)} for side in (0, 1))
+    resized = any(isinstance(dim, int) != isinstance(now, int) for dim, now in changed)
+    return len(old) == len(new) and not any(dim in list(new) for dim in moved) and not (resized and gone & come)
 
 
 def _with_fixed_sizes(entry: Any, old: ir.Shape | None, new: ir.Shape | None) -> Any:
