@@ -75,7 +75,8 @@ def squeeze_excitation(match: Match, build: Builder) -> Replacement | None:
     pooled = any(node.op_type.endswith("AveragePool") for node in match.taken)
     as_pool = as_conv and (pooled or all(sizes.least(x.shape[axis]) >= 1 for axis in spatial))
     means = build.op.GlobalAveragePool(x) if as_pool else build.op.ReduceMean(x, axes=spatial, keepdims=int(as_conv))
-    scale = _curve(build, gate, connect(_curve(build, activation, connect(means, *weights[0])), *weights[1]))
+    squeezed = _curve(match, build, activation, connect(means, *weights[0]))
+    scale = _curve(match, build, gate, connect(squeezed, *weights[1]))
     result = build.op.Mul(x, scale if as_conv else build.op.Unsqueeze(scale, axes=spatial))
     (w1, b1), (w2, b2) = weights
     if build.is_plugin(_BLOCK):  # a vendor's kernel ends at the product
@@ -86,9 +87,9 @@ def squeeze_excitation(match: Match, build: Builder) -> Replacement | None:
     return {end: build.fuse(_BLOCK, result, x=x, w1=w1, b1=b1, w2=w2, b2=b2, shortcut=shortcut)}
 
 
-def _curve(build: Builder, curve: Curve, x: Tensor) -> Tensor:
-    """A plugin's body never reaches the target, so it keeps an op that the target lacks."""
-    if build.is_plugin(_BLOCK) and len(curve.parts) == 1 and is_unit(curve):
+def _curve(match: Match, build: Builder, curve: Curve, x: Tensor) -> Tensor:
+    """An op that an own target lacks stays as it is: a plugin may hold it, and else its lowering is a step apart."""
+    if match.workspace.limits is not None and len(curve.parts) == 1 and is_unit(curve):
         return build.copy(curve.parts, {curve.x: x})[curve.parts[0]]
     return write(build, curve, x)
 
