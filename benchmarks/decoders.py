@@ -71,12 +71,14 @@ def fuse_with_check(original, out):
     """Run the command as a user would. Returns its exit code, CPU seconds, and the peak GB of all its processes."""
     command = [sys.executable, "-m", "surgery", "fuse", original, "-o", out, "--target", "onnxruntime"]
     process, peak, seconds = psutil.Popen(command, stdout=subprocess.DEVNULL), 0, {}
+    family, listed = [process], 0
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
+            if time.monotonic() > listed + 2:  # listing takes longer than measuring
+                family, listed = [process, *process.children(recursive=True)], time.monotonic()
             peak = max(peak, sum(each.memory_info().rss for each in family))
             seconds |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
-        time.sleep(0.05)
+        time.sleep(0.1)
     return process.returncode, sum(seconds.values()), peak / 1e9
 
 

@@ -87,7 +87,7 @@ def test_a_batch_may_bring_several_tokens_to_a_long_cache(options, zero_rows):
             np.testing.assert_allclose(got[name], want[name], atol=2e-5)
 
 
-def test_a_layer_is_ten_ops_and_passes_parity():
+def test_a_layer_is_eleven_ops_and_passes_parity():
     one, two = (fused(built(layers=layers, zero_rows=True), **RUNTIME) for layers in (1, 2))
     layer = Counter(ops(two.to_proto())) - Counter(ops(one.to_proto()))
     assert layer == {
@@ -258,3 +258,10 @@ def test_a_slice_of_the_logits_moves_before_the_last_layer(start, end):
     assert order[len(order) - order[::-1].index("Slice") :].count("MatMul") == 4  # out, gate and up, down, head
     for feed in (chunk(new=4), chunk(new=2)):
         np.testing.assert_allclose(session(edited).run(None, feed)[0], run(original, **feed)["picked"], atol=2e-5)
+
+
+def test_large_models_are_loaded_one_at_a_time(monkeypatch):
+    monkeypatch.setattr("surgery.deploy.target_checks._SIDE_BY_SIDE", 0)
+    report = fused(cached(), **RUNTIME).parity()
+    assert report.verdict == "pass"
+    assert "To save memory the original was not timed" in report.to_json()

@@ -75,9 +75,11 @@ class _MaskGraph:
             if (data := constant(value)) is not None:
                 if data.size == 1 and data.dtype.is_integer() and (n := abs(data.numpy().item())) <= _WIDEST_WINDOW:
                     self.reach = max(self.reach, n)
-            elif content(value) is not None or self._is_padding(value):
+            elif self._is_padding(value):
                 self._leaves[value.name or ""] = value
-                offsets = (dim.terms.get((), 0) for dim in np.ravel(content(value)) if isinstance(dim, Size))
+            elif (elements := content(value)) is not None:
+                self._leaves[value.name or ""] = value
+                offsets = (dim.terms.get((), 0) for dim in elements.flat if isinstance(dim, Size))
                 self.reach = max([self.reach, *(abs(n) for n in offsets if abs(n) <= _WIDEST_WINDOW)])
             elif (node := value.producer()) not in match.workspace.position or len(self._nodes) > _MOST_NODES:
                 return
