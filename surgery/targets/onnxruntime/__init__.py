@@ -10,6 +10,7 @@ from surgery.targets import cuda_forms
 from surgery.targets.onnxruntime import activations, attention, cached_attention, norms, rotary, unpadded
 from surgery.targets.runtimes import OnnxRuntime
 from surgery.targets.target import Objection, Target, late, spelled
+from surgery.targets.typed_outputs import with_typed_outputs
 
 
 def _judge(node: ir.Node) -> Objection | None:
@@ -63,5 +64,6 @@ TARGET = Target(
     ),
     opsets=range(7, runtime.NEWEST_OPSET + 1),
     runs_parity=True,
+    finish=with_typed_outputs,
     deploy=lambda job: OnnxRuntime(job.file, job.threads),
 )
