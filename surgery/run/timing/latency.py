@@ -6,8 +6,8 @@ import itertools
 import json
 import math
 import statistics
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from surgery.tables import html_table, text_table
@@ -124,25 +124,40 @@ class Latency:
     inputs: Mapping[str, str]
     tokens: TokenTimes | None = None  # of a decoder
     remark: str = ""
+    interleaved: bool = True
 
     @property
     def ratios(self) -> list[Ratio]:
-        """One for each model after the first."""
-        return [timing.over(self.timings[0]) for timing in self.timings[1:]]
+        """One for each model after the first. Models that were timed apart have none: the machine may have changed."""
+        return [timing.over(self.timings[0]) for timing in self.timings[1:] if self.interleaved]
+
+    def followed_by(self, later: Latency) -> Latency:
+        """The two measurements in one table."""
+        tokens = None
+        if self.tokens is not None and later.tokens is not None:
+            first, following = (
+                self.tokens.first.followed_by(later.tokens.first),
+                self.tokens.next.followed_by(later.tokens.next),
+            )
+            tokens = replace(later.tokens, first=first, next=following)
+        return replace(later, timings=self.timings + later.timings, tokens=tokens, interleaved=False)
+
+    def _with_ratios(self) -> Iterator[tuple[Timing, Ratio | None]]:
+        return zip(self.timings, itertools.chain([None], self.ratios, itertools.repeat(None)), strict=False)
 
     @property
     def method(self) -> str:
         inputs = ", ".join(f"{name} {text}" for name, text in list(self.inputs.items())[:6]) or "no inputs"
         if len(self.inputs) > 6:
             inputs += f" and {len(self.inputs) - 6} more"
-        runs = "interleaved runs" if len(self.timings) > 1 else "runs"
+        runs = "interleaved runs" if self.ratios else "runs"
         measured = f"{self.clock} time, {len(self.timings[0].milliseconds)} {runs} after a warm-up"
         return f"{self.runtime}, {counted(self.threads, 'thread')}, {measured}, on {inputs}."
 
     def table(self) -> list[list[str]]:
         """The heading, then a row for each model."""
         rows = [list(COLUMNS)]
-        for timing, ratio in zip(self.timings, [None, *self.ratios], strict=True):
+        for timing, ratio in self._with_ratios():
             times = [_figure(time) for time in (timing.min, timing.max, timing.average, timing.median)]
             compared = [f"{ratio.median:.3f}", f"{ratio.low:.3f} to {ratio.high:.3f}", ratio.finding] if ratio else []
             rows.append([timing.name, *times, *(compared or ["", "", ""])])
@@ -167,7 +182,7 @@ class Latency:
                 "interval": ratio and [ratio.low, ratio.high],
                 "finding": ratio and ratio.finding,
             }
-            for timing, ratio in zip(self.timings, [None, *self.ratios], strict=True)
+            for timing, ratio in self._with_ratios()
         ]
         if self.tokens is not None:
             for model, first, rate in zip(models, self.tokens.first_ms, self.tokens.per_second, strict=True):
@@ -200,7 +215,7 @@ def headline(latency: Latency) -> str:
         return _medians(latency)
     return (
         str(latency.tokens)
-        if latency.tokens.next.timings is latency.timings
+        if latency.tokens.next.timings == latency.timings
         else f"{latency.tokens} On the feed below: {_medians(latency)}"
     )
 
