@@ -2,6 +2,7 @@
 
 import json
 import threading
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from surgery.cli import main
 from surgery.edits.precision.quantize import bench, search
 from surgery.edits.precision.quantize.ladder import Option, rungs
 from surgery.edits.precision.quantize.precisions import Precision
+from surgery.run.timing.latency import Ratio
 from tests.running import as_bytes, noise, run
 from tests.text_models import model
 
@@ -100,7 +102,8 @@ def test_auto_goes_by_measured_time(monkeypatch, pace, wanted):
 
     def measure(self, plan, *arguments):
         found = real(self, plan, *arguments)
-        return bench.Measured(plan, found.losses, found.noise, found.size, pace if "int8-dynamic" in plan else 1)
+        time = pace if "int8-dynamic" in plan else 1
+        return replace(found, ratio=Ratio(time, time, time, 9))
 
     monkeypatch.setattr(bench.Bench, "measure", measure)
     assert precisions(opened().quantize(budget=BUDGET))["third"] == wanted

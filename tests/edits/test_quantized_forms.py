@@ -93,6 +93,15 @@ def test_a_residual_block_stays_in_integers_throughout(tmp_path):
     assert editor.opset == 11
 
 
+def test_a_function_that_the_new_opset_expands_is_still_quantised():
+    text = """net (float[3,64] x, float[64,32] w) => (float[3,32] y) { [a] h = MatMul(x, w)  [b] y = Softmax(h) }"""
+    editor = surgery.open(original := model(text, weights="w", opset=11), inputs=feeds(3, 64))
+    editor.fuse(["a", "b"], "Head")
+    (layer,) = editor.quantize("int8", None).layers
+    assert (layer.op, stored(editor), ops(editor.to_proto()).count("QuantizeLinear")) == ("Head", ["INT8"], 1)
+    assert_close(editor, original, feeds(3, 64)[0])
+
+
 def test_a_large_bias_on_a_dead_channel_does_not_overflow():
     original, inputs = model(RESIDUAL, weights="a b c d"), feeds(1, 8, 6, 6)
     editor = surgery.open(original)

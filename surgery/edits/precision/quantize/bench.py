@@ -19,8 +19,7 @@ from surgery.edits.precision.quantize.precisions import Dialect, Precision
 from surgery.edits.precision.quantize.record import Figures, Plan
 from surgery.edits.precision.quantize.rounding import Weights
 from surgery.edits.precision.quantize.static import Ranges
-from surgery.edits.precision.quantize.write import Choices, at_needed_opset, write_choices
-from surgery.graph.write import names_in
+from surgery.edits.precision.quantize.write import Choices, quantized
 from surgery.parity.loss import Sample
 from surgery.run import measure, metrics
 from surgery.run.baseline import Baseline
@@ -31,7 +30,7 @@ from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
 from surgery.run.scratch import temporary_folder, temporary_space
 from surgery.run.timing import workload
-from surgery.run.timing.latency import LEAST_ROUNDS
+from surgery.run.timing.latency import LEAST_ROUNDS, Ratio
 from surgery.run.timing.loaded_models import RuntimeFailedError
 from surgery.targets.rig import Rig
 from surgery.targets.runtimes import OnnxRuntime, Runtime
@@ -48,7 +47,11 @@ class Measured:
     losses: Sequence[float]
     noise: float
     size: float
-    time: float | None
+    ratio: Ratio | None  # of its time to the float model's
+
+    @property
+    def time(self) -> float | None:
+        return self.ratio and self.ratio.median
 
     @property
     def loss(self) -> Loss:
@@ -157,9 +160,8 @@ class Bench:
         """The feeds after the first few are left out once the loss is surely above `hopeless`."""
         chosen = zip(self.layers, plan, strict=True)
         precisions = {n.name or "": each for layer, each in chosen for n in layer.nodes if each is not Precision.FLOAT}
-        model = at_needed_opset(self.model, plan, self.dialect)
         choices = Choices(precisions, self.ranges, self.kept)
-        write_choices(model, choices, self.dialect, self.weights, names_in(model.graph))
+        model, _ = quantized(self.model, choices, self.dialect, self.weights, set())
         graph.infer(model)
         losses, noises = list[float](), list[float]()
         with self._loaded(model) as (size, run, timed):
@@ -169,7 +171,8 @@ class Bench:
                 noises.append(0 if self.judge.quadratic else self.judge.noise(sample.outputs, got))
                 if hopeless is not None and len(losses) > 1 and Loss.of(losses).low > hopeless:
                     break
-            return Measured(plan, losses, statistics.fmean(noises), size / self._float_bytes, timed())
+            ratio = timed(LEAST_ROUNDS * (1 if len(losses) < len(samples) else 2))
+            return Measured(plan, losses, statistics.fmean(noises), size / self._float_bytes, ratio)
 
     def make_room(self) -> None:
         """Unload the float model until the next timing."""
@@ -186,7 +189,7 @@ class Bench:
         return sum(file.stat().st_size for file in files), runtime
 
     @contextlib.contextmanager
-    def _loaded(self, model: ir.Model) -> Iterator[tuple[int, Callable[[Feed], Feed], Callable[[], float | None]]]:
+    def _loaded(self, model: ir.Model) -> Iterator[tuple[int, Callable[[Feed], Feed], Callable[[int], Ratio | None]]]:
         """The model's bytes, a function that runs it, and one that times it."""
         seeded = self.rig is None or bool(self.baseline.program.random_ops)  # a file's random ops draw other numbers
         with contextlib.ExitStack() as stack:
@@ -203,11 +206,11 @@ class Bench:
                     raise RuntimeFailedError(str(result))
                 return result
 
-            yield size, run, lambda: self._time(slot) if self.rig else None
+            yield size, run, lambda rounds: self._time(slot, rounds) if self.rig else None
 
-    def _time(self, slot: int) -> float:
+    def _time(self, slot: int, rounds: int) -> Ratio:
         assert self.rig is not None and self._float is not None
         if self._float_slot is None:
             self._float_slot = self.rig.stage.load(self._float)
         slots = {"float": self._float_slot, "quantised": slot}
-        return self.rig.stage.time(slots, self._timed_on, _TIMING_SECONDS, LEAST_ROUNDS, _MOST_ROUNDS).ratios[0].median
+        return self.rig.stage.time(slots, self._timed_on, _TIMING_SECONDS, rounds, _MOST_ROUNDS).ratios[0]

@@ -26,10 +26,9 @@ from surgery.edits.precision.quantize.result import (
 )
 from surgery.edits.precision.quantize.rounding import Rounded, Weights
 from surgery.edits.precision.quantize.static import ranges_of
-from surgery.edits.precision.quantize.write import Choices, at_needed_opset, write_choices
+from surgery.edits.precision.quantize.write import Choices, quantized
 from surgery.edits.precision.to_fp16 import structure_digest, weights_digest
 from surgery.errors import SurgeryError
-from surgery.graph.write import names_in
 from surgery.parity.loss import described
 from surgery.rewrite import Scanner, Workspace
 from surgery.rewrite.step import DoesNotApplyError, Step
@@ -165,10 +164,8 @@ def make(draft: Draft, keep: Sequence[str], measured: Mapping[str, Any] | None) 
         ranges_of(record.ranges, draft.model),
         [draft.node(name).name or "" for name in keep],
     )
-    draft.model = at_needed_opset(draft.model, plan, dialect)
+    draft.model, made = quantized(draft.model, choices, dialect, weights, draft.taken)
     draft.graph = draft.model.graph
-    draft.taken |= names_in(draft.graph)
-    made = write_choices(draft.model, choices, dialect, weights, draft.taken)
     present = {node.name or "": node for node in graph.all_nodes(draft.graph)}
     results = []
     for layer, precision, facts in zip(layers, plan, record.layers, strict=True):

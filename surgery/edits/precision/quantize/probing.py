@@ -17,7 +17,7 @@ from surgery.edits.precision.quantize.precisions import Dialect, Precision
 from surgery.edits.precision.quantize.rounding import Weights
 from surgery.edits.precision.quantize.static import Ranges
 from surgery.edits.precision.quantize.unfuse import unfused
-from surgery.edits.precision.quantize.write import Choices, at_needed_opset, write_choices
+from surgery.edits.precision.quantize.write import Choices, at_needed_opset, quantized
 from surgery.graph.write import NodeWriter, names_in
 from surgery.run.capture import Capture
 from surgery.run.program import Block, Op, Program, upstream
@@ -90,11 +90,11 @@ class FlatModel:
     def switched(self, precision: Precision, dialect: Dialect) -> tuple[Program, Switches]:
         """A program in which each layer's switch chooses between its float op and its real quantised ones."""
         wide = at_needed_opset(self.model, [precision], dialect)
-        narrow, ranges = graph.clone(wide), defaultdict(list)
+        ranges = defaultdict(list)
         for site in self.sites:
             ranges[site.node.name or ""].append(self.ranges.get(site))
         choices = Choices(dict.fromkeys(ranges, precision), ranges)
-        write_choices(narrow, choices, dialect, self.weights, names_in(narrow.graph), isolated=True)
+        narrow, _ = quantized(wide, choices, dialect, self.weights, set(), isolated=True)
         before, after, switches = read(wide), read(narrow), Switches(self.count)
         numbers = {site.node.name or "": self._numbers[owner] for site, owner in self.sites.items()}
 

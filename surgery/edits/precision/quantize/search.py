@@ -257,12 +257,16 @@ class Search:
             return point.time
         return sum(work * PACE.get(each, 1) for work, each in zip(self.work, point.plan, strict=True)) or 1
 
+    def _least_pace(self, point: Measured) -> float:
+        """The low end of its time's interval, so that a noisy clock does not decide between two points."""
+        return self._pace(point) if point.ratio is None else point.ratio.low
+
     def _could_win(self, point: Measured) -> bool:
         """Whether this point, or a wider and so slower one, could be chosen."""
         if self.wanted is not None:
             return self.wanted in point.plan
         # Thin convolutions are slower in static int8, so a mix without them may be faster than this point.
-        pace = self._pace(point) * (_THIN_LAYERS if self.schemes[point.plan] is Precision.STATIC else 1)
+        pace = self._least_pace(point) * (_THIN_LAYERS if self.schemes[point.plan] is Precision.STATIC else 1)
         if (best := self._best()) is None:
             return pace <= 1 or self.schemes[point.plan] is Precision.WEIGHTS
         ratio = pace / self._pace(best)
@@ -277,7 +281,7 @@ class Search:
         if not (passing := [point for point in passing if not self._slower(point)]):
             return None
         fastest = min(map(self._pace, passing))
-        passing = [point for point in passing if self._pace(point) <= fastest * (1 + ALIKE)]
+        passing = [point for point in passing if self._least_pace(point) <= fastest * (1 + ALIKE)]
         smallest = min(point.size for point in passing)
         return min((p for p in passing if p.size <= smallest * (1 + ALIKE)), key=lambda p: (self._expected(p), p.noise))
 

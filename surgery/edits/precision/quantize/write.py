@@ -17,7 +17,7 @@ from surgery.edits.precision.quantize.storage import Storage
 from surgery.edits.precision.quantize.unfuse import unfused
 from surgery.graph.opsets.expand import replace
 from surgery.graph.opsets.ir_version import oldest_ir_version
-from surgery.graph.write import NodeWriter, drop_unread
+from surgery.graph.write import NodeWriter, drop_unread, names_in
 
 _INT8_ACTIVATIONS = 4  # MatMulNBits' accuracy_level
 
@@ -36,20 +36,41 @@ def at_needed_opset(model: ir.Model, precisions: Collection[Precision], dialect:
     return graph.convert_opset(model, max([graph.opset_of(model), *map(dialect.first_opset, precisions)]))
 
 
-def write_choices(
-    model: ir.Model, choices: Choices, dialect: Dialect, weights: Weights, taken: set[str], *, isolated: bool = False
-) -> dict[str, list[ir.Node]]:
-    """Change the model. Returns, for each chosen node, the nodes that now do its work."""
+def quantized(
+    source: ir.Model, choices: Choices, dialect: Dialect, weights: Weights, taken: set[str], *, isolated: bool = False
+) -> tuple[ir.Model, dict[str, list[ir.Node]]]:
+    """A quantised copy, and for each chosen node those that now do its work. New names are added to `taken`."""
+    model = at_needed_opset(source, set(choices.precisions.values()), dialect)
+    taken |= names_in(model.graph)
     writer = _Writer(model, dialect, weights, taken, isolated)
-    nodes = [node for node in graph.all_nodes(model.graph) if node.name in choices.precisions]
-    parts = {node: writer.opened(node, choices.precisions[node.name or ""]) for node in nodes}
-    made = {}
-    for node in nodes:
-        name = node.name or ""
-        made[name] = writer.write(parts[node], choices.precisions[name], choices.ranges.get(name, ()))
+    parts = {
+        name: [part for node in nodes for part in writer.opened(node, choices.precisions[name])]
+        for name, nodes in _counterparts(source, model, choices.precisions).items()
+    }
+    made = {name: writer.write(parts[name], choices.precisions[name], choices.ranges.get(name, ())) for name in parts}
     writer.static.bridge(choices.kept)
     model.ir_version = max(model.ir_version, oldest_ir_version(model), 4)
-    return made
+    return model, made
+
+
+def _counterparts(source: ir.Model, model: ir.Model, names: Collection[str]) -> dict[str, list[ir.Node]]:
+    """What the named nodes are in `model`. A new opset may have expanded one, between the same tensors."""
+    order = {node: number for number, node in enumerate(graph.all_nodes(model.graph))}
+    makers = {value.name: node for node in order for value in node.outputs if value.name}
+    found = {}
+    for node in (node for node in graph.all_nodes(source.graph) if node.name in names):
+        inputs, parts = {value.name for value in graph.reads(node)}, set[ir.Node]()
+        pending = [value.name for value in node.outputs]
+        while pending:
+            if (
+                (name := pending.pop()) not in inputs
+                and (part := makers.get(name or "")) is not None
+                and part not in parts
+            ):
+                parts.add(part)
+                pending += [value.name for value in graph.reads(part)]
+        found[node.name or ""] = sorted(parts, key=order.__getitem__)
+    return found
 
 
 class _Writer:
