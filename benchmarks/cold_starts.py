@@ -1,6 +1,6 @@
 """Start `surgery lab` again and again, and count the starts that draw the workbench with no reload.
 
-`python -m benchmarks.cold_starts [--starts 40] [--busy N]`. Each has new Jupyter folders and no browser cache.
+`python -m benchmarks.cold_starts`. Each start has new Jupyter folders and a new browser.
 """
 
 import argparse
@@ -10,18 +10,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import psutil
 from playwright.sync_api import Error
 
+from tests.ui import jupyter
 from tests.ui.jupyter import Server, chromium, new_page
 
 
-def start_once(browser: Any) -> tuple[str, float]:
+def start_once() -> tuple[str, float]:
     """How the start went, and its seconds from the command to the drawing."""
     begun = time.perf_counter()
-    with tempfile.TemporaryDirectory() as home, Server(home, ("surgery", "lab")) as server:
+    with tempfile.TemporaryDirectory() as home, Server(home, ("surgery", "lab")) as server, chromium() as browser:
         page, errors = new_page(browser)
         try:
             page.goto(f"{server.url}/?token={server.token}")
@@ -32,23 +33,23 @@ def start_once(browser: Any) -> tuple[str, float]:
             return "drawn at the second look" if any("model not found" in each for each in errors) else "drawn", seconds
         except Error:
             return f"not drawn: {page.locator('.jp-OutputArea').all_inner_texts()}", time.perf_counter() - begun
-        finally:
-            page.context.close()
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--starts", type=int, default=40)
     parser.add_argument("--busy", type=int, default=psutil.cpu_count(), help="processes that keep a core busy")
+    parser.add_argument("--at-once", type=int, default=1, help="starts that run side by side")
     options = parser.parse_args()
+    jupyter.PATIENCE = 900  # A slow start is no failed one.
     results = []
-    with chromium() as browser, contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(options.at_once) as pool:
         for _ in range(options.busy):
             stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
         psutil.cpu_percent()
-        for number in range(1, options.starts + 1):
-            results.append(start_once(browser))
-            print(f"{number}: {results[-1][0]}, {results[-1][1]:.0f} s", flush=True)
+        for start in as_completed([pool.submit(start_once) for _ in range(options.starts)]):
+            results.append(start.result())
+            print(f"{len(results)}: {results[-1][0]}, {results[-1][1]:.0f} s", flush=True)
         load = psutil.cpu_percent()
     outcomes, seconds = zip(*results, strict=True)
     recovered = outcomes.count("drawn at the second look")

@@ -40,13 +40,24 @@ def launch(model: Path | None, jupyter_args: Sequence[str] = ()) -> int:
         load(model)  # A bad file is reported here, and not as a traceback in the browser.
 
     class Server(ServerApp):
+        is_stopping = False
+
+        def stop(self, from_signal: bool = False) -> None:
+            self.is_stopping = True
+            super().stop(from_signal)
+
         def load_server_extensions(self) -> None:
             self.starter_app.extra_labextensions_path.append(str(LAB_EXTENSIONS))  # in case it was not installed
             self.web_app.settings["page_config_hook"] = _without_pop_ups
             super().load_server_extensions()
 
         def init_httpserver(self) -> None:
-            self.io_loop.run_sync(lambda: _prepare(self, model, workspaces))
+            try:
+                self.io_loop.run_sync(lambda: _prepare(self, model, workspaces))
+            except RuntimeError:
+                if self.is_stopping:  # Ctrl+C came before the first cell had ended.
+                    self.exit(0)
+                raise
             super().init_httpserver()
 
     class Lab(LabApp):

@@ -76,7 +76,7 @@ class Session:
     def close(self) -> None:
         for context in filter(None, (self.current, *self.aside.values())):
             context.close()
-        self.uploads.discard_unfinished()
+        self.uploads.close()
         self.downloads.close()
 
 

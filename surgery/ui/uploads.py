@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import shutil
+import weakref
 from pathlib import Path
 
 from surgery.errors import SurgeryError
@@ -14,6 +15,8 @@ FOLDER = "surgery-uploads"
 class Uploads:
     def __init__(self) -> None:
         self._unfinished: set[str] = set()
+        # This also runs when the kernel ends, for what a closed page has left behind.
+        self.close = weakref.finalize(self, _delete, self._unfinished)
 
     def begin(self, name: str) -> str:
         """A new folder for the file of this name, and any that come with it, under the working one."""
@@ -58,9 +61,10 @@ class Uploads:
             self._unfinished.remove(folder)
             shutil.rmtree(folder, ignore_errors=True)
 
-    def discard_unfinished(self) -> None:
-        for folder in list(self._unfinished):
-            self.discard(folder)
+
+def _delete(folders: set[str]) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _plain(name: str) -> str:

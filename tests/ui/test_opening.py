@@ -253,6 +253,9 @@ def test_transfers_reach_only_their_own_files(tmp_path, monkeypatch):
         with pytest.raises(surgery.SurgeryError):
             uploads.write(place, name, offset, offset + 1, b"1")
     assert list(tmp_path.rglob("x")) == []
+    uploads.keep(folder)
+    uploads.close()
+    assert [each.name for each in (tmp_path / "surgery-uploads").iterdir()] == ["net"]
     np.save(file := downloads.scratch_file("w.npy"), [1])
     with pytest.raises(surgery.SurgeryError, match="did not write"):
         downloads.read(str(file), 0)

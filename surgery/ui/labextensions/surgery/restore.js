@@ -6,8 +6,8 @@
 (() => {
   const FAILED = ".jp-OutputArea-output.jupyter-widgets"; // ipywidgets adds its class to the output when it gives up.
   const HINT =
-    "This is a still picture from when the cell ran, because that kernel has stopped. " +
-    "Run the cell to go on. Your decisions were saved, and will be offered again.";
+    "This workbench is no longer running, as after a kernel restart. " +
+    "Run the cell to go on: any decisions that you made will be offered again.";
 
   /**
    * The renderer that owns an element, and its output, if that is a workbench.
@@ -32,6 +32,7 @@
     hint.style.cssText = `margin: 0 0 8px; padding: 8px 12px; border-left: 3px solid var(--jp-brand-color1);
       background: var(--jp-layout-color2); color: var(--jp-ui-font-color1); font: 13px/1.4 var(--jp-ui-font-family)`;
     if (!data["image/svg+xml"]) return [hint];
+    hint.append(" Below is a still picture from when the cell ran.");
     picture.src = `data:image/svg+xml,${encodeURIComponent(data["image/svg+xml"])}`;
     picture.alt = data["text/plain"];
     picture.style.maxWidth = "100%";

@@ -124,8 +124,9 @@ class Picker {
    * @param {string} title
    * @param {(task: Task) => Promise<Child | void>} work gives what to say afterwards
    */
-  async #run(title, work) {
+  async #run(title, work, { isUpload = false } = {}) {
     if (this.#running) return;
+    if (!isUpload) this.#dropIncomplete();
     const stop = (this.#running = new AbortController());
     const [bar, note] = [h("progress", { "aria-label": title }), h("small", {}, "Waiting for the kernel…")];
     /** @type {Task["show"]} */
@@ -242,7 +243,7 @@ class Picker {
   take(files) {
     if (!files.length) return;
     const models = files.filter(isModel);
-    this.#run("Opening from your computer", async ({ signal, ask, show }) => {
+    const work = async (/** @type {Task} */ { signal, ask, show }) => {
       if (models.length > 1) throw new Error(`These are ${models.length} models. Open one at a time.`);
       if (models.length) this.#dropIncomplete();
       const name = models[0]?.name ?? this.#incomplete?.name;
@@ -265,7 +266,8 @@ class Picker {
         this.#dropIncomplete();
         throw error;
       }
-    });
+    };
+    this.#run("Opening from your computer", work, { isUpload: true });
   }
 }
 
