@@ -44,6 +44,7 @@ _NAMED = 6  # of their ops, in the sentence above the list
 _PROMPT = 32  # tokens, for a decoder's time to the first token
 _MORE_NOISE = 2  # saturating int8 kernels were seen to give 2.5 to 20 times as much
 _SLOW = 5.0  # seconds for one run, above which a report times it only once
+_SIDE_BY_SIDE = 2**30  # bytes of both models' weights, above which only one is loaded at a time
 _QUICK = 2**27  # bytes of weights, above which the portable target's report does without latency
 
 
@@ -176,6 +177,7 @@ class _Run:
         feeds = [plainest, *(feed for feed in checked.trials.feeds if feed is not plainest)]
         self.feeds = on.target.suit(checked.model, feeds)
         self.slots: dict[str, int] = {}
+        self.apart = graph.weight_bytes(checked.model) + graph.weight_bytes(original) > _SIDE_BY_SIDE
         self.before: list[Feed] = []  # the original's outputs in the target's runtime
         self._original_outputs: list[Feed] = []  # and in ONNX Runtime
 
@@ -211,7 +213,9 @@ class _Run:
         except NOT_RUN as error:
             return Section("Latency", f"Not measured: {error}.")
         heading, *rows = found.table()
-        alone = "" if "before" in self.slots else "The original does not run there on these inputs."
+        alone = "" if self.before else "The original does not run there on these inputs."
+        if self.before and self.apart:
+            alone = "To save memory the original was not timed beside it: run `surgery bench` on the two files."
         text = sentences(headline(found), found.method, alone)
         return Section("Latency", text, None, heading, rows, data=found.to_dict())
 
@@ -223,12 +227,15 @@ class _Run:
                 self.before = [self.on.stage.run(slot, feed) for feed in feeds]
             except NOT_RUN:
                 return
-            self.slots["before"] = slot
+            if self.apart:
+                self.on.stage.unload(slot)
+            else:
+                self.slots["before"] = slot
 
     def _does_not_run(self, why: str) -> Section:
         if self.checked.lacks_op and self.on.target.runs_parity:
             return Section(self.title, f"It was not run there, for lack of an op: {why}.", "inconclusive")
-        if "before" in self.slots:
+        if self.before:
             return Section(self.title, f"It does not run there, though the original does: {why}.", "fail")
         return Section(self.title, f"It does not run there, and nor does the original: {why}.", "inconclusive")
 
