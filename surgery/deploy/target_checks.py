@@ -17,7 +17,7 @@ from surgery import graph, targets
 from surgery.analysis import ranges
 from surgery.deploy import profiles
 from surgery.deploy.engines import EngineBuild
-from surgery.deploy.timing import takes, with_current_names
+from surgery.deploy.timing import beside_the_edited, takes, with_current_names
 from surgery.graph import ops
 from surgery.history.snapshot import Snapshot
 from surgery.parity.evidence import figure
@@ -184,7 +184,8 @@ class _Run:
     def sections(self, *, agree: bool, timed: bool) -> Iterator[Section]:
         checked, stage = self.checked, self.on.stage
         checked.runner.tell(f"Running it in {self.title if agree else 'ONNX Runtime'}")
-        self._load_original()
+        if self.apart:
+            self._load_original()
         try:
             runtime = self.on.deploy(checked.model, checked.file, self.feeds)
             self.slots["after"] = stage.load(runtime)
@@ -192,8 +193,12 @@ class _Run:
             results = [stage.run(self.slots["after"], feed) for feed in self.feeds[: None if agree else 1]]
             took = (time.monotonic() - started) / len(results)
         except NOT_RUN as error:
+            if not self.apart:
+                self._load_original()
             yield self._does_not_run(str(error)) if agree else Section("Latency", f"Not measured: {error}.")
             return
+        if not self.apart:
+            self._load_original()  # second, since reading the edited model's file takes the most memory
         if agree:
             section = self._agreement(results)
             if isinstance(runtime, OnnxRuntime):
@@ -222,7 +227,7 @@ class _Run:
     def _load_original(self) -> None:
         if all(takes(self.original, feed) for feed in self.feeds):
             try:
-                slot = self.on.stage.load(self.on.prepare(self.original, self.feeds, unedited=True))
+                slot = self.on.stage.load(beside_the_edited(self.on, self.original, self.feeds))
                 feeds = self.feeds[: 1 if self.on.target.portable else None]
                 self.before = [self.on.stage.run(slot, feed) for feed in feeds]
             except NOT_RUN:
@@ -230,7 +235,7 @@ class _Run:
             if self.apart:
                 self.on.stage.unload(slot)
             else:
-                self.slots["before"] = slot
+                self.slots = {"before": slot, **self.slots}
 
     def _does_not_run(self, why: str) -> Section:
         if self.checked.lacks_op and self.on.target.runs_parity:
