@@ -133,6 +133,7 @@ def _place(refusal: Refusal, model: ir.Model) -> ir.Node | None:
     """The node that a refusal names, by the names that the saved file has."""
     for name in refusal.names:
         for node in graph.all_nodes(model.graph):
-            if any(each.meta.data.get(STORED_NAME, each.name) == name for each in (*node.outputs, node)):
+            named: list[ir.Value | ir.Node] = [*node.outputs, node]
+            if any(each.meta.data.get(STORED_NAME, each.name) == name for each in named):
                 return node
     return None

@@ -48,6 +48,13 @@ def test_the_dynamic_quantiser_takes_an_export(inline, tmp_path):
     assert np.isfinite(surgery.open(quantised).run({"x": np.ones((1, 3, 8), np.float32)})["y"]).all()
 
 
+def test_the_dynamic_quantiser_takes_the_runtimes_own_ops(tmp_path):
+    fused(encoder(), target="onnxruntime").export(tmp_path / "m.onnx", parity=False)
+    quantize_dynamic(tmp_path / "m.onnx", tmp_path / "q.onnx")
+    assert {"QAttention", "MatMulInteger"} <= {node.op_type for node in onnx.load(tmp_path / "q.onnx").graph.node}
+    assert np.isfinite(surgery.open(tmp_path / "q.onnx").run({"x": np.ones((1, 3, 8), np.float32)})["y"]).all()
+
+
 def test_no_new_function_has_the_name_of_an_op_and_an_old_one_keeps_its_own(tmp_path):
     editor = fused(encoder())
     editor.fuse(["total"], "FastGelu")

@@ -87,8 +87,13 @@ def _split(write: NodeWriter, node: ir.Node) -> None:
 def _reduction(write: NodeWriter, node: ir.Node) -> None:
     """pnnx reads an `axes` input of one element as no axes. It does take one axis that is named twice."""
     axes = param(node, "axes")
-    if named_input(node, "axes") and axes is not UNKNOWN and len(axes) == 1:
+    if named_input(node, "axes") is None or axes is UNKNOWN:
+        return
+    if len(axes) == 1:
         _swap(node, 1, write.constant([*axes, *axes]))
+    elif not axes and not param(node, "noop_with_empty_axes"):
+        _swap(node, 1, None)
+        node.resize_inputs(1)
 
 
 def _sum_of_squares(write: NodeWriter, node: ir.Node) -> ir.Value | None:

@@ -97,6 +97,8 @@ def _extreme(node: ir.Node) -> Objection | None:
 
 
 def _gemm(node: ir.Node) -> Objection | None:
+    if any(len(shape) != 2 for shape in map(dims, node.inputs[:2]) if shape is not None):
+        return Objection("pnnx takes Gemm at rank 2 only", "Replace it by a MatMul and an Add")
     rows = (dims(node.inputs[2]) or ())[:-1] if len(node.inputs) > 2 and constant(node.inputs[2]) is not None else ()
     if rows not in ((), (1,)) and (param(node, "alpha"), param(node, "beta")) == (1, 1):
         return Objection("pnnx converts a Gemm only with one bias for all rows", "Add the bias with an Add")

@@ -110,6 +110,8 @@ def _parser_refusals(parser: Any, logged: Sequence[str]) -> list[Refusal]:
         names = (*outputs[index : index + 1], name) if len(outputs) == len(errors) else (name, *outputs[:1])
         lacks_op = error.desc() == "false"  # the text of the assertion that fails then
         reason = f"it has no {error.node_operator()}" if lacks_op else _plain(error.desc())
+        if "plugin" in reason.lower() and "not found" in reason:
+            reason = f"it lacks the plugin for {error.node_operator()}"
         refusals.append(Refusal(reason, tuple(filter(None, names))))
     return refusals
 
