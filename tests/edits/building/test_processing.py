@@ -221,3 +221,9 @@ def test_half_precision_leaves_the_positions_of_a_resize_exact():
     image = models.picture(2, 4001)
     got = run(editor, pixels=image)["y"][0].transpose(1, 2, 0)
     np.testing.assert_allclose(got, models.pillow_resize(image, 2, 1200), atol=0.5)
+
+
+def test_a_profile_for_the_old_layout_is_not_read_as_one_for_the_new():
+    editor = surgery.open(models.classifier(), shapes={"pixels": [2, 3, 16, 24]})
+    editor.preprocess("pixels", resize="stretch", **IMAGENET)
+    assert editor.shapes is None
