@@ -20,6 +20,10 @@ LOCAL = {  # the arguments, the ops before and after, and the verdict
     "replace": (("act", "Relu"), "LeakyRelu", "Relu", "measured"),
     "fuse": ((["pool", "flat"], "Pool"), "GlobalAveragePool Flatten", "Pool", "pass"),
     "expand": (("soft",), "Softmax", "ReduceMax Sub Exp ReduceSum Div", "pass"),
+    "add": (("Neg", ["f"]), "", "Neg", "pass"),
+    "rewire": (("l", "extra"), "Conv LeakyRelu GlobalAveragePool Flatten MatMul Add", "Add", "measured"),
+    "set_type": (("extra", "float16"), "Add", "Cast Add", "pass"),
+    "postprocess": (("y", "top-k"), "", "TopK", "pass"),
 }
 
 
@@ -33,7 +37,7 @@ def ops(fragment):
 
 
 def test_every_local_edit_is_listed_here():
-    assert {name for name, definition in EDITS.items() if definition.local} == set(LOCAL)
+    assert {name for name, definition in EDITS.items() if definition.local} == {*LOCAL, "preprocess", "together"}
 
 
 @pytest.mark.parametrize("name", LOCAL)
@@ -43,6 +47,14 @@ def test_a_local_edit_has_a_change_and_evidence(editor, name):
     (change,) = step.changes
     assert (ops(change.before), ops(change.after), change.scope) == (before, after, ())
     assert editor.evidence(step).verdict == verdict
+
+
+def test_edits_that_are_made_together_have_one_change(editor):
+    with editor.together():
+        editor.preprocess("extra", scale=2)
+        editor.replace("act", "Relu")
+    (change,) = editor.steps[0].changes
+    assert (ops(change.before), ops(change.after)) == ("LeakyRelu Add", "Mul Relu Add")
 
 
 def test_an_edit_of_the_whole_model_has_no_change(editor):

@@ -31,10 +31,8 @@ def cuts_after(draft: Draft, tensors: Sequence[str]) -> tuple[Cut, Cut]:
     shared = [value for value in draft.graph.inputs if value in read and not value.is_initializer()]
     # An output that also crosses goes through the back, or a join would take it for a link and drop it.
     results = [value for value in draft.graph.outputs if value in read]
-    return {"outputs": _names([*crossing, *early])}, {
-        "inputs": _names([*crossing, *shared]),
-        "outputs": _names(results),
-    }
+    back = {"inputs": _names([*crossing, *shared]), "outputs": _names(results)}
+    return {"outputs": _names([*crossing, *early])}, back
 
 
 def _is_computed(value: ir.Value) -> bool:
