@@ -142,7 +142,7 @@ class Draft:
     def _drop_uncalled_functions(self) -> None:
         lost = _called(self.before) - _called(self.model)
         for key in lost:
-            del self.model.functions[key]
+            self.model.functions.pop(key, None)  # a new opset may have taken it already
         if lost:
             bodies = [self.graph, *(function.graph for function in self.model.functions.values())]
             used = {node.domain for body in bodies for node in graph.all_nodes(body)}
