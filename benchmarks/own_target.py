@@ -20,7 +20,6 @@ NPU = surgery.Target("npu", OPS, max_rank=4, opset=13, ir_version=7, static=True
 SHAPES = {
     "ppocr_v3_det": {"x": [1, 3, 320, 320]},
     "ppocr_v3_rec": {"x": [1, 3, 48, 320]},
-    "ppocr_cls": {"x": [1, 3, 48, 192]},
     "regnet_y": {"pixel_values": [1, 3, 224, 224]},
     "vit_opset13": {"pixel_values": [1, 3, 224, 224]},
     "vit_dynamo": {},

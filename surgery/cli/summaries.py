@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from surgery.cli.terminal import say
@@ -22,6 +22,7 @@ def findings(editor: Editor) -> dict[str, Any]:
     return {
         "proposals": [{field: getattr(each, field) for field in _PROPOSAL_FIELDS} for each in editor.proposals],
         "near_misses": [dataclasses.asdict(miss) for miss in editor.near_misses],
+        "obstacles": [dataclasses.asdict(each) for each in editor.obstacles],
     }
 
 
@@ -48,6 +49,18 @@ def print_findings(editor: Editor) -> None:
         say("\nNear misses", bold=True)
     for miss in misses:
         say(f"  {miss.rule} at {miss.culprit}: {miss.reason}")
+    if editor.obstacles:
+        say(f"\nObstacles on {editor.target}", bold=True)
+    _print_obstacles([dataclasses.asdict(each) for each in editor.obstacles], "  ")
+
+
+def _print_obstacles(obstacles: Sequence[Mapping[str, Any]], indent: str) -> None:
+    """One line for each reason, with the first node that it concerns."""
+    places: dict[str, list[str]] = {}
+    for each in obstacles:
+        places.setdefault(f"{each['reason']}. {each['remedy']}.", []).append(each["node"] or "The model")
+    for text, (first, *others) in places.items():
+        say(f"{indent}{first}{f' and {len(others)} more' if others else ''}: {text}")
 
 
 def print_rule_errors(editor: Editor) -> None:
@@ -81,6 +94,7 @@ def print_report(report: Report) -> None:
     for section in report.sections:
         if (line := f"{section.title}: {section.text}") != report.reason:
             say(f"  {line}".rstrip(": "))
+        _print_obstacles(section.data.get("obstacles", ()), "    ")
         if section.command:
             say(f"    {section.command}")
     for file in report.files:

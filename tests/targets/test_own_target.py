@@ -65,6 +65,14 @@ def test_the_command_fixes_the_given_shape_and_its_recipe_needs_no_file(tmp_path
     assert (editor.target, list(editor.obstacles), second.read_bytes()) == (NPU, [], first.read_bytes())
 
 
+def test_scan_and_fuse_print_each_obstacle_with_its_way_out(tmp_path, npu_file):
+    onnx.save(model("g (float[2] x) => (float[2] y) { [a] c = Cos(x)  y = Cos(c) }"), source := tmp_path / "m.onnx")
+    for words in (["scan"], ["fuse", "-o", str(tmp_path / "out.onnx")]):
+        printed = CliRunner().invoke(command, [*words, str(source), "--target", str(npu_file)]).output
+        assert "a and 1 more: npu has no Cos. It cannot be lowered" in printed
+    assert "2 obstacles to running it on npu are left" in printed.partition("PASS")[2].splitlines()[0]
+
+
 def test_a_script_states_the_target(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(gate(), "m.onnx")

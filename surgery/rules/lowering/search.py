@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from surgery.rewrite.refusal import NoMatchError, RefusalError
 
 Results = Tensor | Sequence[Tensor]
 FormFunction = Callable[["Lowering", Tensor], Results]
+F = TypeVar("F", bound=FormFunction)
 NO_FORM = "no way is known to write it in other ops"
 _DEEPEST = 4  # lowerings inside lowerings
 
@@ -27,10 +28,10 @@ class Form(NamedTuple):
 FORMS: dict[str, list[Form]] = defaultdict(list)  # of two forms that are as short, the earlier is taken
 
 
-def form(op_types: str, *, exact: bool = True) -> Callable[[FormFunction], FormFunction]:
+def form(op_types: str, *, exact: bool = True) -> Callable[[F], F]:
     """Register another way to write these ops. It calls `expect` for the cases that it does not cover."""
 
-    def register(write: FormFunction) -> FormFunction:
+    def register(write: F) -> F:
         for op_type in op_types.split():
             FORMS[op_type].append(Form(write, exact))
         return write
