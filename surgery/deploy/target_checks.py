@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 import shutil
@@ -17,7 +18,7 @@ from surgery import graph, targets
 from surgery.analysis import ranges
 from surgery.deploy import profiles
 from surgery.deploy.engines import EngineBuild
-from surgery.deploy.timing import beside_the_edited, takes, with_current_names
+from surgery.deploy.timing import takes, with_current_names
 from surgery.graph import ops
 from surgery.history.snapshot import Snapshot
 from surgery.parity.evidence import figure
@@ -31,7 +32,7 @@ from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
 from surgery.run.scratch import temporary_folder
 from surgery.run.timing import workload
-from surgery.run.timing.latency import LEAST_ROUNDS, headline
+from surgery.run.timing.latency import LEAST_ROUNDS, Latency, headline
 from surgery.run.timing.tokens import with_token_times
 from surgery.targets.compiler import CompiledTarget
 from surgery.targets.rig import NOT_RUN, Rig, rig
@@ -44,7 +45,7 @@ _NAMED = 6  # of their ops, in the sentence above the list
 _PROMPT = 32  # tokens, for a decoder's time to the first token
 _MORE_NOISE = 2  # saturating int8 kernels were seen to give 2.5 to 20 times as much
 _SLOW = 5.0  # seconds for one run, above which a report times it only once
-_SIDE_BY_SIDE = 2**30  # bytes of both models' weights, above which only one is loaded at a time
+_APART = 2**30  # bytes of weights in both models, above which they are loaded one after the other
 _QUICK = 2**27  # bytes of weights, above which the portable target's report does without latency
 
 
@@ -177,15 +178,19 @@ class _Run:
         feeds = [plainest, *(feed for feed in checked.trials.feeds if feed is not plainest)]
         self.feeds = on.target.suit(checked.model, feeds)
         self.slots: dict[str, int] = {}
-        self.apart = graph.weight_bytes(checked.model) + graph.weight_bytes(original) > _SIDE_BY_SIDE
         self.before: list[Feed] = []  # the original's outputs in the target's runtime
         self._original_outputs: list[Feed] = []  # and in ONNX Runtime
+        self._original_took = 0.0  # seconds for one run
+        self._timed_apart: Latency | None = None  # the original's times, where it has been unloaded
 
     def sections(self, *, agree: bool, timed: bool) -> Iterator[Section]:
         checked, stage = self.checked, self.on.stage
         checked.runner.tell(f"Running it in {self.title if agree else 'ONNX Runtime'}")
-        if self.apart:
-            self._load_original()
+        self._load_original()
+        if "before" in self.slots and graph.weight_bytes(checked.model) + graph.weight_bytes(self.original) > _APART:
+            with contextlib.suppress(*NOT_RUN):
+                self._timed_apart = self._times(patient=self._original_took < _SLOW) if timed else None
+            stage.unload(self.slots.pop("before"))
         try:
             runtime = self.on.deploy(checked.model, checked.file, self.feeds)
             self.slots["after"] = stage.load(runtime)
@@ -193,12 +198,8 @@ class _Run:
             results = [stage.run(self.slots["after"], feed) for feed in self.feeds[: None if agree else 1]]
             took = (time.monotonic() - started) / len(results)
         except NOT_RUN as error:
-            if not self.apart:
-                self._load_original()
             yield self._does_not_run(str(error)) if agree else Section("Latency", f"Not measured: {error}.")
             return
-        if not self.apart:
-            self._load_original()  # second, since reading the edited model's file takes the most memory
         if agree:
             section = self._agreement(results)
             if isinstance(runtime, OnnxRuntime):
@@ -208,34 +209,35 @@ class _Run:
             yield self._latency(patient=took < (_SLOW if agree else _SLOW / 5))
 
     def _latency(self, *, patient: bool) -> Section:
-        self.checked.runner.tell("Timing it")
         try:
-            stage, feed, rounds = self.on.stage, self.feeds[0], (LEAST_ROUNDS if patient else 1, 30)
-            found = stage.time(self.slots, feed, 0.5, *rounds)
-            found = with_token_times(
-                found, stage, self.slots, feed, self.checked.trials, 0.5, rounds=rounds, prompt_length=_PROMPT
-            )
+            found = self._times(patient=patient)
         except NOT_RUN as error:
             return Section("Latency", f"Not measured: {error}.")
+        remark = "" if self.before else "The original does not run there on these inputs."
+        if self._timed_apart is not None:
+            found = self._timed_apart.followed_by(found)
+            remark = "To save memory they were timed one after the other. `surgery bench` on the files gives a ratio."
         heading, *rows = found.table()
-        alone = "" if self.before else "The original does not run there on these inputs."
-        if self.before and self.apart:
-            alone = "To save memory the original was not timed beside it: run `surgery bench` on the two files."
-        text = sentences(headline(found), found.method, alone)
+        text = sentences(headline(found), found.method, remark)
         return Section("Latency", text, None, heading, rows, data=found.to_dict())
+
+    def _times(self, *, patient: bool) -> Latency:
+        self.checked.runner.tell("Timing it")
+        stage, feed, rounds = self.on.stage, self.feeds[0], (LEAST_ROUNDS if patient else 1, 30)
+        found, trials = stage.time(self.slots, feed, 0.5, *rounds), self.checked.trials
+        return with_token_times(found, stage, self.slots, feed, trials, 0.5, rounds=rounds, prompt_length=_PROMPT)
 
     def _load_original(self) -> None:
         if all(takes(self.original, feed) for feed in self.feeds):
             try:
-                slot = self.on.stage.load(beside_the_edited(self.on, self.original, self.feeds))
+                slot = self.on.stage.load(self.on.prepare(self.original, self.feeds, unedited=True))
                 feeds = self.feeds[: 1 if self.on.target.portable else None]
+                started = time.monotonic()
                 self.before = [self.on.stage.run(slot, feed) for feed in feeds]
+                self._original_took = (time.monotonic() - started) / len(feeds)
             except NOT_RUN:
                 return
-            if self.apart:
-                self.on.stage.unload(slot)
-            else:
-                self.slots = {"before": slot, **self.slots}
+            self.slots["before"] = slot
 
     def _does_not_run(self, why: str) -> Section:
         if self.checked.lacks_op and self.on.target.runs_parity:
