@@ -1,7 +1,7 @@
 """Build the reference models in TensorRT: `python -m benchmarks.engines [NAME ...]`.
 
-Each is built as it is, and after approving everything for the target, at its own opset and at 23. The profile's min, opt
-and max differ wherever the model has a dynamic size.
+Each is built as it is, and after approving everything for the target, at its own opset and at 23. The profile's min,
+opt and max differ wherever the model has a dynamic size.
 """
 
 import argparse
