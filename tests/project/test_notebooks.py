@@ -4,7 +4,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests import corpus
+from tests import corpus, decoders
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 # A notebook that is not listed needs no model, or gets its own from the hub.
@@ -15,6 +15,8 @@ MODELS = {"squeeze_excitation": "ppocr_v3_det", "deployment": "minilm", "targets
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_runs(path, tmp_path, monkeypatch):
     monkeypatch.setenv("SURGERY_MODEL", str(corpus.path(MODELS[path.stem])) if path.stem in MODELS else "")
+    if path.stem == "decoder":  # its own model takes minutes to export
+        monkeypatch.setenv("SURGERY_MODEL", str(decoders.exported(tmp_path)))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     notebook = nbformat.read(path, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
