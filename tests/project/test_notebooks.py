@@ -8,7 +8,12 @@ from tests import corpus, decoders
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 # A notebook that is not listed needs no model, or gets its own from the hub.
-MODELS = {"squeeze_excitation": "ppocr_v3_det", "deployment": "minilm", "targets": "ppocr_v3_det"}
+MODELS = {
+    "squeeze_excitation": "ppocr_v3_det",
+    "deployment": "minilm",
+    "targets": "ppocr_v3_det",
+    "quantize": "ppocr_v3_rec",
+}
 
 
 @pytest.mark.real
