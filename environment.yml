@@ -8,7 +8,7 @@ dependencies:
   - ipywidgets>=8.1
   - jupyterlab
   - numpy>=2.0
-  - python-graphviz>=0.21
+  - python-graphviz>=0.20.3
   - pip
   - pip:
       # Brings onnx, ONNX Runtime and the rest, at the versions that pyproject.toml asks for.
