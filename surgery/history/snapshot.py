@@ -51,11 +51,7 @@ class Snapshot:
     _call: int
     _lock: threading.RLock
     _live_model: Callable[[], ir.Model | None]  # the Store's model, for as long as it is this one
-    _profile: Profile | None = None
-
-    @property
-    def profile(self) -> Profile:
-        return self._profile or Profile.of(self.shapes, self.original)
+    profile: Profile  # as it was given, to be fitted to the model at any step
 
     @property
     def steps(self) -> list[Step]:

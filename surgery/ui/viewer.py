@@ -13,6 +13,7 @@ import onnx_ir as ir
 from surgery.analysis.constants import is_constant_node
 from surgery.errors import SurgeryError
 from surgery.graph import all_nodes, count_ops, subgraphs
+from surgery.graph.scopes import Scope, scopes_by_tensor
 from surgery.ui.drawing import diff, folding, text
 from surgery.ui.drawing.items import Item, ItemMaker, bodies, captured
 from surgery.ui.drawing.scene import Placed, TiledDrawing
@@ -68,8 +69,8 @@ class Viewer:
         return self._views.setdefault(self.trail, _GraphView())
 
     @cached_property
-    def _scopes(self) -> dict[str, folding.Scope]:
-        return folding.scopes_by_tensor(all_nodes(self._baseline.graph))
+    def _scopes(self) -> dict[str, Scope]:
+        return scopes_by_tensor(all_nodes(self._baseline.graph))
 
     def draw(self, as_far_as: Collection[str] = ()) -> list[Placed]:
         _, self._labels = _follow(self.model, self.trail)

@@ -11,9 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from surgery.graph.scopes import Scope as Scope
-from surgery.graph.scopes import scope_of
-from surgery.graph.scopes import scopes_by_tensor as scopes_by_tensor
+from surgery.graph.scopes import Scope, scope_of
 from surgery.ui.drawing import text
 from surgery.ui.drawing.items import Item
 from surgery.ui.drawing.order import crossings, depth_first, long_edges, sources_of
