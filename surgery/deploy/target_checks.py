@@ -45,7 +45,7 @@ _NAMED = 6  # of their ops, in the sentence above the list
 _PROMPT = 32  # tokens, for a decoder's time to the first token
 _MORE_NOISE = 2  # saturating int8 kernels were seen to give 2.5 to 20 times as much
 _SLOW = 5.0  # seconds for one run, above which a report times it only once
-_APART = 2**30  # bytes of weights in both models, above which they are loaded one after the other
+_SIDE_BY_SIDE = 2**30  # bytes of both models' weights, above which only one is loaded at a time
 _QUICK = 2**27  # bytes of weights, above which the portable target's report does without latency
 
 
@@ -178,6 +178,7 @@ class _Run:
         feeds = [plainest, *(feed for feed in checked.trials.feeds if feed is not plainest)]
         self.feeds = on.target.suit(checked.model, feeds)
         self.slots: dict[str, int] = {}
+        self.apart = graph.weight_bytes(checked.model) + graph.weight_bytes(original) > _SIDE_BY_SIDE
         self.before: list[Feed] = []  # the original's outputs in the target's runtime
         self._original_outputs: list[Feed] = []  # and in ONNX Runtime
         self._original_took = 0.0  # seconds for one run
@@ -187,7 +188,7 @@ class _Run:
         checked, stage = self.checked, self.on.stage
         checked.runner.tell(f"Running it in {self.title if agree else 'ONNX Runtime'}")
         self._load_original()
-        if "before" in self.slots and graph.weight_bytes(checked.model) + graph.weight_bytes(self.original) > _APART:
+        if self.apart and self.before:
             with contextlib.suppress(*NOT_RUN):
                 self._timed_apart = self._times(patient=self._original_took < _SLOW) if timed else None
             stage.unload(self.slots.pop("before"))
@@ -216,7 +217,9 @@ class _Run:
         remark = "" if self.before else "The original does not run there on these inputs."
         if self._timed_apart is not None:
             found = self._timed_apart.followed_by(found)
-            remark = "To save memory they were timed one after the other. `surgery bench` on the files gives a ratio."
+            remark = (
+                "To save memory the original was not timed beside it, but before it. `surgery bench` gives a ratio."
+            )
         heading, *rows = found.table()
         text = sentences(headline(found), found.method, remark)
         return Section("Latency", text, None, heading, rows, data=found.to_dict())
@@ -231,13 +234,11 @@ class _Run:
         if all(takes(self.original, feed) for feed in self.feeds):
             try:
                 slot = self.on.stage.load(self.on.prepare(self.original, self.feeds, unedited=True))
-                feeds = self.feeds[: 1 if self.on.target.portable else None]
-                started = time.monotonic()
+                feeds, started = self.feeds[: 1 if self.on.target.portable else None], time.monotonic()
                 self.before = [self.on.stage.run(slot, feed) for feed in feeds]
-                self._original_took = (time.monotonic() - started) / len(feeds)
             except NOT_RUN:
                 return
-            self.slots["before"] = slot
+            self.slots["before"], self._original_took = slot, (time.monotonic() - started) / len(feeds)
 
     def _does_not_run(self, why: str) -> Section:
         if self.checked.lacks_op and self.on.target.runs_parity:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,19 +21,15 @@ from surgery.parity.profile import origins
 from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trials
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
-from surgery.run.memory import release_unused
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
-from surgery.run.scratch import temporary_space
 from surgery.run.settings import Progress, Settings
 from surgery.run.timing import workload
 from surgery.run.timing.latency import LEAST_ROUNDS, Latency
 from surgery.run.timing.node_times import NodeTimes, time_nodes
 from surgery.run.timing.tokens import with_token_times
 from surgery.targets.rig import NOT_RUN, Rig, check_threads, rig
-from surgery.targets.runtimes import OnnxRuntime, Runtime
-
-_LARGE = 2**28  # bytes of weights
+from surgery.targets.runtimes import OnnxRuntime
 
 
 def check_seconds(name: str, seconds: object) -> None:
@@ -102,23 +98,6 @@ def with_current_names(snapshot: Snapshot) -> ir.Model:
         elif name in names.values():  # its tensor was gone when the name was given again
             graph.rename_value(value, graph.names.unused(name, taken))
     return copy
-
-
-def beside_the_edited(on: Rig, original: ir.Model, feeds: Sequence[Feed]) -> Runtime:
-    """The original's runtime, for a worker that holds the edited model already.
-
-    A large one gets its weights in a file of their own, which the runtime maps and never holds twice.
-    """
-    if graph.weight_bytes(original) <= _LARGE or origin(original).external:
-        return on.prepare(original, feeds, unedited=True)
-    finished, file = on.target.finish(graph.clone(original)), on.folder() / "model.onnx"
-    with temporary_space():
-        graph.save(finished, file, external=True)
-    runtime = on.deploy(finished, file, feeds)
-    del finished
-    release_unused()
-    on.stage.runner.call(release_unused)
-    return runtime
 
 
 def takes(model: ir.Model, feed: Feed) -> bool:

@@ -85,6 +85,17 @@ def test_tuning_and_the_report_give_token_times(tmp_path):
     assert latency.columns[-2:] == ["First token ms", "Tokens/s"] and latency.text.startswith("The first token")
 
 
+def test_large_models_are_timed_one_after_the_other_and_get_no_ratio(monkeypatch):
+    held, load = [], LoadedModels.load
+    monkeypatch.setattr("surgery.deploy.target_checks._SIDE_BY_SIDE", 0)
+    monkeypatch.setattr(LoadedModels, "load", lambda self, model: held.append(len(self._models)) or load(self, model))
+    report = surgery.open(decoder(layers=1), target="onnxruntime").parity()
+    models = next(each for each in report.sections if each.title == "Latency").data["models"]
+    assert (report.verdict, held) == ("pass", [0, 0])
+    assert [(each["name"], each["ratio"]) for each in models] == [("before", None), ("after", None)]
+    assert all(each["tokens_per_second"] > 0 for each in models)
+
+
 @pytest.mark.parametrize("optimize", [True, False])
 def test_the_runtimes_own_casts_are_charged_to_no_node(optimize):
     text = """g (float16[1,4,64,64] x, float16[4,4,3,3] w, float16[4] s) => (float16[1,4,62,62] y) {
