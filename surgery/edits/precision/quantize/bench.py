@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import statistics
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -37,6 +38,7 @@ from surgery.targets.runtimes import OnnxRuntime, Runtime
 from surgery.targets.target import Target
 
 _TIMING_SECONDS, _MOST_ROUNDS = 0.4, 40
+_LARGE = 2**26  # bytes
 _SATURATING = """<ir_version: 8, opset_import: ["": 13]>
     products (uint8[4, 64] x, int8[64, 16] weight) => (int32[4, 16] y) { y = MatMulInteger(x, weight) }"""
 
@@ -158,6 +160,7 @@ class Bench:
 
     def measure(self, plan: Plan, samples: Sequence[Sample], hopeless: float | None = None) -> Measured:
         """The feeds after the first few are left out once the loss is surely above `hopeless`."""
+        self._collect()
         chosen = zip(self.layers, plan, strict=True)
         precisions = {n.name or "": each for layer, each in chosen for n in layer.nodes if each is not Precision.FLOAT}
         choices = Choices(precisions, self.ranges, self.kept)
@@ -179,6 +182,12 @@ class Bench:
         if self.rig and self._float_slot is not None:
             self.rig.stage.unload(self._float_slot)
         self._float_slot = None
+        self._collect()
+
+    def _collect(self) -> None:
+        """A graph is full of cycles, so an earlier plan's weights would stay until the collector happens to run."""
+        if self._float_bytes > _LARGE:
+            gc.collect()
 
     def _saved(self, model: ir.Model, folder: Path) -> tuple[int, Runtime | None]:
         """The bytes of the model's export, and the target's runtime for it."""
