@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any
 
 from surgery.edits import HandEdit
+from surgery.edits.building.together import refuse_if_alone
 from surgery.edits.precision.quantize.edit import LAYERS
 from surgery.edits.precision.quantize.making import QuantizeEdit
 from surgery.edits.precision.quantize.precisions import Precision
 from surgery.edits.precision.quantize.result import Point, Quantization
 from surgery.errors import SurgeryError
 from surgery.history.baselines import current_baseline
+from surgery.history.hand_edits import is_collecting
 from surgery.history.snapshot import Snapshot
 from surgery.history.store import Store
 from surgery.history.transaction import Transaction
@@ -95,6 +97,8 @@ def _edit(arguments: Mapping[str, Any], **extras: Any) -> QuantizeEdit:
 
 
 def _commit(store: Store, snapshot: Snapshot, private: Transaction, edit: HandEdit, settings: Settings) -> Quantization:
+    if is_collecting(store):
+        refuse_if_alone(edit)
     while not isinstance(result := private.start(edit), Step):
         edit = result(partial(current_baseline, snapshot.after(private)), settings)
     store.commit(private, snapshot, "the quantisation")

@@ -197,6 +197,8 @@ def test_a_cancelled_search_changes_nothing_and_one_out_of_time_says_so():
         (lambda e: e.requantize(layers={"secnd": "int8"}), "Did you mean 'second'"),
         (lambda e: e.requantize(layers={"second": "int7"}), "no precision 'int7'"),
         (lambda e: e.requantize(layers=dict.fromkeys(["first", "second", "third"], "float32")), "every layer"),
+        (lambda e: opened().quantize(metric=lambda want, got: 1.0), "It must be a loss"),
+        (lambda e: opened().quantize(metric=lambda want, got: got["z"]), "raised KeyError"),
         (lambda e: surgery.open(fragile()).requantize(1), "not quantised"),
         (lambda e: surgery.open(fragile()).quantize(keep="forth"), "no node 'forth'"),
         (
@@ -210,6 +212,13 @@ def test_bad_calls(editor, call, message):
     with pytest.raises(surgery.SurgeryError, match=message):
         call(editor)
     assert as_bytes(editor) == before
+
+
+def test_it_is_a_step_of_its_own():
+    editor = opened()
+    with pytest.raises(surgery.SurgeryError, match="quantize"), editor.together():
+        editor.quantize()
+    assert not editor.steps
 
 
 def test_it_draws_itself_with_names_as_text(recipe):

@@ -39,7 +39,8 @@ from surgery.targets.target import Target
 TIME_LIMIT = 600.0
 _NO_LAYERS = (
     "The model has no float32 weight of a convolution, a matrix product or an embedding. "
-    "If it is in float16, call to_fp32() first. If it is quantised already, start from the float model."
+    "If it is in float16, call to_fp32() first. If its weights are listed as inputs, take them out with set_inputs. "
+    "If it is quantised already, start from the float model."
 )
 
 
@@ -104,7 +105,9 @@ def _measured(action: QuantizeEdit, draft: Draft, target: Target, subjects: Subj
     fits = stored and [stored.structure, stored.weights, len(stored.layers)] == [*digests.values(), len(layers)]
     earlier = stored if fits and replace(stored.dialect, saturates=False) == dialect else None
     if action.replayed and earlier is not None and earlier.chosen.plan == plan:
-        return replace(action, prepared=True)
+        terms = (action.get("budget"), earlier.budget), (action.get("metric"), earlier.metric)
+        if all(asked in (None, measured) for asked, measured in terms):  # unless the recipe was edited
+            return replace(action, prepared=True)
     scheme = None if action.get("scheme") == AUTO else Precision(action.get("scheme"))
     metric, budget = action.function or metric_of(action.get("metric")), action.get("budget")
     request = Request(

@@ -21,7 +21,7 @@ from surgery.edits.precision.quantize.search import ALIKE, Search
 from surgery.edits.precision.quantize.static import ranges_of, rows_of
 from surgery.errors import SurgeryError
 from surgery.parity.loss import Parts
-from surgery.run.metrics import Metric, name_of
+from surgery.run.metrics import Metric, Outputs, loss_of, name_of
 from surgery.run.runner import Runner
 from surgery.run.settings import Settings
 from surgery.targets.rig import NOT_RUN, rig
@@ -57,6 +57,7 @@ def measure(request: Request, subjects: Subjects, settings: Settings) -> Record:
         if problem := baseline.trials(runner).problem:
             raise SurgeryError(f"A quantisation is judged by running the model, and {problem}.")
         parts = Parts.of(baseline, runner)
+        _refuse_a_score(request, parts.search[0].outputs)
         runs_here = target.deploy is not None and not target.missing
         on = stack.enter_context(rig(target, runner)) if runs_here else None
         try:
@@ -82,6 +83,14 @@ def _refuse_missing_forms(request: Request) -> None:
     scheme = request.scheme if request.plan is None else None
     if scheme is not None and not any(layer.takes(scheme, dialect) for layer in request.layers):
         raise SurgeryError(f'No layer of this model has a form in {scheme}. Choose another scheme, or "auto".')
+
+
+def _refuse_a_score(request: Request, outputs: Outputs) -> None:
+    if request.budget is not None and (own := loss_of(request.metric, outputs, outputs)) > max(request.budget, 1e-4):
+        raise SurgeryError(
+            f"The metric {name_of(request.metric)} gives {own:.3g} for the float model against itself. "
+            "It must be a loss, which is 0 there: for an accuracy, return one minus it."
+        )
 
 
 def _observed(request: Request, bench: Bench, parts: Parts, *, calibrate: bool) -> FlatModel:
