@@ -10,12 +10,13 @@ from surgery.edits.precision.quantize.record import Plan
 
 # A rough time for each multiplication. It only orders the layers: plans are compared by their measured time.
 PACE = {Precision.STATIC: 0.4, Precision.DYNAMIC: 0.4, Precision.BLOCKS8: 0.5, Precision.BLOCKS4: 0.3}
+SIZE_WEIGHT = 2  # quantising leaves about half of the time and a quarter of the bytes, so a byte then counts double
 _RUNGS = 64
 
 
 class Option(NamedTuple):
     precision: Precision
-    cost: float  # its share of the float model's time, plus its share of the bytes
+    cost: float  # its share of the float model's time, plus its weighted share of the bytes
     harm: float
 
 

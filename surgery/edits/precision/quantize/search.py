@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 
 from surgery.edits.precision.harm import MOST_TRIALS, worst_first
 from surgery.edits.precision.quantize.bench import Bench, Measured
-from surgery.edits.precision.quantize.ladder import PACE, Option, Rung, rungs
+from surgery.edits.precision.quantize.ladder import PACE, SIZE_WEIGHT, Option, Rung, rungs
 from surgery.edits.precision.quantize.layers import Layer, Use
 from surgery.edits.precision.quantize.precisions import BLOCK_BITS, WIDE, Precision
 from surgery.edits.precision.quantize.probing import FlatModel
@@ -190,7 +190,7 @@ class Search:
 
     def _cost(self, number: int, precision: Precision) -> float:
         size = self.layers[number].bytes_in(precision, self.dialect) / self._float_bytes
-        return self.work[number] * PACE.get(precision, 1) + size
+        return self.work[number] * PACE.get(precision, 1) + SIZE_WEIGHT * size
 
     def _harms(self, precision: Precision, effort: float) -> list[float]:
         """The harm that each layer does alone. A large model's are measured in groups of like layers."""
