@@ -153,6 +153,8 @@ class HistoryChecker:
         stated = stated if exact else [each for each in stated if each.kind in (Kind.METADATA, Kind.OPSET)]
         baseline, counterpart = self._sides(runner, history, whole if following else reference, final, len(steps))
         found = Findings(baseline.trials(runner), EndToEnd(), results, exact=all(step.exact for step in steps))
+        budgeted = {step.id for step in steps if isinstance(step, LossyStep)}
+        found.notes += [f"{each.title}: {each.evidence.reason}" for each in results if each.id in budgeted]
         found.differences = [each for each in stated if each.state is not State.OPEN]  # the steps account for defaults
         if faults := interface_faults(stated):
             return replace(found, interface=faults)
