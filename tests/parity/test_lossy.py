@@ -88,6 +88,22 @@ def test_the_fragile_layer_comes_first(way, named, tmp_path):
     assert first.effect == pytest.approx(found.noise, rel=0.3)
 
 
+def test_every_reader_of_a_harmful_quantiser_is_blamed(tmp_path):
+    def outlier(weight):
+        weight[:, 0] *= 200
+        return weight
+
+    def unread(weight):
+        weight[0] = 0
+        return weight
+
+    gated = CHAIN.replace("[bend] b = Relu(a)", "[gate] s = Sigmoid(a)  [bend] b = Mul(a, s)")
+    original = changed(model(gated, weights="w1 w2 w3 w4"), w1=outlier, w2=unread)
+    found = surgery.compare(original, quantised(original, "QDQ", tmp_path), inputs=FEEDS, lossy=True)
+    effects = {layer.name: layer.effect for layer in found.layers}
+    assert effects["gate"] > effects["bend"] / 2 > 10 * effects["three"]
+
+
 def test_the_figures_are_those_of_the_optimised_kernels(tmp_path):
     lossy = quantised(original := fragile(), "QDQ", tmp_path)
     found = surgery.compare(original, lossy, inputs=FEEDS, lossy=True)

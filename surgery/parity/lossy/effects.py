@@ -2,13 +2,15 @@
 
 The layer runs by itself on the original's tensors, with the quantisers on both its sides and the optimised kernels.
 What it gets wrong is then added to that tensor in the original, which runs on from there.
+
+A quantiser that several layers read stays until all of them are in float. So each is blamed for its whole effect.
 """
 
 from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -73,7 +75,7 @@ def rank_layers(
                 break
             for chain in false:
                 del pairs.partners[chain]
-    layers = [layer for layer in found.values() if layer is not None and layer.own_noise > _ROUNDING]
+    layers = [layer for layer in found.values() if layer is not None and max(layer.own_noise, layer.effect) > _ROUNDING]
     makers = (pairs.partners[chain].maker for chain, layer in found.items() if layer is None)
     return Ranking(sorted(layers, key=lambda layer: -layer.effect), [op.node for op in makers if op])
 
@@ -109,20 +111,36 @@ class _Bench:
         for number, (chain, partner) in enumerate(ends, 1):
             assert partner.maker
             self.runner.tell(f"Measuring layer {number} of {len(ends)}")
-            result = partner.floats[-1]
-            lossy = _layer(self.pairs.after.program, chain, starts.keys())
-            key = (*lossy.ops, partner.maker)
-            if key not in self._measured:
-                self._measured[key] = self._noises(lossy, starts, result)
+            result, lossy = partner.floats[-1], _layer(self.pairs.after.program, chain, starts.keys())
+            if (noises := self._noises(lossy, starts, result)) is None:
+                found[chain] = None
+                continue
+            shared = (self._noises(part, starts, tensor) for part, tensor in self._shared_quantisers(lossy, chain))
+            effect = max(each[0] for each in (noises, *shared) if each is not None)
             own = _layer(self.pairs.before.program, partner, own_starts).ops
             main = next((op for op in reversed(own) if op.kind in ops.PRODUCTS), partner.maker)
             data = (op.node for op in own if op is main or op.outputs[0] in self.pairs.before.program.activations)
-            noises = self._measured[key]
-            found[chain] = noises and LayerEffect(main.node, main.kind, tuple(dict.fromkeys(data)), result, *noises)
+            found[chain] = LayerEffect(main.node, main.kind, tuple(dict.fromkeys(data)), result, effect, noises[1])
         return found
+
+    def _shared_quantisers(self, layer: Program, own: Chain) -> Iterator[tuple[Program, str]]:
+        """Each rounding of an operand that other layers read too, with the original's tensor that it stands for."""
+        side = self.pairs.after
+        for name in layer.producers:
+            chain = side.chain_of.get(name)
+            if chain is None or chain is own or chain not in self.pairs.partners or name not in chain.floats[1:]:
+                continue
+            tensor = self.pairs.partners[chain].floats[-1]
+            if tensor in self.dtypes and not set(layer.ops).issuperset(side.program.readers.get(name, ())):
+                yield upstream(side.program, [name], chain.floats[0].__eq__), tensor
 
     def _noises(self, lossy: Program, starts: Mapping[str, str], result: str) -> tuple[float, float] | None:
         """The mean noise in the outputs and in the layer's result, or None if it cannot be measured."""
+        if lossy.ops not in self._measured:
+            self._measured[lossy.ops] = self._run_alone(lossy, starts, result)
+        return self._measured[lossy.ops]
+
+    def _run_alone(self, lossy: Program, starts: Mapping[str, str], result: str) -> tuple[float, float] | None:
         wanted = self.capture.get(result)
         operands = {name: self.capture.get(starts.get(name, name)) for name in lossy.inputs}
         feeds = {
