@@ -48,7 +48,7 @@ def fragile():
     return changed(model(CHAIN, weights="w1 w2 w3 w4"), w1=dead, w2=outlier)
 
 
-def quantised(original, way, folder):
+def quantised(original, way, folder, **options):
     class Reader(quantization.CalibrationDataReader):
         feeds = iter(FEEDS)
 
@@ -56,7 +56,7 @@ def quantised(original, way, folder):
             return next(self.feeds, None)
 
     onnx.save(original, source := folder / "float.onnx")
-    file, options = folder / "int8.onnx", {"weight_type": quantization.QuantType.QUInt8}
+    file, options = folder / "int8.onnx", options | {"weight_type": quantization.QuantType.QUInt8}
     if way == "dynamic":
         quantization.quantize_dynamic(source, file, **options)
     else:
@@ -102,6 +102,19 @@ def test_every_reader_of_a_harmful_quantiser_is_blamed(tmp_path):
     found = surgery.compare(original, quantised(original, "QDQ", tmp_path), inputs=FEEDS, lossy=True)
     effects = {layer.name: layer.effect for layer in found.layers}
     assert effects["gate"] > effects["bend"] / 2 > 10 * effects["three"]
+
+
+def test_leaving_out_the_worst_two_mends_a_gemm_that_the_runtime_would_quantise_anew(tmp_path):
+    original = fragile()
+    original.graph.node[1].op_type, original.graph.node[2].op_type = "LeakyRelu", "Gemm"
+    found = surgery.compare(original, quantised(original, "QDQ", tmp_path), inputs=FEEDS, lossy=True)
+    assert (names := [layer.name for layer in found.worst(2)]) == ["two", "bend"]
+
+    def snr_without(names):
+        lossy = quantised(original, "QDQ", tmp_path, nodes_to_exclude=names)
+        return surgery.compare(original, lossy, inputs=FEEDS, lossy=True).snr
+
+    assert snr_without(names) > snr_without(["two"]) + 10
 
 
 def test_the_figures_are_those_of_the_optimised_kernels(tmp_path):

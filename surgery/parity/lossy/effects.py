@@ -4,6 +4,8 @@ The layer runs by itself on the original's tensors, with the quantisers on both 
 What it gets wrong is then added to that tensor in the original, which runs on from there.
 
 A quantiser that several layers read stays until all of them are in float. So each is blamed for its whole effect.
+Likewise ONNX Runtime quantises a float Conv or Gemm anew while quantisers stand on both its sides, so the layer before
+it shares its blame.
 """
 
 from __future__ import annotations
@@ -28,6 +30,7 @@ from surgery.run.program import Op, Program, upstream
 from surgery.run.runner import Feed, Run, Runner
 
 _ROUNDING = 1e-11  # of the power: less noise than this is float32's own
+_QUANTISED_ANEW = ops.names("Conv ConvTranspose Gemm")
 _TOO_HARMFUL = 4  # times the whole model's noise: what a layer does beyond this, later layers must undo
 
 
@@ -75,9 +78,22 @@ def rank_layers(
                 break
             for chain in false:
                 del pairs.partners[chain]
-    layers = [layer for layer in found.values() if layer is not None and max(layer.own_noise, layer.effect) > _ROUNDING]
+    measured = {chain: layer for chain, layer in found.items() if layer is not None}
+    layers = [layer for layer in _worst_first(pairs.after, measured) if max(layer.own_noise, layer.effect) > _ROUNDING]
     makers = (pairs.partners[chain].maker for chain, layer in found.items() if layer is None)
-    return Ranking(sorted(layers, key=lambda layer: -layer.effect), [op.node for op in makers if op])
+    return Ranking(layers, [op.node for op in makers if op])
+
+
+def _worst_first(side: Side, layers: Mapping[Chain, LayerEffect]) -> list[LayerEffect]:
+    blame = {chain: layer.effect for chain, layer in layers.items()}
+    for chain, layer in layers.items():
+        operand = next(side.operands(chain), None)
+        if operand is None or operand not in blame or not (chain.maker and chain.maker.kind in _QUANTISED_ANEW):
+            continue
+        if side.is_quantised(chain) and side.is_quantised(operand):
+            blame[operand] = max(blame[operand], layer.effect)
+    order = sorted(layers, key=lambda chain: (-blame[chain], -layers[chain].effect))
+    return [replace(layers[chain], effect=blame[chain]) for chain in order]
 
 
 def _with_added_errors(program: Program, dtypes: Mapping[str, DataType]) -> Program:

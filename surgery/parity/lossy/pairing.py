@@ -94,6 +94,9 @@ class Side:
             op.kind in ("Cast", "Identity") and {*op.inputs, *op.outputs} <= self.shapes.keys()
         )
 
+    def is_quantised(self, chain: Chain) -> bool:
+        return any(self.program.producers[name].kind in ops.QDQ for name in chain.names[1:])
+
     def shape(self, chain: Chain) -> tuple[int, ...]:
         return self.shapes[chain.floats[-1]]
 
