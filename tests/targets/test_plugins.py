@@ -60,6 +60,12 @@ def test_a_built_in_block_is_one_op_that_the_vendors_kernel_runs(tmp_path, alrea
     assert same(residual_se(), written) is None
 
 
+def test_without_a_plugin_the_gate_is_lowered_in_a_step_of_its_own():
+    editor = surgery.open(residual_se(), target=Target("npu", "GlobalAveragePool Conv Relu Mul Add Clip"))
+    assert editor.approve_all()[0].rule == "lower-hard-sigmoid"
+    assert (editor.parity().verdict, list(editor.obstacles)) == ("pass", [])
+
+
 def test_the_target_names_the_attributes(tmp_path):
     plugin = {"op": "vendor::se_block", "attributes": {"slope": "$gate_alpha", "cores": [0, 1], "mode": "fast"}}
     editor = surgery.open(residual_se(), target=Target("npu", plugins={"squeeze-excitation": plugin}))

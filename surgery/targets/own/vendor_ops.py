@@ -134,14 +134,11 @@ def _shown(value: object) -> str:
 
 
 def _computation(node: ir.Node, model: ir.Model) -> str:
-    """Equal for two nodes that compute the same from their inputs."""
+    """The same for two nodes with the same attributes, and the same ops and numbers in their bodies."""
     function = model.functions.get(node.op_identifier())
-    return repr(
-        [
-            (each.op_type, sorted((name, _value(attribute)) for name, attribute in each.attributes.items()))
-            for each in (node, *(graph.all_nodes(function.graph) if function else ()))[function is not None :]
-        ]
-    ) + repr(sorted((name, _value(attribute)) for name, attribute in node.attributes.items()))
+    body = [] if function is None else list(graph.all_nodes(function.graph))
+    settings = [sorted((name, _value(each)) for name, each in inner.attributes.items()) for inner in (node, *body)]
+    return repr(([inner.op_type for inner in body], settings))
 
 
 def _value(attribute: ir.Attr) -> str:
