@@ -27,7 +27,7 @@ TARGET = Target(
     "ncnn",
     "A form that pnnx converts. Parity also runs it in ncnn, and export can write the .param and .bin files.",
     judge_node,
-    withheld_ops=ops.names("Attention Gather LpNormalization RotaryEmbedding SpaceToDepth Swish"),
+    withheld_ops=ops.names("Attention Gather LpNormalization RotaryEmbedding Swish"),
     withheld_rules=frozenset({sibling_linears.name}),  # pnnx finds MultiHeadAttention by its three projections
     opsets=range(7, 24),
     finish=finish,
