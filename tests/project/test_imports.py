@@ -12,7 +12,7 @@ import pytest
 PACKAGE = Path(__file__).parents[2] / "surgery"
 # Each imports only those before it.
 LAYERS = """
-version errors text tables shape_text installed startup stored workers sample_model
+version errors text tables shape_text startup stored workers installed sample_model
 graph rewrite rules run parity targets analysis edits history deploy editor ui cli
 """.split()  # noqa: SIM905
 KNOWS_NO_RULE = {"run", "parity"}  # what judges a rewrite shares no code with what made it
