@@ -165,6 +165,24 @@ def test_a_mask_becomes_the_causal_flag_only_if_its_queries_follow_the_cache(opt
     assert_same_with_any_cache(original, editor, heads)
 
 
+@pytest.mark.parametrize("options", [STANDARD, RUNTIME])
+@pytest.mark.parametrize("new", [1, 3])
+@pytest.mark.parametrize("cap", ["Identity", "Tanh"])
+def test_fixed_sizes_shared_keys_and_a_bias_for_each_head(options, new, cap):
+    text = f"""g (float[2,4,{new},8] q, float[2,2,{new},8] k, float[2,2,{new},8] v, float[2,2,5,8] pk,
+        float[2,2,5,8] pv, float[1,4,{new},{new + 5}] bias)
+        => (float[2,4,{new},8] y, float[2,2,T,8] ak, float[2,2,T,8] av)
+        <int64[4] twice = {{0, 0, 1, 1}}> {{
+        ak = Concat <axis = 2> (pk, k)  rk = Gather <axis = 1> (ak, twice)  kt = Transpose <perm = [0,1,3,2]> (rk)
+        av = Concat <axis = 2> (pv, v)  rv = Gather <axis = 1> (av, twice)
+        s = MatMul (q, kt)  c = {cap} (s)  m = Add (c, bias)  w = Softmax (m)  y = MatMul (w, rv) }}"""
+    editor = fused(original := model(text), **options)
+    has_no_kernel = (options, new, cap) == (RUNTIME, 3, "Tanh")
+    assert len(cache_holders(editor)) == (0 if has_no_kernel else 1)
+    assert any(miss.opset == 23 for miss in editor.near_misses) == has_no_kernel
+    assert same(original, editor.to_proto()) is None
+
+
 def test_a_causal_flag_that_counts_from_the_first_key_keeps_the_cache_outside():
     editor = fused(cached("y = Attention <is_causal = 1> (q, ak, av)", opset=23))
     assert cache_holders(editor) == []

@@ -1,5 +1,7 @@
 """A decoder's attention, with its cache of keys and values."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 
@@ -62,9 +64,8 @@ def cached_attention(match: Match, build: Builder) -> Replacement:
             bias = build.op.Reshape(bias, [0, count, -1, 0])
     inputs = [q, k, v, None, hidden.keys, bias, *block.past]
     like = [q, *match.given(block.cache).present]
-    y, *present = contrib(
-        build, "MultiHeadAttention", *inputs, like=like, **hidden.params(block) | {"num_heads": count}
-    )
+    params = hidden.params(block) | {"num_heads": count}
+    y, *present = contrib(build, "MultiHeadAttention", *inputs, like=like, **params)
     if group != 1:
         y = build.op.Reshape(y, [0, group, -1, count, size])
         y = build.op.Reshape(build.op.Transpose(y, perm=np.argsort(GROUPS_FIRST).tolist()), [0, 0, heads * size])
@@ -87,9 +88,8 @@ def group_query_attention(match: Match, build: Builder) -> Replacement:
         "its mask is not proven to hide later tokens from a padded one, and GroupQueryAttention always does",
     )
     # With these ops in the block, its check tries only masks that they can give.
-    match.take(
-        *(part for m in block.masks for part in masks.causal_parts(m.tensor, block.scores_shape[2:])), shared=True
-    )
+    for mask in block.masks:
+        match.take(*masks.causal_parts(mask.tensor, block.scores_shape[2:]), shared=True)
     hidden = masking(match, build, block, only_bias=not is_only_causal(block))
     return results(match, build, block, hidden, *group_query(match, build, block, bias=hidden.bias))
 
@@ -161,7 +161,7 @@ def _rotations(block: AttentionBlock) -> tuple[Rotated, Rotated] | None:
     return q, k
 
 
-def _merged(match: Match, build: Builder, operands: list[Heads] | tuple[Heads, ...]) -> list[Tensor]:
+def _merged(match: Match, build: Builder, operands: Sequence[Heads]) -> list[Tensor]:
     """Each operand as [batch, sequence, heads * head size]."""
     found = []
     for heads in operands:
