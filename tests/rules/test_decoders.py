@@ -200,10 +200,11 @@ def test_group_query_attention_says_why_it_leaves_a_finite_mask():
     assert "later tokens" in reason
 
 
-def test_a_guard_against_nan_that_no_mask_needs_does_not_fail_parity():
-    body = SPELLED.replace("m = Add (s, mask)", "m = Identity (s)").replace("y = MatMul (w,", "y = MatMul (p,")
+@pytest.mark.parametrize("masked", ["Identity (s)", "Add (s, mask)"])
+def test_a_guard_against_nan_that_no_row_needs_passes_parity(masked):
+    body = SPELLED.replace("Add (s, mask)", masked).replace("y = MatMul (w,", "y = MatMul (p,")
     editor = fused(cached(body.replace("y =", "bad = IsNaN (w)  p = Where (bad, none, w)  y =")))
-    assert "IsNaN" not in ops(onnx.inliner.inline_local_functions(editor.to_proto()))
+    assert ("IsNaN" in ops(onnx.inliner.inline_local_functions(editor.to_proto()))) == ("mask" in masked)
     assert editor.parity().verdict == "pass"
 
 
