@@ -13,7 +13,7 @@ from surgery.parity.regions.aiming.domain import Domain
 from surgery.parity.regions.aiming.mixing import joint_ties, mixtures
 from surgery.parity.regions.aiming.steering import Path, base_run
 from surgery.run import measure
-from surgery.run.program import Op, walk
+from surgery.run.program import Op, Program, walk
 
 _ATTENTION_OPS = ("Attention", "MultiHeadAttention", "GroupQueryAttention")
 _PRODUCTS = ("MatMul", "Einsum")
@@ -63,7 +63,8 @@ def _tested_for(op: Op) -> tuple[float, ...]:
 def _guards_attention(domain: Domain, side: int, op: Op | None) -> bool:
     """Whether an op finds the fully masked rows of a Softmax, where the other side need not test for NaN.
 
-    It need not if an attention op computes that Softmax there, or if no mask can make a score minus infinity.
+    It need not if an attention op computes that Softmax there, or if no mask can make a score minus infinity. Where
+    both sides zero those rows of every Softmax, there is no difference to reach.
     """
     source = domain.sides.programs[side].producers.get(op.inputs[0]) if op and op.kind == "IsNaN" else None
     if source is not None and source.kind == "Cast":
@@ -71,7 +72,24 @@ def _guards_attention(domain: Domain, side: int, op: Op | None) -> bool:
     if source is None or source.kind != "Softmax":
         return False
     fused = any(other.kind in _ATTENTION_OPS for other in domain.sides.own[1 - side])
-    return fused or _is_unmasked(domain, side, source.inputs[0])
+    alike = all(map(_zeroes_masked_rows, domain.sides.programs))
+    return fused or alike or _is_unmasked(domain, side, source.inputs[0])
+
+
+def _zeroes_masked_rows(program: Program) -> bool:
+    """Whether it has a Softmax, and each is read only by `Where(IsNaN(weights), 0, weights)`."""
+
+    def is_guarded(weights: str) -> bool:
+        readers = sorted(program.readers.get(weights, ()), key=lambda op: op.kind)
+        if weights in program.outputs or [op.kind for op in readers] != ["IsNaN", "Where"]:
+            return False
+        test, (condition, fill, kept) = readers[0].outputs[0], readers[1].inputs
+        zero = program.constant(fill, 1)
+        alone = program.readers.get(test) == readers[1:] and test not in program.outputs
+        return alone and (condition, kept) == (test, weights) and zero is not None and not zero.any()
+
+    results = [op.outputs[0] for op in program.all_ops if op.kind == "Softmax"]
+    return bool(results) and all(map(is_guarded, results))
 
 
 def _is_unmasked(domain: Domain, side: int, tensor: str) -> bool:
