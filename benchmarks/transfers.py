@@ -45,15 +45,16 @@ def main() -> None:
             page.evaluate("window.reports = 0")
             return time.perf_counter()
 
-        def say(what: str, begun: float, is_same: bool) -> None:
+        def say(what: str, begun: float, pairs: list[tuple[Path, Path]]) -> None:
             seconds, reports = time.perf_counter() - begun, page.evaluate("window.reports")
+            is_same = all(filecmp.cmp(*pair, shallow=False) for pair in pairs)
             print(f"{what}: {seconds:.0f} s, {reports} steps of progress, {'the same' if is_same else 'OTHER'} bytes")
 
         begun, files = begin(), list(mine.iterdir())
         root.get_by_label("Files to upload").set_input_files(files)
         root.locator(".main .node").first.wait_for(state="attached")
         uploaded = server.folder / "surgery-uploads/large"
-        say("Upload and open", begun, all(filecmp.cmp(file, uploaded / file.name, shallow=False) for file in files))
+        say("Upload and open", begun, [(file, uploaded / file.name) for file in files])
 
         root.get_by_role("button", name="Export", exact=True).click()
         (dialog := root.get_by_role("dialog")).get_by_role("button", name="Export", exact=True).click()
@@ -61,7 +62,7 @@ def main() -> None:
         largest, begun = max(server.folder.glob("large.fused.*"), key=lambda file: file.stat().st_size), begin()
         with page.expect_download() as download:
             dialog.get_by_role("button", name=f"Download {largest.name}", exact=True).click()
-        say(f"Download {largest.name}", begun, filecmp.cmp(download.value.path(), largest, shallow=False))
+        say(f"Download {largest.name}", begun, [(download.value.path(), largest)])
         notebook.close()
 
 
