@@ -6,6 +6,7 @@ test samples. The peers get the model fused and inlined where that helps them. S
 
 import argparse
 import importlib.util
+import itertools
 import json
 import os
 import subprocess
@@ -123,17 +124,18 @@ def watched(command):
     """Run a command. Returns its status, and the CPU seconds and the peak bytes of it and its children together."""
     environment = os.environ | {"NNCF_CI": "1", "CI": "true", "OMP_NUM_THREADS": "1"}  # NNCF would report its use
     process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    seconds, peak = {}, 0
+    seconds, peak, turns = {}, 0, itertools.count()
     while process.poll() is None:
         try:
-            family = [process, *process.children(recursive=True)]
+            if next(turns) % 10 == 0:  # looking for children reads every process of the machine
+                family = [process, *process.children(recursive=True)]
             seconds |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
             peak = max(peak, sum(each.memory_info().rss for each in family))
         except psutil.NoSuchProcess:
-            continue
+            turns = itertools.count()
         if sum(seconds.values()) > MOST_CPU_SECONDS:
             process.kill()
-        time.sleep(0.1)
+        time.sleep(0.25)
     return process.returncode, sum(seconds.values()), peak
 
 
