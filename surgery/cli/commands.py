@@ -80,6 +80,7 @@ def scan(model: str, as_json: bool, **options: Any) -> int:
 @click.option("-o", "--output", required=True, metavar="OUT", help="The .onnx file to write.")
 @click.option("--only", multiple=True, metavar="RULE,..", help="Approve these rules alone.")
 @click.option("--skip", multiple=True, metavar="RULE,..", help="Approve all rules but these.")
+@click.option("--accept", multiple=True, metavar="RULE,..", help="Also approve these rules, which change results.")
 @model_flags
 @click.option("--inline", is_flag=True, help="Expand the functions that fused blocks became.")
 @click.option("--recipe", metavar="FILE", help="Replay these decisions, in place of approving everything.")
@@ -96,6 +97,7 @@ def fuse(
     output: str,
     only: Sequence[str],
     skip: Sequence[str],
+    accept: Sequence[str],
     inline: bool,
     recipe: str | None,
     tune: bool,
@@ -116,6 +118,7 @@ def fuse(
 
         check_destination(store_of(editor).original, output)
         rules = _chosen_rules(editor, names(only), names(skip))
+        accepted = [choose("rule", name, editor.rules) for name in names(accept)]
         if recipe is not None:
             progress(0, None, "Replaying the recipe")
             _replay(editor, recipe, options)
@@ -123,6 +126,7 @@ def fuse(
             _fix_shapes(editor)
         if (recipe is None or only or skip) and not tune:
             _approve(editor, rules, progress)
+        _accept(editor, accepted, rules if recipe is None and not tune else [], progress)
         tuning = editor.tune(budget=tune_budget, rules=rules, progress=progress) if tune else None
         report = editor.export(
             output,
@@ -263,7 +267,7 @@ def _chosen_rules(editor: Editor, only: Sequence[str], skip: Sequence[str]) -> l
     exact = [rule.name for rule in store_of(editor).snapshot().options.exact_rules(None)]
     for name in dict.fromkeys(only):
         if name not in exact:
-            say(f"Warning: {why_not_approved(name)}", colour="yellow", error=True)
+            say(f"Warning: {why_not_approved(name)} --accept approves them all.", colour="yellow", error=True)
     return [name for name in only or exact if name in exact and name not in skip]
 
 
@@ -290,6 +294,19 @@ def _fix_shapes(editor: Editor) -> None:
 def _approve(editor: Editor, rules: Sequence[str], progress: Progress) -> None:
     progress(0, None, "Looking for rewrites")
     editor.approve_all(rules, progress=lambda step: progress(0, None, f"Rewriting: {step.title}"))
+
+
+def _accept(editor: Editor, accepted: Sequence[str], exact: Sequence[str], progress: Progress) -> None:
+    """Approve each proposal of rules that change results, and then the exact ones that this has brought up."""
+    made = set()
+    for wanted in [each for each in (editor.proposals if accepted else ()) if each.rule in accepted]:
+        if any(each.id == wanted.id for each in editor.proposals):  # else an earlier one has taken its place
+            progress(0, None, f"Rewriting: {wanted.title}")
+            made.add(editor.approve(wanted.id).rule)
+    for name in (name for name in accepted if name not in made):
+        say(f"Warning: {name} has no proposal to accept.", colour="yellow", error=True)
+    if made and exact:
+        _approve(editor, exact, progress)
 
 
 def _status(report: Report) -> int:

@@ -36,6 +36,17 @@ def test_scan(run):
     assert "squeeze-excitation (2)" in run("scan m.onnx")[1]
 
 
+def test_a_rule_that_changes_results_is_approved_only_when_it_is_accepted(run, tmp_path):
+    onnx.save(model("g (float[8] x) => (float[8] y) { a = Erf(x)  y = Erf(a) }"), "erf.onnx")
+    (tmp_path / "npu.toml").write_text('ops = ["Add", "Mul", "Tanh"]')
+    command = "fuse erf.onnx -o out.onnx --target npu.toml"
+    run(command)
+    assert ops(onnx.load("out.onnx")) == ["Erf", "Erf"]
+    assert run(f"{command} --accept approximate-erf")[0] == 0
+    assert set(ops(onnx.load("out.onnx"))) == {"Add", "Mul", "Tanh"}
+    assert "approximate-erf" in run(f"{command} --accept aproximate-erf")[2]
+
+
 def test_info(run):
     status, out, _ = run("info m.onnx --json --shapes image:2x3x40x24")
     found = json.loads(out)

@@ -112,8 +112,7 @@ FLAGS = {
     "info": f"--json {SHAPES}",
     "scan": "--opset --target --strategy --json",
     "fuse": "-o --output --only --skip --opset --target --strategy --inline --ncnn-files --engine --recipe --tune "
-    "--tune-budget "
-    f"--no-parity --force --tolerance --seed {SHAPES}",
+    f"--accept --tune-budget --no-parity --force --tolerance --seed {SHAPES}",
     "quantize": "-o --output --scheme --budget --no-budget --metric --keep --time-limit --no-fuse --opset --target "
     f"--strategy --inline --no-parity --force --json {SHAPES}",
     "compare": f"--lossy --json --tolerance --seed {SHAPES}",
