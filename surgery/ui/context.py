@@ -22,6 +22,7 @@ from surgery.rewrite.step import Step
 from surgery.ui.downloads import Downloads
 from surgery.ui.drawing.scene import Placed
 from surgery.ui.uploads import Uploads
+from surgery.ui.values.looking import Looking
 from surgery.ui.viewer import Viewer
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class Context:
         self.is_export_unseen = False  # from an export's start until a page has shown how it ended
         self.newest_jobs: dict[str, Job] = {}  # by action
         self.timing: Measured[NodeTimes] | None = None
+        self.looking = Looking(store, None if against is None else self.baseline)
         self.uploads, self.downloads = Uploads(), Downloads()  # A Session puts its own here, which outlast the model.
         self.autosave = Autosave(store) if against is None else None
         self.first_proposal: Proposal | None = None  # set until a large model has been scanned in full

@@ -1,4 +1,4 @@
-"""What the inspectors show beyond the drawing. Weights leave the kernel only as statistics."""
+"""What the inspectors show beyond the drawing."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 import sys
 import textwrap
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from surgery.analysis import costs, kinds
 from surgery.analysis.constants import MOST_INLINE_ELEMENTS, is_constant_node, stored_tensor
-from surgery.graph import all_nodes, content, count_ops, dims
+from surgery.graph import Array, all_nodes, content, count_ops, dims
 from surgery.graph.schema import schema_at
 from surgery.graph.sizes import public_name
 from surgery.ui.drawing import text
@@ -115,37 +115,48 @@ def _typed_shape(value: ir.Value) -> str:
 
 
 def weight_details(tensor: ir.TensorProtocol) -> dict[str, Any]:
-    array = tensor.numpy()
+    return array_details(tensor.numpy(), tensor.nbytes)
+
+
+def _finite_chunks(array: Array) -> Iterator[Array]:
+    """A float64 copy of a whole embedding table may not fit in memory."""
+    flat = array.reshape(-1)
+    chunks = (flat[start : start + _CHUNK].astype(np.float64) for start in range(0, flat.size, _CHUNK))
+    return (finite for chunk in chunks if (finite := chunk[np.isfinite(chunk)]).size)
+
+
+def finite_span(arrays: Sequence[Array]) -> tuple[float, float] | None:
+    ends = [end for array in arrays for chunk in _finite_chunks(array) for end in (chunk.min(), chunk.max())]
+    return (min(ends), max(ends)) if ends else None
+
+
+def array_details(array: Array, nbytes: int, span: tuple[float, float] | None = None) -> dict[str, Any]:
+    """`span` is that of the histogram, where two are to be compared."""
     details: dict[str, Any] = {"statistics": [("Elements", f"{array.size:,}")]}
     if array.size <= MOST_VALUES:
         details["values"] = _shortened(", ".join(text.scalar_text(value, 7) for value in array.ravel().tolist()))
     if array.size < 2 or array.dtype.kind in "OSUc":
         return details
-    flat = array.reshape(-1)
-
-    def finite_chunks() -> Any:  # A float64 copy of a whole embedding table may not fit in memory.
-        chunks = (flat[start : start + _CHUNK].astype(np.float64) for start in range(0, flat.size, _CHUNK))
-        return (finite for chunk in chunks if (finite := chunk[np.isfinite(chunk)]).size)
-
-    details["statistics"].append(("Size", costs.quantity(tensor.nbytes, "B")))
+    details["statistics"].append(("Size", costs.quantity(nbytes, "B")))
     with np.errstate(all="ignore"):
-        parts = np.array([(c.size, c.min(), c.max(), c.sum(), np.count_nonzero(c)) for c in finite_chunks()])
+        parts = np.array([(c.size, c.min(), c.max(), c.sum(), np.count_nonzero(c)) for c in _finite_chunks(array)])
         finite = int(parts[:, 0].sum()) if parts.size else 0
         if finite:
             low, high, mean = parts[:, 1].min(), parts[:, 2].max(), parts[:, 3].sum() / finite
-            deviation = (sum(np.square(chunk - mean).sum() for chunk in finite_chunks()) / finite) ** 0.5
+            deviation = (sum(np.square(chunk - mean).sum() for chunk in _finite_chunks(array)) / finite) ** 0.5
             numbers = {"Minimum": low, "Maximum": high, "Mean": mean, "Deviation": deviation}
             details["statistics"] += [(name, f"{number:.5g}") for name, number in numbers.items()]
-            details["statistics"].append(("Zeros", f"{(finite - parts[:, 4].sum()) / flat.size:.1%}"))
-            if 0 < high - low < np.inf and flat.size > MOST_INLINE_ELEMENTS:
-                counts = sum(np.histogram((c - low) / (high - low), BINS, (0, 1))[0] for c in finite_chunks())
+            details["statistics"].append(("Zeros", f"{(finite - parts[:, 4].sum()) / array.size:.1%}"))
+            low, high = span or (low, high)
+            if 0 < high - low < np.inf and array.size > MOST_INLINE_ELEMENTS:
+                counts = sum(np.histogram((c - low) / (high - low), BINS, (0, 1))[0] for c in _finite_chunks(array))
                 details["histogram"] = {
                     "counts": np.asarray(counts).tolist(),
                     "low": f"{low:.4g}",
                     "high": f"{high:.4g}",
                 }
-    if finite < flat.size:
-        details["statistics"].append(("NaN or infinite", f"{flat.size - finite:,}"))
+    if finite < array.size:
+        details["statistics"].append(("NaN or infinite", f"{array.size - finite:,}"))
     return details
 
 

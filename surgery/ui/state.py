@@ -19,6 +19,7 @@ from surgery.text import counted
 from surgery.ui import history
 from surgery.ui.context import Context, Measured
 from surgery.ui.drawing import text
+from surgery.ui.quantized import quantization_among
 from surgery.ui.wording import for_page
 
 if TYPE_CHECKING:
@@ -46,6 +47,10 @@ def describe(context: Context) -> dict[str, Any]:
         "redo": None,
         "scanning": False,
         "hasOwnInputs": editor.inputs is not None,
+        "feedKey": context.looking.key,
+        "hasDroppedInputs": context.looking.dropped is not None,
+        "quantization": getattr(quantization_among(editor.steps), "id", None),
+        "taught": [block.name for block in context.store.options.blocks],
         "parity": parity_result(context, context.check) if context.check else None,
         "view": context.viewer.describe(),
     }
@@ -74,7 +79,14 @@ def _review(context: Context, autosave: Autosave) -> dict[str, Any]:
     review = {
         "problems": [*editor.rule_errors.values(), *filter(None, [autosave.problem])],
         "steps": [
-            {"id": s.id, "title": s.title, "detail": s.detail, "place": history.place_of(s.id), "exact": s.exact}
+            {
+                "id": s.id,
+                "rule": s.rule,
+                "title": s.title,
+                "detail": s.detail,
+                "place": history.place_of(s.id),
+                "exact": s.exact,
+            }
             for s in steps
         ],
         "history": history.listed(store.history(), steps),
@@ -106,7 +118,7 @@ def _review(context: Context, autosave: Autosave) -> dict[str, Any]:
 def _marks(editor: Editor) -> list[dict[str, str]]:
     """What the target cannot run, and what a conversion to float16 has kept wide."""
     marks = [
-        {"node": node, "op": node, "kind": "wide", "label": "float32", "text": why}
+        {"node": node, "op": node, "kind": "wide", "label": "float32", "text": for_page(why)}
         for node, why in _kept_wide(editor).items()
     ]
     for obstacle in editor.obstacles:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from surgery.analysis.constants import stored_tensor
 from surgery.errors import SurgeryError
 from surgery.text import choose
-from surgery.ui import details, overlays
+from surgery.ui import details, layer_overlays, overlays
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context, Job
 from surgery.ui.drawing.items import Item
@@ -93,7 +93,19 @@ def tensor(context: Context, job: Job, name: str) -> dict[str, Any]:
 
 @action(in_background=True)
 def overlay(context: Context, job: Job, name: str) -> overlays.Overlay:
-    return overlays.BY_NAME[choose("overlay", name, list(overlays.BY_NAME))](context)
+    makers = overlays.BY_NAME | {
+        "precision": layer_overlays.precision,
+        "harm": layer_overlays.harm,
+        "values": lambda _: _value_ranges(context, job),
+    }
+    return makers[choose("overlay", name, list(makers))](context)
+
+
+def _value_ranges(context: Context, job: Job) -> overlays.Overlay:
+    from surgery.ui.values import ranges
+
+    with context.looking.run(job.cancel) as (run, runner):
+        return ranges.overlay(run, runner, {} if context.viewer.is_in_function else context.viewer.items)
 
 
 def _nodes(context: Context, item: Item) -> list[ir.Node]:

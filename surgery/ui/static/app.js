@@ -12,6 +12,7 @@ import { Notices } from "./notices.js";
  */
 
 const SCAN_DELAY_MILLISECONDS = 200;
+export const QUANTIZED_OVERLAYS = ["precision", "harm"];
 
 /** @param {Proposal | NearMiss} finding */
 export function nodesOf(finding) {
@@ -36,6 +37,8 @@ export class App {
   /** @type {{name: string, data: Overlay | null}} */
   overlay = { name: "", data: null };
   tab = "Proposals";
+  /** Whether a selected tensor shows its values, which takes a run of the model. */
+  isLooking = false;
   /** @type {Set<string>} Decisions that the kernel has not answered yet. */
   pending = new Set();
   /** @type {Record<Topic, (() => void)[]>} */
@@ -155,6 +158,7 @@ export class App {
     this.root.dataset.decisions = `${state.steps.length} steps, ${this.rejectedProposals.length} rejected`;
     this.emit("state");
     this.emit("selection");
+    if (!state.quantization && QUANTIZED_OVERLAYS.includes(this.overlay.name)) this.#showOverlay("");
     if (this.overlay.name) this.#showOverlay(this.overlay.name);
     this.canvas.draw();
   }
@@ -251,6 +255,12 @@ export class App {
    */
   async choosePort(name) {
     if (!this.state.view.trail.length || (await this.act("back", { depth: 0 }, "Going back"))) this.chooseTensor(name);
+  }
+
+  /** @param {boolean} isLooking */
+  look(isLooking) {
+    this.isLooking = isLooking;
+    this.emit("selection");
   }
 
   /** @param {"up" | "down"} direction */

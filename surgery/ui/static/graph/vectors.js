@@ -30,6 +30,7 @@ const OVERHANG = { x: 200, y: 60 };
  * @param {number} index
  */
 export function overlayStyle(overlay, index) {
+  if (index === overlay.alarm) return "tone-alarm";
   return overlay.ordered ? `heat-${index}` : `class-${index % 6}`;
 }
 

@@ -6,6 +6,8 @@ import { Scene } from "../graph/scene.js";
 import { setOpset, undoStep } from "../review.js";
 import { later } from "./later.js";
 import { tail } from "./proposals.js";
+import { quantizeButton } from "./quantize.js";
+import { copyAsRule } from "./teach.js";
 
 /** @import { App } from "../app.js" */
 /** @typedef {{layout: Placement[], tiles: Record<string, TileData>, ops: number, leftOut: number}} Thumbnail */
@@ -154,6 +156,7 @@ export function proposalCard(app, proposal) {
     evidence(app, id),
     h("p", { class: "becomes" }, becomes, " ", opsetOffer(app, betterOpset)),
     preview(app, id),
+    copyAsRule(app, proposal.rule),
     h("div", { class: "identity" }, tail(id)),
   ];
 }
@@ -173,6 +176,7 @@ export function stepCard(app, id) {
   );
   return [
     heading(`Step ${at + 1} of ${app.state.steps.length}`, step.title, pills),
+    id === app.state.quantization && h("p", {}, quantizeButton(app)),
     evidence(app, id),
     h(
       "p",
@@ -180,6 +184,7 @@ export function stepCard(app, id) {
       button("Take this step back", () => undoStep(app, step), { icon: "undo", once: true }),
     ),
     preview(app, id),
+    copyAsRule(app, step.rule),
     h("div", { class: "identity" }, tail(step.place)),
   ];
 }

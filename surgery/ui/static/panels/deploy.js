@@ -6,6 +6,7 @@ import { openForm } from "./dialog.js";
 import { runInDialog } from "./job.js";
 import { later } from "./later.js";
 import { paged } from "./paged.js";
+import { quantizeButton } from "./quantize.js";
 
 /** @import { App } from "../app.js" */
 /** @typedef {{name: string, type: string, points: string[]}} DynamicInput */
@@ -119,7 +120,10 @@ function precisionSection(app, { outOfDate }) {
   return section(
     "Precision",
     outOfDate.map((title) => outOfDateCallout(app, title)),
-    actions(button("Convert to float16…", convert, { style: "small", name: "Convert to float16" })),
+    actions(
+      button("Convert to float16…", convert, { style: "small", name: "Convert to float16" }),
+      quantizeButton(app),
+    ),
     wide > 0 && h("p", { class: "muted" }, `${count(wide, "node")} kept in float32:`),
     markList(app, ["wide"]),
   );

@@ -41,7 +41,15 @@ export function detailPanel(app) {
     const proposal = current && "parts" in current ? current : null;
     const next = [
       JSON.stringify(inspected ?? app.currentId),
-      JSON.stringify([state.revision, state.view, app.tracing, proposal?.rejected, proposal?.heldBy]),
+      JSON.stringify([
+        state.revision,
+        state.view,
+        app.tracing,
+        app.isLooking,
+        state.feedKey,
+        proposal?.rejected,
+        proposal?.heldBy,
+      ]),
     ];
     if (next[0] !== subject || next[1] !== version) fill(body, content(app));
     else if (proposal && !inspected) body.querySelector(".eyebrow")?.replaceChildren(standing(app, proposal));

@@ -4,6 +4,7 @@ import { h } from "../dom.js";
 import { sentence } from "../notices.js";
 import { undoStep } from "../review.js";
 import { openForm } from "./dialog.js";
+import { findAllButton } from "./teach.js";
 
 /** @import { App } from "../app.js" */
 /** @import { Field } from "./dialog.js" */
@@ -284,6 +285,7 @@ export function selectionEdits(app, nodes) {
   const starts = names(nodes.filter((node) => isEnd(node, "up")).flatMap(({ ins = [] }) => ins));
   const ends = names(nodes.filter((node) => isEnd(node, "down")).flatMap(({ outs = [] }) => outs));
   return edits(
+    findAllButton(app, ids),
     asking(app, "Fuse into a function", { fields: [{ name: "name", label: "Function name" }] }, ({ name }) => [
       "fuse",
       ids,

@@ -1,18 +1,22 @@
 // The inspectors of a node, a tensor and the model. What the drawing holds shows at once; the kernel adds the rest.
 import { button, callout, capital, facts, link, section } from "../controls.js";
-import { count, h, s } from "../dom.js";
+import { count, h } from "../dom.js";
 import { nameOf } from "../graph/scene.js";
 import { openNode } from "../navigation.js";
 import { modelBuilding, tensorBuilding } from "./building.js";
 import { heading } from "./card.js";
 import { modelEdits, nodeEdits, selectionEdits, tensorEdits } from "./edits.js";
+import { histogramChart } from "./histogram.js";
 import { later } from "./later.js";
+import { layerCard } from "./layer.js";
 import { paged } from "./paged.js";
 import { tail } from "./proposals.js";
+import { findAllButton } from "./teach.js";
+import { valuesSection } from "./values.js";
+import { weightTools } from "./weight.js";
 
 /** @import { App } from "../app.js" */
 /** @typedef {[string, string][]} Facts */
-/** @typedef {{counts: number[], low: string, high: string}} Histogram */
 
 /**
  * @param {App} app
@@ -87,6 +91,7 @@ export function nodeInspector(app, node) {
       style: "small",
     }),
   );
+  const result = outs.length > 0 && valuesSection(app, outs[0][1], outs.length > 1 ? "First result" : "Result");
   /** @type {[string, object]} */
   const question = ["node", { id }];
   return [
@@ -95,7 +100,7 @@ export function nodeInspector(app, node) {
       op ?? title,
       h("div", { class: "identity" }, nameOf(node)),
     ),
-    h("div", { class: "actions" }, openers, traceButtons(app)),
+    h("div", { class: "actions" }, openers, traceButtons(app), members && findAllButton(app, members)),
     status &&
       callout(
         "note",
@@ -108,6 +113,8 @@ export function nodeInspector(app, node) {
     app.state.nearMisses
       .filter(({ culprit }) => culprit === id)
       .map((miss) => callout("warning", `Not fused: ${miss.title}`, h("small", {}, miss.reason))),
+    layerCard(app, id),
+    app.isLooking && result,
     later(app, question, (answer) => factSection("Attributes", answer.attributes), factSection("Attributes", attrs)),
     ins.length > 0 &&
       section(
@@ -119,6 +126,7 @@ export function nodeInspector(app, node) {
         "Outputs",
         paged(outs, (port) => portRow(app, port)),
       ),
+    !app.isLooking && result,
     producers.length > 0 && section("Comes from", nodeRows(app, producers)),
     readers.length > 0 && section("Goes to", nodeRows(app, readers)),
     later(app, ["cost", { id }], (cost) => factSection("Cost", cost)),
@@ -139,22 +147,6 @@ export function selectionInspector(app) {
     section("Selected", nodeRows(app, nodes)),
     selectionEdits(app, nodes),
   ];
-}
-
-/** @param {Histogram} histogram */
-function histogramChart({ counts, low, high }) {
-  const most = Math.max(...counts);
-  const bars = counts.map((number, at) => {
-    const height = number && Math.max(1, (60 * number) / most);
-    return s("rect", { x: at * 6, y: 60 - height, width: 5, height }, s("title", {}, count(number, "value")));
-  });
-  const attributes = { viewBox: `0 0 ${counts.length * 6} 60`, preserveAspectRatio: "none", role: "img" };
-  return h(
-    "div",
-    { class: "histogram" },
-    s("svg", { ...attributes, "aria-label": `Histogram from ${low} to ${high}` }, bars),
-    h("div", {}, h("span", {}, low), h("span", {}, high)),
-  );
 }
 
 /**
@@ -178,7 +170,9 @@ export function tensorInspector(app, name, terminal) {
         capital(terminal.status),
         terminal.differences?.map((text) => h("small", {}, text)),
       ),
+    eyebrow !== "Weight" && valuesSection(app, name),
     later(app, ["tensor", { name }], (answer) => [
+      answer.statistics && weightTools(app, name),
       answer.histogram && histogramChart(answer.histogram),
       factSection("Statistics", answer.statistics),
       answer.values && section("Values", h("div", { class: "documentation code" }, answer.values)),

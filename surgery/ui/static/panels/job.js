@@ -54,11 +54,12 @@ export async function followInDialog(app, action) {
  * @param {string} task.action
  * @param {(result: any) => import("../dom.js").Child} task.draw
  * @param {import("./dialog.js").Field[]} [task.fields]
+ * @param {object} [task.args] those that no field asks for
  * @param {string} [task.note]
  * @param {string} [task.submit]
  * @param {boolean} [task.wide]
  */
-export function runInDialog(app, { title, action, draw, fields = [], note, submit = "Try again", wide }) {
+export function runInDialog(app, { title, action, draw, fields = [], args, note, submit = "Try again", wide }) {
   const dialog = openDialog(app, title, { wide });
   const form = fieldset(fields);
   /** @param {unknown} [error] */
@@ -72,7 +73,7 @@ export function runInDialog(app, { title, action, draw, fields = [], note, submi
       [button("Cancel", dialog.close), button(submit, run, { style: "primary", once: true })],
     );
   const run = async () => {
-    const job = startJob(app, action, form.values(), "Working");
+    const job = startJob(app, action, { ...args, ...form.values() }, "Working");
     dialog.show(job.element, job.stop);
     try {
       dialog.show(draw(await job.result), button("Done", dialog.close, { style: "primary" }));

@@ -9,17 +9,26 @@ import { runInDialog } from "./job.js";
 /** @param {App} app */
 export async function showScript(app) {
   const answer = await app.act("script", {}, "Writing the script");
-  if (!answer) return;
-  const dialog = openDialog(app, "This review as Python", { wide: true });
-  const code = h("textarea", { class: "code", rows: 14, readonly: true, "aria-label": "Python script" }, answer.result);
+  if (answer)
+    showCode(app, { title: "This review as Python", noun: "script", file: "surgery_review.py", text: answer.result });
+}
+
+/**
+ * Python to copy or download.
+ * @param {App} app
+ * @param {{title: string, noun: string, file: string, text: string}} code
+ */
+export function showCode(app, { title, noun, file, text }) {
+  const dialog = openDialog(app, title, { wide: true });
+  const code = h("textarea", { class: "code", rows: 14, readonly: true, "aria-label": `Python ${noun}` }, text);
   const copy = async () => {
     code.select();
     // A page served over plain HTTP has no clipboard API.
-    await (navigator.clipboard?.writeText(answer.result) ?? Promise.reject()).catch(() => document.execCommand("copy"));
+    await (navigator.clipboard?.writeText(text) ?? Promise.reject()).catch(() => document.execCommand("copy"));
     dialog.close();
-    app.notices.say("Copied the script");
+    app.notices.say(`Copied the ${noun}`);
   };
-  const save = () => download(new Blob([answer.result], { type: "text/x-python" }), "surgery_review.py");
+  const save = () => download(new Blob([text], { type: "text/x-python" }), file);
   dialog.show(code, [button("Download", save), button("Copy", copy, { style: "primary" })]);
 }
 

@@ -1,5 +1,5 @@
 // The graph with the controls that float over it.
-import { nodesOf } from "../app.js";
+import { QUANTIZED_OVERLAYS, nodesOf } from "../app.js";
 import { button, choice, icon, iconButton, link } from "../controls.js";
 import { fill, h, hasFocus } from "../dom.js";
 import { STATUS_SIGNS } from "../graph/paint.js";
@@ -21,6 +21,9 @@ const OVERLAYS = [
   ["dtype", "Element type"],
   ["error", "Parity error"],
   ["latency", "Latency"],
+  ["values", "Value range"],
+  ["precision", "Precision"],
+  ["harm", "Quantisation harm"],
 ];
 
 /**
@@ -78,6 +81,8 @@ function viewTools(app) {
   app.on(["state", "overlay"], () => {
     layers.ariaPressed = String(app.state.view.folded);
     diff.ariaPressed = String(app.state.view.diff);
+    for (const option of colours.options)
+      option.hidden = option.disabled = !app.state.quantization && QUANTIZED_OVERLAYS.includes(option.value);
     colours.value = app.overlay.name;
   });
   return h("div", { class: "island" }, colours, !app.state.comparing && [layers, diff]);
@@ -132,10 +137,18 @@ function legend(app) {
   const overlayLegend = (/** @type {Overlay} */ overlay) => [
     h("h4", {}, overlay.title),
     ...overlay.legend.map((text, at) => h("div", {}, h("i", { class: overlayStyle(overlay, at) }), text)).reverse(),
+    overlay.first?.map(([label, id, op]) =>
+      h(
+        "div",
+        { class: "first", title: id },
+        h("b", {}, label),
+        link(op, () => app.chooseNode(id)),
+      ),
+    ),
     overlay.top.length > 0 &&
       h(
         "details",
-        { open: app.overlay.name === "latency" },
+        { open: ["latency", "harm"].includes(app.overlay.name) },
         h("summary", {}, app.overlay.name === "latency" ? "Slowest" : "Largest"),
         overlay.top.map(([id, op, text]) =>
           h(

@@ -1,0 +1,179 @@
+// The user's own inputs: pictures or arrays, dropped from their computer or named on the server.
+import { button, callout } from "../controls.js";
+import { count, h } from "../dom.js";
+import { sentence } from "../notices.js";
+import { fileSize, onDrop, sendFiles } from "../transfer.js";
+import { fieldset, openDialog } from "./dialog.js";
+
+/** @import { App } from "../app.js" */
+/** @import { Field } from "./dialog.js" */
+/** @typedef {{folder: string, names: string[]}} Source Files of an upload, or with no folder one path on the server. */
+
+/** @type {Record<string, [string, string, string]>} The scale, mean and deviation of the common conventions. */
+const CONVENTIONS = {
+  "0 to 1": ["1/255", "0", "1"],
+  "-1 to 1": ["1/255", "0.5", "0.5"],
+  "0 to 255": ["1", "0", "1"],
+  ImageNet: ["1/255", "0.485, 0.456, 0.406", "0.229, 0.224, 0.225"],
+};
+
+/** @type {Field[]} None of the numbers has a default: a wrong guess gives results that look right. */
+const PREPARATION = [
+  {
+    name: "convention",
+    label: "Convention",
+    options: [["", "Choose one, or type below"], ...Object.keys(CONVENTIONS)],
+  },
+  { name: "resize", label: "Resize", options: ["stretch", "letterbox", "crop"] },
+  { name: "scale", label: "Scale", narrow: true },
+  { name: "mean", label: "Mean", narrow: true },
+  { name: "std", label: "Deviation", narrow: true },
+  { name: "swap_channels", label: "The model takes BGR, not RGB", value: false },
+];
+
+/** @type {WeakMap<App, Record<string, any>>} What the user said last about this model's pictures. */
+const lastPreparation = new WeakMap();
+
+class InputsDialog {
+  #stop = new AbortController();
+  /** An upload that the kernel has not taken over yet. */
+  #folder = "";
+  #app;
+  #dialog;
+  #form;
+  #forChecks;
+  #onDone;
+
+  /**
+   * @param {App} app
+   * @param {boolean} forChecks
+   * @param {() => void} onDone
+   */
+  constructor(app, forChecks, onDone) {
+    this.#app = app;
+    this.#forChecks = forChecks;
+    this.#onDone = onDone;
+    this.#dialog = openDialog(app, "Your own inputs", { onClose: () => (this.#stop.abort(), this.#discard()) });
+    const hint = "A folder of pictures or .npz files, or one such file, relative to the notebook's folder";
+    this.#form = fieldset([
+      { name: "path", label: "Or a path on the server", hint },
+      ...(forChecks ? [] : [{ name: "forChecks", label: "Also check parity and quantise on them", value: false }]),
+    ]);
+  }
+
+  #discard() {
+    if (this.#folder) this.#app.act("discard_upload", { folder: this.#folder }, "");
+    this.#folder = "";
+  }
+
+  /** @param {unknown} [error] */
+  ask(error) {
+    this.#discard();
+    const chooser = h("input", { type: "file", multiple: true, hidden: true, "aria-label": "Input files" });
+    chooser.addEventListener("change", () => this.upload([...(chooser.files ?? [])]));
+    const zone = h(
+      "div",
+      { class: "drop-zone" },
+      h("b", {}, "Drop pictures or .npz files here"),
+      h("small", {}, "An .npz file holds an array for each input, under its name."),
+      button("Choose files", () => chooser.click()),
+      chooser,
+    );
+    onDrop(zone, (files) => this.upload(files));
+    const fromServer = () => this.#use({ folder: "", names: [this.#form.values().path] });
+    this.#show([zone, this.#form.element], error, fromServer);
+  }
+
+  /**
+   * @param {HTMLElement[]} content
+   * @param {unknown} error
+   * @param {() => unknown} submit
+   */
+  #show(content, error, submit) {
+    this.#dialog.show(
+      [...content, h("div", { role: "alert" }, error !== undefined && callout("fail", null, sentence(error)))],
+      [button("Cancel", this.#dialog.close), button("Use them", submit, { style: "primary", once: true })],
+    );
+  }
+
+  /** @param {string} title */
+  #showProgress(title) {
+    const [bar, text] = [h("progress", { "aria-label": title }), h("small", {})];
+    this.#dialog.show(h("div", { class: "job" }, h("strong", {}, title), bar, text));
+    return (/** @type {number} */ done, /** @type {number} */ total) => {
+      Object.assign(bar, { max: total || 1, value: done });
+      text.textContent = `${fileSize(done)} of ${fileSize(total)}`;
+    };
+  }
+
+  /** @param {File[]} files */
+  async upload(files) {
+    if (!files.length) return;
+    const onProgress = this.#showProgress(`Sending ${files.length > 1 ? count(files.length, "file") : files[0].name}`);
+    try {
+      this.#folder = (await sendFiles(this.#app.kernel, files, { onProgress, signal: this.#stop.signal })).folder;
+    } catch (error) {
+      return this.ask(error);
+    }
+    if (this.#dialog.isOpen()) await this.#use({ folder: this.#folder, names: files.map(({ name }) => name) });
+    else this.#discard();
+  }
+
+  /**
+   * @param {Source} source
+   * @param {Record<string, any>} said
+   * @param {unknown} [error]
+   */
+  #askHowPrepared(source, said, error) {
+    const form = fieldset(PREPARATION.map((field) => ({ ...field, value: said[field.name] ?? field.value })));
+    const [convention, , ...numbers] = form.controls;
+    convention.addEventListener("change", () =>
+      CONVENTIONS[convention.value]?.forEach((text, at) => (numbers[at].value = text)),
+    );
+    for (const number of numbers.slice(0, 3)) number.addEventListener("input", () => (convention.value = ""));
+    const note =
+      "The model's file does not say how its pictures are prepared, so take this from its training. " +
+      "It gets (pixel × scale − mean) / deviation, with pixels from 0 to 255.";
+    this.#show([h("p", { class: "muted" }, note), form.element], error, () => this.#use(source, form.values()));
+  }
+
+  /**
+   * @param {Source} source
+   * @param {Record<string, any>} [said] how pictures are prepared
+   */
+  async #use(source, said) {
+    const app = this.#app;
+    const forChecks = this.#forChecks || this.#form.values().forChecks;
+    const preparation = Object.fromEntries(Object.entries(said ?? {}).filter(([name]) => name !== "convention"));
+    const folder = this.#folder;
+    this.#folder = ""; // Closing the dialog must not delete what the kernel is reading.
+    this.#showProgress("Reading");
+    const request = app.kernel.request("use_inputs", { ...source, preparation, for_checks: forChecks });
+    const answer = await request.catch((error) => ({ error }));
+    if (!answer.feeds) {
+      this.#folder = folder;
+      if (!this.#dialog.isOpen()) return this.#discard();
+      if (!answer.error) return this.#askHowPrepared(source, lastPreparation.get(app) ?? {});
+      return said ? this.#askHowPrepared(source, said, answer.error) : this.ask(answer.error);
+    }
+    if (said) lastPreparation.set(app, said);
+    this.#dialog.close();
+    app.notices.say(`${count(answer.feeds, "feed")} ${forChecks ? "to check and quantise on" : "to look at"}`);
+    if (!this.#forChecks) {
+      app.look(true);
+      if (!["tensor", "nodes"].includes(app.inspected?.type ?? "")) app.choosePort(answer.input);
+    }
+    this.#onDone();
+  }
+}
+
+/**
+ * Take inputs to look at tensors on, or with `forChecks` make them the editor's own.
+ * @param {App} app
+ * @param {{files?: File[], forChecks?: boolean, onDone?: () => void}} options
+ */
+export function chooseInputs(app, { files, forChecks = false, onDone = () => {} } = {}) {
+  const dialog = new InputsDialog(app, forChecks, onDone);
+  if (files) dialog.upload(files);
+  else dialog.ask();
+}
