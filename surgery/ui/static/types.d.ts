@@ -81,6 +81,7 @@ interface NearMiss {
 }
 interface Step {
   id: string;
+  rule: string;
   title: string;
   detail: string;
   place: string;
@@ -147,6 +148,10 @@ interface Overlay {
   /** Each node's index in the legend, and its value as text. */
   paint: Record<string, [number, string]>;
   top: [string, string, string][];
+  /** The index in the legend that stands outside the scale. */
+  alarm?: number;
+  /** Where something first happens: a label, the node and its op. */
+  first?: [string, string, string][];
   note: string;
 }
 
@@ -176,6 +181,14 @@ interface State {
   marks: Mark[];
   /** Whether checks run on the user's inputs, and not only on generated ones. */
   hasOwnInputs: boolean;
+  /** Whether tensors are shown on files that were given only to look at. */
+  hasDroppedInputs: boolean;
+  /** Changes when the feed that tensors are shown on does. */
+  feedKey: string;
+  /** The id of the step that quantised the model. */
+  quantization: string | null;
+  /** The rules that were made from nodes. */
+  taught: string[];
   parity: ParityResult | null;
   view: {
     id: string;
