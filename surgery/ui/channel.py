@@ -1,10 +1,11 @@
-"""Answers to the page, on hosts that lose whatever a thread other than the kernel's own sends (Colab, ipykernel 7.0.0).
+"""Answers to the page, on hosts that lose whatever a thread other than the kernel's own sends (Colab).
 
 The latest message about each background request is kept, and a page that is still waiting asks for it again.
 """
 
 from __future__ import annotations
 
+import contextvars
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -45,11 +46,17 @@ class Channel:
                         del self._latest[next(iter(self._latest))]
             self._send(message)
 
-        return reply
+        return able_to_send(reply)
 
     def latest(self, requests: Iterable[object]) -> list[dict[str, Any]]:
         with self._lock:
             return [self._latest[key] for key in map(str, requests) if key in self._latest]
+
+
+def able_to_send(work: Callable[..., None]) -> Callable[..., None]:
+    """Work for another thread, with this one's context variables. In ipykernel 7.0, sending raises without them."""
+    context = contextvars.copy_context()
+    return lambda *arguments, **keywords: context.copy().run(work, *arguments, **keywords)
 
 
 def throttled(reply: Callable[..., None]) -> Callable[[int, int, str], None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
+from surgery.ui.channel import able_to_send
 from surgery.ui.context import Context
 from surgery.ui.drawing.picture import picture
 from surgery.ui.drawing.scene import Placed, encode
@@ -81,7 +82,7 @@ class Publisher:
     def _publish_soon(self) -> None:
         with self._context.store.lock:
             if self._timer is None:
-                self._timer = threading.Timer(SETTLE_SECONDS, self.catch_up)
+                self._timer = threading.Timer(SETTLE_SECONDS, able_to_send(self.catch_up))
                 self._timer.daemon = True
                 self._timer.start()
 

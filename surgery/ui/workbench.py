@@ -19,7 +19,7 @@ from surgery.startup import collector_paused
 from surgery.ui import bundle, session
 from surgery.ui.actions import action_for
 from surgery.ui.actions.registry import Handler
-from surgery.ui.channel import Channel, throttled
+from surgery.ui.channel import Channel, able_to_send, throttled
 from surgery.ui.context import Context, Job
 from surgery.ui.publisher import Publisher
 from surgery.ui.wording import for_page
@@ -160,7 +160,7 @@ class Workbench(anywidget.AnyWidget):
             reply(started=True, inBackground=True)
             job = Job(throttled(reply))
             work = partial(run, job) if context is None else context.background(name, job, partial(run, job))
-            threading.Thread(target=answer, args=(work,), daemon=True, name=f"surgery {name}").start()
+            threading.Thread(target=able_to_send(answer), args=(work,), daemon=True, name=f"surgery {name}").start()
         else:
             with contextlib.nullcontext() if context is None else context.store.lock, collector_paused():
                 if handler.redraws:

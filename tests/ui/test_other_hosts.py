@@ -1,5 +1,7 @@
 """The workbench in marimo, and where the kernel's threads are not heard."""
 
+import contextvars
+import queue
 from types import SimpleNamespace
 
 import onnx
@@ -98,3 +100,16 @@ def test_a_lost_drawing_is_made_up_for(show, notebook):
     bench.click("Undo")  # Its drawing builds on tiles that the page has not got.
     bench.wait_for(steps=2)
     assert bench.graph.locator(".node").count() > 0
+
+
+def test_threads_send_with_the_context_that_ipykernel_7_0_needs():
+    parent, sent = contextvars.ContextVar("parent"), queue.Queue()
+    bench = surgery.show(surgery.sample())
+    bench._send = lambda message, buffers=None: sent.put((parent.get(None), message))
+    parent.set("the request")
+    bench.editor.approve_all("linear")
+    assert sent.get(timeout=60)[0] == "the request"  # a drawing, from the timer
+    bench._receive({"id": 1, "action": "open_sample"})
+    while "result" not in (last := sent.get(timeout=60))[1].get("content", {}):
+        assert last[0] == "the request"
+    assert last[0] == "the request"
