@@ -46,4 +46,4 @@ def harm(context: Context) -> Overlay:
         if any(layer.harm is not None for layer in step.layers)
         else "The search ranked no layers."
     )
-    return scale("Quantisation harm", items, with_layers(items, shares), share, note)
+    return scale("Layer harm", items, with_layers(items, shares), share, note)

@@ -38,6 +38,7 @@ def _ratio(ratio: float | None) -> str:
 
 def figures(step: Quantization) -> dict[str, Any]:
     from surgery.edits.precision.quantize.result import mix_of
+    from surgery.edits.precision.quantize.search import ALIKE
     from surgery.parity.loss import described
 
     return {
@@ -48,6 +49,7 @@ def figures(step: Quantization) -> dict[str, Any]:
         "measured": described(step.loss, step.metric_name, step.judged_on),  # type: ignore[arg-type]
         "budget": None if step.budget is None else f"{step.budget:g}",
         "isOver": step.budget is not None and step.loss.mean > step.budget,
+        "isSlower": step.time is not None and step.time > 1 + ALIKE,
     }
 
 

@@ -62,7 +62,7 @@ def test_a_tensor_before_and_after_an_edit_on_a_dropped_feed(show_text, notebook
     brightest = pixels(bench.button("Enlarge [0, 1, :, :]").locator("canvas")).sum(1).argmax()
     assert brightest == convolved[0, 1].argmax()
     bench.click("Next maps")
-    expect(bench.card).to_contain_text("12 to 13 of 14")
+    expect(bench.card).to_contain_text("13 to 14 of 14")
     assert bench.ask("editor.inputs") is None
 
     bench.ask("[editor.replace('act', 'Abs').id, editor.rename('x', 'picture').id, editor.rename('r', 'size').id]")

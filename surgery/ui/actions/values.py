@@ -29,9 +29,7 @@ def _sides(context: Context, job: Job, name: str) -> Sides:
 
 @action(in_background=True)
 def values(context: Context, job: Job, name: str) -> dict[str, Any]:
-    found = _sides(context, job, name).describe()
-    with context.looking.run(job.cancel) as (run, _):
-        return found | {"feed": {"label": run.label, "number": run.number, "count": run.count}}
+    return _sides(context, job, name).describe()
 
 
 @action(in_background=True)

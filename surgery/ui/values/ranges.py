@@ -42,7 +42,10 @@ def overlay(run: Run, runner: Runner, items: Mapping[str, Item]) -> Overlay:
 
     def see(name: str, _feed: int, value: Any) -> None:
         if measure.is_float(value) and value.size:
-            spreads[name] = Spread.of(value)
+            spread = Spread.of(value)
+            # Dequantised weights would take up most of the scale.
+            if name in capture.program.varying or spread.has_nan:
+                spreads[name] = spread
 
     for name, value in capture.feeds[0].items():
         see(name, 0, value)
@@ -69,7 +72,7 @@ def overlay(run: Run, runner: Runner, items: Mapping[str, Item]) -> Overlay:
         "alarm": alarm,
         "paint": paint,
         "first": _firsts(run, spreads, items),
-        "note": " ".join([*notes, "Grey nodes gave no floats."]),
+        "note": " ".join([*notes, "Grey nodes gave no floats that depend on the inputs."]),
     }
 
 

@@ -49,6 +49,7 @@ class Sides:
 
     def __init__(self, run: Run, runner: Runner, place: Place) -> None:
         name = place.name if place.inside is None else _inlined_name(run, *place.inside)
+        self.feed = {"label": run.label, "number": run.number, "count": run.count}
         old_name, after = run.origins.get(name, name), run.edited(runner, name)
         before = run.original(runner, old_name) if place.inside is None else Side()
         self.notes = list(dict.fromkeys(side.missing for side in (before, after) if side.missing))
@@ -75,7 +76,7 @@ class Sides:
             for label, array in self.arrays.items()
         ]
         title = self.title if self.axes else None
-        return {"sides": sides, "notes": self.notes, "difference": self._difference(), "maps": title}
+        return {"sides": sides, "notes": self.notes, "difference": self._difference(), "maps": title, "feed": self.feed}
 
     def _difference(self) -> str:
         if len(self.mapped) < 2:

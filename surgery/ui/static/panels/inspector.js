@@ -12,7 +12,7 @@ import { layerCard } from "./layer.js";
 import { paged } from "./paged.js";
 import { tail } from "./proposals.js";
 import { findAllButton } from "./teach.js";
-import { valuesSection } from "./values.js";
+import { lookButton, valuesSection } from "./values.js";
 import { weightTools } from "./weight.js";
 
 /** @import { App } from "../app.js" */
@@ -91,7 +91,6 @@ export function nodeInspector(app, node) {
       style: "small",
     }),
   );
-  const result = outs.length > 0 && valuesSection(app, outs[0][1], outs.length > 1 ? "First result" : "Result");
   /** @type {[string, object]} */
   const question = ["node", { id }];
   return [
@@ -100,7 +99,7 @@ export function nodeInspector(app, node) {
       op ?? title,
       h("div", { class: "identity" }, nameOf(node)),
     ),
-    h("div", { class: "actions" }, openers, traceButtons(app), members && findAllButton(app, members)),
+    h("div", { class: "actions" }, openers, traceButtons(app), outs.length > 0 && lookButton(app), members && findAllButton(app, members)),
     status &&
       callout(
         "note",
@@ -114,7 +113,7 @@ export function nodeInspector(app, node) {
       .filter(({ culprit }) => culprit === id)
       .map((miss) => callout("warning", `Not fused: ${miss.title}`, h("small", {}, miss.reason))),
     layerCard(app, id),
-    app.isLooking && result,
+    app.isLooking && outs.length > 0 && valuesSection(app, outs[0][1], outs.length > 1 ? "First result" : "Result"),
     later(app, question, (answer) => factSection("Attributes", answer.attributes), factSection("Attributes", attrs)),
     ins.length > 0 &&
       section(
@@ -126,7 +125,6 @@ export function nodeInspector(app, node) {
         "Outputs",
         paged(outs, (port) => portRow(app, port)),
       ),
-    !app.isLooking && result,
     producers.length > 0 && section("Comes from", nodeRows(app, producers)),
     readers.length > 0 && section("Goes to", nodeRows(app, readers)),
     later(app, ["cost", { id }], (cost) => factSection("Cost", cost)),

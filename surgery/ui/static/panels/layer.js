@@ -51,8 +51,8 @@ export function layerCard(app, node) {
       ]),
       choices.length > 1 && h("div", { class: "actions" }, menu, apply),
       h(
-        "p",
-        {},
+        "div",
+        { class: "actions" },
         link("All layers, and the plot", () => openReview(app)),
       ),
     );

@@ -74,8 +74,8 @@ function pagesOfMaps(app, request, draw, placeholder) {
         control.disabled = next === start || next >= maps.total;
         return control;
       };
-      const last = start + maps.planes.length - 1;
-      const place = `${last > start ? `${start} to ${last}` : start} of ${maps.total.toLocaleString("en")}`;
+      const [first, last] = [start + 1, start + maps.planes.length];
+      const place = `${last > first ? `${first} to ${last}` : first} of ${maps.total.toLocaleString("en")}`;
       return [maps.total > count && h("div", { class: "pager" }, turn(-1), h("span", {}, place), turn(1)), draw(maps)];
     },
     placeholder,

@@ -10,7 +10,7 @@ import { tradeOffPlot } from "./tradeoff.js";
 
 /** @import { App } from "../app.js" */
 /**
- * @typedef {{loss: string, size: string, time: string, mix: string, measured: string, budget: string | null, isOver: boolean}} Figures
+ * @typedef {{loss: string, size: string, time: string, mix: string, measured: string, budget: string | null, isOver: boolean, isSlower: boolean}} Figures
  * @typedef {{name: string, op: string, nodes: string[], parameters: string, work: string, harm: string, precision: string, choices: string[], reason: string}} Layer
  * @typedef {{number: number, chosen: boolean, cells: string[]}} Point
  * @typedef {Figures & {scheme: string, cautions: string[], plot: string, points: Point[], layers: Layer[], before?: Figures}} Review
@@ -70,7 +70,7 @@ export function figureTiles(now, before) {
   const tiles = /** @type {const} */ (["loss", "size", "time"]).map((key) =>
     h(
       "div",
-      { class: key === "loss" && now.isOver ? "over" : null },
+      { class: { loss: now.isOver, size: false, time: now.isSlower }[key] && "over" },
       h("span", { class: "eyebrow" }, key),
       h("b", {}, now[key]),
       before && h("small", {}, `was ${before[key]}`),
@@ -142,7 +142,7 @@ function showReview(app, dialog, review, error) {
           h("small", {}, "Each point is a mix, measured on the search's feeds. Click one to use it and measure it."),
           h("details", {}, h("summary", {}, `The ${count(review.points.length, "point")} as a table`), points),
         ),
-      review.cautions.map((text) => callout("warning", null, text)),
+      review.cautions.length > 0 && callout("warning", null, review.cautions.join("\n")),
       section(`${count(review.layers.length, "layer")}: ${review.mix}`, layerList(app, dialog, review.layers)),
     ],
     [

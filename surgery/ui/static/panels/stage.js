@@ -23,7 +23,7 @@ const OVERLAYS = [
   ["latency", "Latency"],
   ["values", "Value range"],
   ["precision", "Precision"],
-  ["harm", "Quantisation harm"],
+  ["harm", "Layer harm"],
 ];
 
 /**

@@ -63,6 +63,11 @@ function found(app, name, { sides, notes, difference, maps, feed }) {
   ];
 }
 
+/** @param {App} app */
+export function lookButton(app) {
+  return !app.isLooking && button("Run it and look", () => app.look(true), { icon: "play", style: "small" });
+}
+
 /**
  * @param {App} app
  * @param {string} name of a tensor
@@ -71,9 +76,8 @@ function found(app, name, { sides, notes, difference, maps, feed }) {
 export function valuesSection(app, name, title = "Values") {
   const { comparing, hasDroppedInputs, hasOwnInputs } = app.state;
   if (!app.isLooking) {
-    const start = button("Run it and look", () => app.look(true), { icon: "play", style: "small" });
     const hint = !comparing && h("small", {}, "Or drop a picture or an .npz file on the workbench.");
-    return section(title, h("div", { class: "start-looking" }, start, hint));
+    return section(title, h("div", { class: "start-looking" }, lookButton(app), hint));
   }
   const stop = () => (app.act("cancel", { name: "values" }, ""), app.look(false));
   const back = () => app.act("choose_feed", { number: null }, "Changing the feed");
