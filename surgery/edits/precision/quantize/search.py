@@ -31,6 +31,7 @@ ALIKE = 0.05  # times or sizes that differ by less count as equal
 _WORTHWHILE = 0.1  # the share of the work that a scheme must reach for "auto" to try it
 _RANKING_WORK, _RANKING_FEEDS, _LEAST_TRIALS = 6e11, 4, 24  # multiplications, feeds and runs to rank layers with
 _MOST_RUNGS, _MOST_VETOES, _LEAST_POINTS = 7, 4, 4
+_SIZE_IF_NAMED = 0.1  # who names a scheme wants it on as much of the work as can be, so bytes only break ties
 _THIN_LAYERS = 0.85
 _HALF_HARM = 1 / 256  # of float16 weights over int8 ones, for about four more bits
 _RUINED = 1e6  # the harm of a layer that makes NaN or stops the model
@@ -190,7 +191,7 @@ class Search:
 
     def _cost(self, number: int, precision: Precision) -> float:
         size = self.layers[number].bytes_in(precision, self.dialect) / self._float_bytes
-        return self.work[number] * PACE.get(precision, 1) + SIZE_WEIGHT * size
+        return self.work[number] * PACE.get(precision, 1) + size * (SIZE_WEIGHT if self.wanted is None else _SIZE_IF_NAMED)
 
     def _harms(self, precision: Precision, effort: float) -> list[float]:
         """The harm that each layer does alone. A large model's are measured in groups of like layers."""
