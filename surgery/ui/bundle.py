@@ -75,5 +75,5 @@ def _include(path: Path, importers: tuple[Path, ...], modules: dict[Path, _Modul
 
 @cache
 def styles() -> str:
-    sheets = ("theme", "frame", "stage", "dialog", "widths", "lists", "cards", "forms", "open", "graph")
+    sheets = ("theme", "frame", "stage", "dialog", "widths", "lists", "cards", "forms", "open", "values", "graph")
     return "\n".join((STATIC / "css" / f"{name}.css").read_text(encoding="utf-8") for name in sheets)

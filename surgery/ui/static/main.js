@@ -5,6 +5,7 @@ import { attachKeys } from "./keys.js";
 import { Kernel } from "./kernel.js";
 import { stepThroughDifferences, toggleFullScreen } from "./navigation.js";
 import { detailPanel } from "./panels/detail.js";
+import { chooseInputs } from "./panels/feeds.js";
 import { isModel, openAnother, startScreen } from "./panels/open.js";
 import { restoreOffer } from "./panels/saved.js";
 import { sidebar } from "./panels/sidebar.js";
@@ -42,7 +43,7 @@ function showModel(model, host, signal) {
  */
 function takeFiles(app, files) {
   if (files.some(isModel)) openAnother(app, files);
-  else if (files.length) app.notices.error(`${files[0].name} is not an .onnx file, so it was not opened.`);
+  else if (files.length) chooseInputs(app, { files });
 }
 
 /**
