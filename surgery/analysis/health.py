@@ -14,8 +14,7 @@ from surgery.graph.walk import use_count
 from surgery.graph.weights import FileWeight
 from surgery.run.baseline import Baseline
 from surgery.run.failure import Failure
-from surgery.run.inputs.given import dim_text
-from surgery.run.inputs.ports import ports_of
+from surgery.run.inputs.ports import dim_text, ports_of
 from surgery.run.reading import read
 from surgery.run.runner import Runner
 from surgery.text import counted, in_bytes, listing

@@ -16,12 +16,15 @@ from surgery.errors import SurgeryError
 from surgery.graph.names import unused
 from surgery.run.capture import Capture
 from surgery.run.failure import Failure
+from surgery.run.inputs.stream import Feeds
 from surgery.run.program import Op, Program
 from surgery.run.runner import Feed, Runner
+from surgery.run.spool import batches
 from surgery.text import counted
 
 FORMAT = stored.Format("surgery-shape-ranges", 1, "holds no shape ranges", "Pass the .shapes.json of an export.")
 Shape = tuple[int, ...]
+_FEEDS_AT_ONCE = 10
 
 
 class _StoredRange(TypedDict):
@@ -100,20 +103,23 @@ def collect(runner: Runner, program: Program, feeds: Sequence[Feed], structure: 
             seen.setdefault(name, set()).add(value.shape)
 
     runner.tell("Collecting the shape of every tensor")
-    for index, feed in enumerate(feeds):
+    for index, feed in enumerate(feeds.outlines if isinstance(feeds, Feeds) else feeds):
         for name, value in feed.items():
             visit(name, index, value)
     made = [name for op in program.ops for name in op.outputs if name and name not in program.types]
     taken = program.producers, program.weights, program.inputs
     probes = [Op(f"{name}/shape", "Shape", (name,), (unused(f"{name}/shape", *taken),)) for name in made]
     asked = program.replace(ops=(*program.ops, *probes), outputs=tuple(op.outputs[0] for op in probes))
-    for result in runner.run(asked, feeds) if probes else ():
-        if isinstance(result, Failure):
-            raise SurgeryError(f"Shape ranges come from running the model, which failed: {result}.")
-        for op in probes:
-            seen.setdefault(op.inputs[0], set()).add(tuple(result[op.outputs[0]].tolist()))
+    if probes:
+        with runner.session(asked) as run:
+            for result in map(run, feeds):
+                if isinstance(result, Failure):
+                    raise SurgeryError(f"Shape ranges come from running the model, which failed: {result}.")
+                for op in probes:
+                    seen.setdefault(op.inputs[0], set()).add(tuple(result[op.outputs[0]].tolist()))
     if inner := set(program.producers).difference(seen):  # in bodies, which no output can reach
-        Capture(program, feeds).sweep(runner, visit, keep=False, only=inner)
+        for some in batches(feeds, _FEEDS_AT_ONCE):
+            Capture(program, some).sweep(runner, visit, keep=False, only=inner)
     axes = {name: list(zip(*shapes, strict=True)) for name, shapes in seen.items() if len(set(map(len, shapes))) == 1}
     return ShapeRanges({n: ShapeRange(tuple(map(min, a)), tuple(map(max, a))) for n, a in axes.items()}, structure)
 

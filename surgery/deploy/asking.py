@@ -57,7 +57,7 @@ def _usual_shapes(snapshot: Snapshot, program: Program) -> Mapping[str, Sequence
     try:
         if points := checked_points(program, snapshot.shapes):
             return points.get("opt") or points["given"]
-        feed = next(iter(checked_feeds(program, snapshot.inputs)), {})
+        feed = next(iter(checked_feeds(program, snapshot.inputs).outlines), {})
     except SurgeryError:
         return {}
     return {name: value.shape for name, value in feed.items() if isinstance(value, np.ndarray)}
@@ -78,6 +78,11 @@ def run(snapshot: Snapshot, feed: Any, tensors: str | Iterable[str] | None, sett
         found = _outputs(runner, program, one) if tensors is None else _inner(runner, program, one, names)
         runner.finish()
     return found
+
+
+def feeds_from(snapshot: Snapshot, source: Any) -> Sequence[Feed]:
+    """The feeds in a picture, an array file or a folder, for the model as it is now. Each is read when it is used."""
+    return checked_feeds(snapshot.with_model(read), source)
 
 
 def _first_feed(snapshot: Snapshot, runner: Runner) -> Feed:

@@ -14,6 +14,8 @@ from surgery.history.snapshot import Snapshot
 from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trials
 from surgery.run.inputs.given import POINTS, checked_feeds, checked_points
+from surgery.run.inputs.pictures import UnpreparedPictureError
+from surgery.run.inputs.sources import check_pictures
 from surgery.run.reading import read
 from surgery.run.runner import Runner
 from surgery.run.settings import Settings
@@ -39,14 +41,17 @@ def check_given(snapshot: Snapshot) -> None:
     """Refuse shapes and inputs that do not fit the model."""
     program = snapshot.with_model(read)
     checked_points(program, snapshot.shapes)
-    checked_feeds(program, snapshot.inputs)
+    try:
+        checked_feeds(program, snapshot.inputs)
+    except UnpreparedPictureError:  # `preprocess` may follow; if it does not, the first run says so
+        check_pictures(snapshot.inputs)
 
 
 def spanning(snapshot: Snapshot, inputs: Any) -> dict[str, list[ranges.Shape]]:
     if inputs is None:
-        raise SurgeryError("A profile is collected from real feeds. Pass dicts of arrays, or .npz paths.")
+        raise SurgeryError("A profile is collected from real feeds. Pass dicts of arrays, files or a folder.")
     program = snapshot.with_model(read)
-    profile = ranges.profile_of(checked_feeds(program, inputs))
+    profile = ranges.profile_of(checked_feeds(program, inputs).outlines)
     return {name: three for name, three in profile.items() if name not in program.weights}
 
 
@@ -56,7 +61,7 @@ def collect(snapshot: Snapshot, settings: Settings) -> ranges.ShapeRanges:
         baseline = current_baseline(snapshot, runner)
         if (trials := baseline.trials(runner)).problem:
             raise SurgeryError(f"Shape ranges come from running the model, and {trials.problem}.")
-        found = ranges.collect(runner, baseline.program, trials.feeds, structure)
+        found = ranges.collect(runner, baseline.program, trials.all_feeds, structure)
         runner.finish()
     return found
 
@@ -69,4 +74,4 @@ def exported(trials: Trials) -> dict[str, list[ranges.Shape]]:
     if all(f"{point}-shape" in at for point in POINTS):
         names = ranges.profile_of(trials.feeds)
         return {name: [at[f"{point}-shape"][name].shape for point in POINTS] for name in names}
-    return ranges.profile_of(trials.feeds)
+    return ranges.profile_of(trials.all_feeds.outlines)

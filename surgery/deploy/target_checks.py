@@ -159,7 +159,7 @@ def _obstacles(target: Target, obstacles: Sequence[Obstacle]) -> Iterator[Sectio
 
 def _ranges(checked: Checked) -> Section:
     found = ranges.collect(
-        checked.runner, read(checked.model), checked.trials.feeds, ranges.structure_of(checked.model)
+        checked.runner, read(checked.model), checked.trials.all_feeds, ranges.structure_of(checked.model)
     )
     profile = profiles.exported(checked.trials)
     file = checked.file.with_name(f"{checked.file.name.removesuffix('.onnx')}.shapes.json")

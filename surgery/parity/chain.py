@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
@@ -17,13 +19,15 @@ from surgery.rewrite.stage import Stage
 from surgery.rewrite.step import Step
 from surgery.run.baseline import Baseline
 from surgery.run.failure import Failure
-from surgery.run.inputs.feeds import Trials
+from surgery.run.inputs.feeds import Trial, Trials
+from surgery.run.inputs.stream import Entry
 from surgery.run.program import Program
 from surgery.run.reading import read
-from surgery.run.runner import Feed, Runner
+from surgery.run.runner import Feed, Result, Run, Runner
 
 _RANKING = ("TopK", "NonMaxSuppression")
 _MAGNIFIED = 10  # times a stage's own limit
+_RunAll = Callable[[Program, Sequence[Feed]], list[Result]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,11 @@ class Link:
         given = (name in self.after.fed or name in self.after.weights for name in self._now(self.before.inputs))
         return all(given) and set(self._now(self.before.outputs)).issuperset(self.after.outputs)
 
+    @cached_property
+    def joined(self) -> Program | None:
+        stage = self.step.stage
+        return read(stage.reference) if stage is not None and isinstance(stage.reference, ir.Model) else None
+
     def _now(self, names: Sequence[str]) -> list[str]:
         return [self.step.renames.get(name, name) for name in names]
 
@@ -55,7 +64,7 @@ class Link:
             feed = feed | dict(zip(map(stage.former, stage.makes), made, strict=True))
         return {name: as_type(feed[name], self.before.dtypes.get(name)) for name in self.before.inputs if name in feed}
 
-    def outputs_after(self, runner: Runner, feeds: list[Feed], results: list[Feed]) -> list[Feed] | None:
+    def outputs_after(self, run: _RunAll, feeds: list[Feed], results: list[Feed]) -> list[Feed] | None:
         """From the feeds of the model after it and the outputs of the one before. None if a joined model fails."""
         if (stage := self.step.stage) is None or stage.leading:
             return [dict(zip(self._now(list(result)), result.values(), strict=True)) for result in results]
@@ -63,12 +72,12 @@ class Link:
             [feed[name] if name in feed else result[stage.former(name)] for name in stage.reads]
             for feed, result in zip(feeds, results, strict=True)
         ]
-        if isinstance(stage.reference, ir.Model):
-            second = read(stage.reference)
-            if (ran := _ran(runner, second, [dict(zip(second.inputs, each, strict=True)) for each in given])) is None:
+        if (second := self.joined) is not None:
+            if (ran := _ran(run, second, [dict(zip(second.inputs, each, strict=True)) for each in given])) is None:
                 return None
             made = [[result[name] for name in second.outputs] for result in ran]
         else:
+            assert not isinstance(stage.reference, ir.Model)
             made = [list(stage.reference(*each)) for each in given]
         return [result | dict(zip(stage.makes, each, strict=True)) for result, each in zip(results, made, strict=True)]
 
@@ -140,9 +149,41 @@ def _left_to_the_steps(output: Output, final: Program, stages: Sequence[Stage]) 
 class _Reference(Baseline):
     """A baseline whose outputs are not its own program's."""
 
-    def __init__(self, own: Baseline, trials: Trials) -> None:
+    def __init__(self, own: Baseline, original: Program, links: Sequence[Link]) -> None:
         super().__init__(own.program, [], own.points, own.seed)
-        self.own, self.wanted = own, trials
+        self.own, self.original, self.links = own, own.counterpart(original), links
+        self.wanted = Trials()
+
+    def referred(self, run: _RunAll, trials: Sequence[Trial]) -> list[Trial] | None:
+        """Those of the trials that the original takes, with the reference's outputs. None if a model fails."""
+        with np.errstate(all="ignore"):
+            ways = [(trial, way) for trial in trials if (way := _way_back(trial.feed, self.original, self.links))]
+            results = _ran(run, self.original, [way[0] for _, way in ways]) if ways else []
+            for index, link in enumerate(self.links, 1):
+                results = results and link.outputs_after(run, [way[index] for _, way in ways], results)
+        if results is None:
+            return None
+        return [replace(trial, outputs=result) for (trial, _), result in zip(ways, results, strict=True)]
+
+    @contextmanager
+    def further(self, runner: Runner, entries: Sequence[Entry] | None = None) -> Iterator[Iterator[Trial]]:
+        entries = self.wanted.rest.makers if entries is None else entries
+        sessions: dict[int, Run] = {}
+
+        def run(program: Program, feeds: Sequence[Feed]) -> list[Result]:
+            if id(program) not in sessions:
+                sessions[id(program)] = stack.enter_context(runner.session(program))
+            return list(map(sessions[id(program)], feeds))
+
+        def trials() -> Iterator[Trial]:
+            for number, entry in enumerate(entries, 1):
+                runner.tell(f"Running your further inputs: {number:,} of {len(entries):,}")
+                failed = Trial("given", entry(), Failure("it does not run on that"), entry=entry)
+                found = self.referred(run, [failed])
+                yield from [failed] if found is None else found
+
+        with ExitStack() as stack:
+            yield trials()
 
     def trials(self, runner: Runner) -> Trials:
         return self.wanted
@@ -155,15 +196,11 @@ def _reference(runner: Runner, original: Program, links: Sequence[Link], own: Ba
     trials = own.trials(runner)
     if trials.problem or not all(link.keeps_ports for link in links):
         return None
-    with np.errstate(all="ignore"):
-        ways = [(trial, way) for trial in trials.runs if (way := _way_back(trial.feed, original, links))]
-        results = _ran(runner, own.counterpart(original), [way[0] for _, way in ways]) if ways else None
-        for index, link in enumerate(links, 1):
-            results = results and link.outputs_after(runner, [way[index] for _, way in ways], results)
-    if not results:
+    reference = _Reference(own, original, links)
+    if not (runs := reference.referred(runner.run, trials.runs)):
         return None
-    runs = [replace(trial, outputs=result) for (trial, _), result in zip(ways, results, strict=True)]
-    return _Reference(own, replace(trials, runs=runs))
+    reference.wanted = replace(trials, runs=runs)
+    return reference
 
 
 def _way_back(feed: Feed, original: Program, links: Sequence[Link]) -> list[Feed]:
@@ -183,6 +220,6 @@ def _fits(program: Program, feed: Feed) -> bool:
     return all(dim == size for dim, size in sizes if isinstance(dim, int))
 
 
-def _ran(runner: Runner, program: Program, feeds: Sequence[Mapping[str, object]]) -> list[Feed] | None:
-    results = [result for result in runner.run(program, feeds) if not isinstance(result, Failure)]
+def _ran(run: _RunAll, program: Program, feeds: Sequence[Feed]) -> list[Feed] | None:
+    results = [result for result in run(program, feeds) if not isinstance(result, Failure)]
     return results if len(results) == len(feeds) else None

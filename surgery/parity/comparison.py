@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from surgery import graph
 from surgery.errors import SurgeryError
@@ -22,13 +23,15 @@ from surgery.parity.findings import Findings, StepKind, StepResult, check_result
 from surgery.parity.lossy.explain import explain, is_lossy
 from surgery.parity.lossy.result import LossyComparison
 from surgery.parity.outputs import EndToEnd, check_outputs
+from surgery.parity.outside import check as outside
 from surgery.parity.regions.region import Region
 from surgery.parity.report.provenance import ModelInfo, repeating, runnable_file
-from surgery.parity.report.report import report_of
+from surgery.parity.report.report import Report, report_of
 from surgery.parity.type_audit import audit_types
 from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trials
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points
+from surgery.run.inputs.sources import is_path
 from surgery.run.program import Op, Program
 from surgery.run.reading import read
 from surgery.run.runner import Runner
@@ -36,14 +39,57 @@ from surgery.run.settings import TIMEOUT_SECONDS, Progress, Settings
 from surgery.shape_text import with_texts_read
 from surgery.text import listing
 
+Reference = Callable[..., Any] | Iterable[Any]  # a function, or stored outputs
 _LOSSY_HINT = (
     "The second model is quantised or in half precision, so it is not meant to match. compare(a, b, lossy=True) "
     "(--lossy) gives its loss on the optimised kernels, which may be larger than here, and the layers that cause it."
 )
 
 
+@overload
+def compare(
+    a: graph.Source | Reference,
+    b: graph.Source,
+    shapes: Shapes | None = None,
+    inputs: Inputs | None = None,
+    *,
+    lossy: Literal[False] = False,
+    tolerance: float | None = None,
+    seed: int = 0,
+    timeout: float = TIMEOUT_SECONDS,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> Report: ...
+@overload
 def compare(
     a: graph.Source,
+    b: graph.Source,
+    shapes: Shapes | None = None,
+    inputs: Inputs | None = None,
+    *,
+    lossy: Literal[True],
+    tolerance: float | None = None,
+    seed: int = 0,
+    timeout: float = TIMEOUT_SECONDS,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> LossyComparison: ...
+@overload
+def compare(
+    a: graph.Source,
+    b: graph.Source,
+    shapes: Shapes | None = None,
+    inputs: Inputs | None = None,
+    *,
+    lossy: bool,
+    tolerance: float | None = None,
+    seed: int = 0,
+    timeout: float = TIMEOUT_SECONDS,
+    progress: Progress | None = None,
+    cancel: threading.Event | None = None,
+) -> Report | LossyComparison: ...
+def compare(
+    a: Any,
     b: graph.Source,
     shapes: Shapes | None = None,
     inputs: Inputs | None = None,
@@ -54,19 +100,28 @@ def compare(
     timeout: float = TIMEOUT_SECONDS,
     progress: Progress | None = None,
     cancel: threading.Event | None = None,
-) -> Any:
+) -> Report | LossyComparison:
     """Check that model `b` computes what model `a` does, and name the first place where it does not.
 
-    `shapes` maps an input to one shape or to `[min, opt, max]`; `inputs` is a feed, a list of feeds or an `.npz`
-    path. With neither, inputs are worked out from the graph. `tolerance` is a relative error to use instead of the
-    model's own limit, and `timeout` the seconds that one run may take. `progress(done, total, text)` is called as
-    the check goes on, and setting `cancel` stops it with a `SurgeryError`.
+    `a` may also be a function or a PyTorch module, or outputs that were stored for `inputs`. Only outputs are then
+    compared.
+
+    `shapes` maps an input to one shape or to `[min, opt, max]`; `inputs` is a feed, an array file, a picture, a folder
+    or any iterable of them. With neither, inputs are worked out from the graph. `tolerance` is a relative error to use
+    instead of the model's own limit, and `timeout` the seconds that one run may take. `progress(done, total, text)` is
+    called as the check goes on, and setting `cancel` stops it with a `SurgeryError`.
 
     Returns a `Report`. With `lossy=True`, for a quantised or float16 `b`, it returns how far apart the two are:
     `.top1`, `.cosine`, `.kl` and `.snr`, and `.worst(10)` for the layers that cause it.
     """
     shapes = with_texts_read(shapes)
     settings = Settings(tolerance, seed, timeout, progress=progress, cancel=cancel)
+    if outside.is_outside(b):
+        raise SurgeryError("The second argument of compare is the model to check. Put a function or outputs first.")
+    if outside.is_outside(a):
+        if lossy:
+            raise SurgeryError("A lossy comparison ranks layers, so it needs two models. Pass a tolerance instead.")
+        return _against_outside(a, b, shapes, inputs, settings)
     with Runner(settings) as runner:
         runner.tell("Reading the models", 0, 4)
         first, second = graph.load(a), graph.load(b)
@@ -74,7 +129,7 @@ def compare(
         stated = model_differences(before, after, sizes=inputs is None and not shapes)
         feeds, points = checked_feeds(before, inputs), checked_points(before, shapes)
         before, after = with_own_defaults(before, after, overridden_in(before, feeds))
-        feeds = [{name: feed[name] for name in before.inputs} for feed in feeds]
+        feeds = feeds.only(before.inputs)
         files = runnable_file(first), runnable_file(second)
         baseline = Baseline(before, feeds, points, seed)
         if lossy:
@@ -86,6 +141,21 @@ def compare(
     if report.verdict != "pass" and not found.interface and is_lossy(before, after):
         return replace(report, reason=f"{report.reason} {_LOSSY_HINT}")
     return report
+
+
+def _against_outside(
+    reference: Any, model: graph.Source, shapes: Shapes | None, inputs: Inputs | None, settings: Settings
+) -> Report:
+    with Runner(settings) as runner:
+        runner.tell("Reading the model", 0, 3)
+        program = read(loaded := graph.load(model), inline=True)
+        baseline = Baseline(program, checked_feeds(program, inputs), checked_points(program, shapes), settings.seed)
+        found = outside.examine(runner, reference, baseline, settings.tolerance)
+        runner.finish()
+    after = ModelInfo.of(loaded)
+    before = ModelInfo(os.fspath(reference) if is_path(reference) else found.reference, (), 0, 0, {}, 0)
+    repeated = replace(before, path=before.path if is_path(reference) else "OUTPUTS.npz")
+    return report_of(found, before, after, settings, repeating(repeated, after, shapes, inputs, settings))
 
 
 def _explained(

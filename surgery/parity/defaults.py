@@ -7,8 +7,8 @@ from collections.abc import Collection
 import numpy as np
 
 from surgery.parity.differences.whole import changed_defaults
+from surgery.run.inputs.stream import Feeds
 from surgery.run.program import Program
-from surgery.run.runner import Feed
 
 
 def with_own_defaults(before: Program, after: Program, overridden: Collection[str] = ()) -> tuple[Program, Program]:
@@ -26,10 +26,10 @@ def _frozen(program: Program, names: Collection[str]) -> Program:
     return program if inputs == program.inputs else program.replace(inputs=inputs)
 
 
-def overridden_in(program: Program, feeds: list[Feed]) -> set[str]:
+def overridden_in(program: Program, feeds: Feeds) -> set[str]:
     """The inputs to which some feed gives another value than their default."""
-    defaults = (name for name in program.inputs if name in program.weights) if feeds else ()
-    return {name for name in defaults if not all(_is_default(program, name, feed[name]) for feed in feeds)}
+    defaults = (name for name in program.inputs if name in program.weights and feeds.supply(name))
+    return {name for name in defaults if not all(_is_default(program, name, feed[name]) for feed in feeds.only([name]))}
 
 
 def _is_default(program: Program, name: str, value: object) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from surgery.run.emit import Mode
 from surgery.run.failure import Cause, Failure
 from surgery.run.measure import is_float
 from surgery.run.program import FLOATS, Program
-from surgery.run.runner import Feed, Result, Runner
+from surgery.run.runner import Feed, Result, Run, Runner
 
 Files = tuple[Path | None, Path | None]  # the original's and the edited model's, where they have one
 _AS_IT_IS = Mode(emulate=False)
@@ -49,6 +50,22 @@ def run_edited(
     if after.has_halves:
         notes.append("Half-precision ops were computed in float32 and rounded after each op, as hardware rounds them.")
     return _with_lost_functions(results, before, after)
+
+
+@contextmanager
+def edited_session(runner: Runner, after: Program, file: Path | None, known: Feed) -> Iterator[Run]:
+    """For further feeds: a session of the kind in which `run_edited` has run the `known` one."""
+    if not after.has_halves and not after.random_ops:
+        with runner.session(after, _AS_IT_IS, file) as run:
+
+            def typed(feed: Mapping[str, Any]) -> Result:
+                return run({name: as_type(value, after.dtypes.get(name)) for name, value in feed.items()})
+
+            if not isinstance(result := typed(known), Failure) or result.loaded:
+                yield typed
+                return
+    with runner.session(after) as run:
+        yield run
 
 
 def _as_it_is(runner: Runner, program: Program, file: Path | None, feeds: Sequence[Feed]) -> list[Result]:

@@ -12,7 +12,7 @@ from surgery.parity.evidence import Case, Evidence, Verdict, capitalised, figure
 from surgery.parity.outputs import EndToEnd
 from surgery.parity.type_audit import TypeNote
 from surgery.run.inputs.feeds import Trials
-from surgery.text import plural
+from surgery.text import counted, plural
 
 Drift = list[tuple[int, str, float]]  # an op's position in the original, its tensor, and that tensor's error
 
@@ -57,6 +57,7 @@ class Findings:
     unit: Literal["step", "region"] = "step"
     differences: list[Difference] = field(default_factory=list)  # for a history, those that no step describes
     assumptions: list[str] = field(default_factory=list)  # beside those of the steps
+    reference: str = ""  # what stands in for the original, if that is no model
 
     @property
     def all_assumptions(self) -> list[str]:
@@ -86,6 +87,10 @@ class Findings:
             return "fail", f"{self._headline(step)}: {_clause(step.evidence.reason)}.", []
         if self.ends.failure:
             return "fail", _sentence(self.ends.failure), []
+        if self.reference:
+            if self.ends.doubt:
+                return "inconclusive", _sentence(self.ends.doubt), []
+            return "pass", f"The outputs agree with {self.reference} on {self._inputs()}.", ["outputs"]
         judged = [step for step in self.steps if step.kind is not StepKind.STRETCH]
         passed = [step for step in judged if step.evidence.verdict == "pass"]
         unsure = [step for step in judged if step.evidence.verdict == "inconclusive"]
@@ -108,11 +113,14 @@ class Findings:
             return "pass", _sentence(effect), ["steps"]
         if doubt:
             return "pass", _sentence(f"{held}, and the pass rests on that alone: {doubt}"), ["steps"]
+        basis = ["outputs", "steps"] if passed and not unsure else ["outputs"]
+        return "pass", f"The outputs agree on {self._inputs()}, and {held}.", basis
+
+    def _inputs(self) -> str:
+        """How many were compared, and with what result."""
         worst = self.ends.worst
         within = f" (error {figure(worst.error)}, limit {figure(worst.limit)})" if worst else ""
-        inputs = f"{len(self.trials.runs)} {plural(len(self.trials.runs), 'input')}"
-        basis = ["outputs", "steps"] if passed and not unsure else ["outputs"]
-        return "pass", f"The outputs agree on {inputs}{within}, and {held}.", basis
+        return counted(len(self.trials.runs) + self.ends.further, "input") + within
 
     def _stretch_doubt(self) -> str:
         unsure = (s for s in self.steps if s.kind is StepKind.STRETCH and s.evidence.verdict == "inconclusive")

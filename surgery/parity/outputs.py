@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
 
-from surgery.parity.edited_run import Files, run_edited
+from surgery.parity.edited_run import Files, edited_session, run_edited
 from surgery.parity.evidence import Case, Evidence, Finding, capitalised, figure
 from surgery.parity.generation import TokenCheck
 from surgery.parity.non_finite import NonFiniteTrace
-from surgery.parity.statistics import count_non_finite, error_histogram, top_k_agreement
+from surgery.parity.screening import Pair, Screen, severity
+from surgery.parity.statistics import Tally, count_non_finite
 from surgery.run import measure
 from surgery.run.baseline import Baseline, memory_problem
 from surgery.run.failure import Failure
+from surgery.run.inputs.trial import Trial
 from surgery.run.measure import Fault
 from surgery.run.program import Program
 from surgery.run.runner import Feed, Result, Runner
@@ -52,6 +54,7 @@ class EndToEnd:
     case: Case | None = None
     lacks_op: bool = False  # the `problem` is an op of the edited model that the runtime lacks
     tokens: TokenCheck | None = None  # of a decoder
+    further: int = 0  # feeds that were compared beyond those that the baseline holds
 
     @property
     def failure(self) -> str:
@@ -97,31 +100,79 @@ def check_outputs(
     runner.tell("Running the edited model")
     result = EndToEnd()
     results = run_edited(runner, baseline.program, after, trials.feeds, files, result.notes)
+    # A step that is meant to change results may change a float output's width.
+    screen = Screen(baseline.program.outputs, any_width=not gated)
     for trial, got in zip(trials.runs, results, strict=True):
         if isinstance(got, Failure):
-            if got.lost:
-                return EndToEnd(problem=f"the edited model did not finish: {got}")
-            if got.lacks_op:
-                lacking = f"ONNX Runtime lacks an op of the edited model ({got})"
-                return EndToEnd(problem=f"{lacking}, so check it in the runtime that it is meant for", lacks_op=True)
-            shapes = ", ".join(f"'{name}' {measure.describe(value)}" for name, value in list(trial.feed.items())[:4])
-            action = f"run on {shapes}" if got.loaded else "load"
-            result.fault = f"the edited model does not {action}: {got}"
-            result.case = Case(baseline.program, after, (trial.feed, trial.feed))
-            return result
-    wanted, good = _ran([trial.outputs for trial in trials.runs]), _ran(results)
-    for name in dict.fromkeys(baseline.program.outputs):
-        pairs = [(want[name], got[name]) for want, got in zip(wanted, good, strict=True)]
-        if not gated:  # a step that is meant to change results may change a float output's width
-            pairs = [(a, b.astype(a.dtype) if measure.is_float(a) and measure.is_float(b) else b) for a, b in pairs]
-        output, index = _judge(runner, baseline, name, pairs, tolerance, gated)
+            return _stopped(result, baseline.program, after, trial, got)
+        screen.hold(trial, got)
+    if trials.rest and (stop := _stream(runner, baseline, after, files[1], screen)):
+        return _stopped(result, baseline.program, after, *stop)
+    if trials.rest:
+        result.further, total = screen.streamed, len(trials.runs) + len(trials.rest)
+        count = len(trials.runs) + screen.streamed
+        result.notes.append(
+            f"The outputs were compared on {'all' if count == total else f'{count:,} of the'} {total:,} inputs. Inner "
+            f"tensors, on which each step or region is checked, were captured on {len(trials.runs)} of them."
+        )
+    for output, trial in judge_outputs(runner, baseline, screen, tolerance, gated=gated):
         result.outputs.append(output)
         if output.verdict == "fail" and not result.case:
-            result.case = Case(baseline.program, after, (trials.feeds[index], trials.feeds[index]))
-    _trace_non_finite(runner, [(baseline.program, wanted), (after, good)], trials.feeds, result)
+            result.case = Case(baseline.program, after, (trial.feed, trial.feed))
+    seen = screen.results
+    sides = [(baseline.program, _ran([trial.outputs for trial in seen])), (after, list(seen.values()))]
+    _trace_non_finite(runner, sides, [trial.feed for trial in seen], result)
     if generate:
         _check_generation(runner, baseline, after, tolerance, gated, result)
     return result
+
+
+def _stream(
+    runner: Runner, baseline: Baseline, after: Program, file: Path | None, screen: Screen
+) -> tuple[Trial, Failure] | None:
+    """Put the feeds that the baseline does not hold through both models. Returns the first on which one stops."""
+    known = baseline.trials(runner).runs[0].feed
+    with edited_session(runner, after, file, known) as run, baseline.further(runner) as trials:
+        for trial in trials:
+            if isinstance(got := trial.outputs, Failure) or isinstance(got := run(trial.feed), Failure):
+                return trial, got
+            screen.add(trial, got)
+    return None
+
+
+def _stopped(result: EndToEnd, before: Program, after: Program, trial: Trial, failure: Failure) -> EndToEnd:
+    if failure is trial.outputs:
+        return EndToEnd(problem=f"the original model did not finish{_on(trial)}: {failure}")
+    if failure.lost:
+        return EndToEnd(problem=f"the edited model did not finish: {failure}")
+    if failure.lacks_op:
+        lacking = f"ONNX Runtime lacks an op of the edited model ({failure})"
+        return EndToEnd(problem=f"{lacking}, so check it in the runtime that it is meant for", lacks_op=True)
+    shapes = ", ".join(f"'{name}' {measure.describe(value)}" for name, value in list(trial.feed.items())[:4])
+    action = f"run on {shapes}{_on(trial, 'of')}" if failure.loaded else "load"
+    result.fault = f"the edited model does not {action}: {failure}"
+    result.case = Case(before, after, (trial.feed, trial.feed))
+    return result
+
+
+def _on(trial: Trial, word: str = "on") -> str:
+    return f" {word} {trial.entry.origin}" if trial.entry else ""
+
+
+def judge_outputs(
+    runner: Runner, baseline: Baseline, screen: Screen, tolerance: float | None, *, gated: bool = True
+) -> list[tuple[Output, Trial]]:
+    """The verdict on each output, with the feed on which it is worst."""
+    seen, judged = screen.results, []
+    noisy = [Baseline(baseline.program, [t.feed for t in screen.worst], {}, baseline.seed)] if screen.worst else []
+    for name, tally in screen.tallies.items():
+        pairs = [screen.pair(name, trial, got) for trial, got in seen.items()]
+        output, index = _judge(runner, [baseline, *noisy], name, pairs, tally, tolerance, gated)
+        trial = list(seen)[index]
+        if output.verdict == "fail" and sum(each.entry is not None for each in seen) > 1:
+            output = replace(output, reason=f"{output.reason}{_on(trial)}")
+        judged.append((output, trial))
+    return judged
 
 
 def _check_generation(
@@ -144,7 +195,7 @@ def _check_generation(
             result.fault = f"in greedy generation the edited model stops {got}"
         return
     name = prompter.decoder.logits or ""
-    logits, _ = _judge(runner, baseline, name, [(want.logits, got.logits)], tolerance, gated)
+    logits, _ = _judge(runner, [baseline], name, [(want.logits, got.logits)], Tally(), tolerance, gated)
     mask = prompter.mask_of(want.prompt)
     result.tokens = TokenCheck.of(want, got, mask, logits.verdict, logits.error, logits.limit)
     if logits.verdict == "fail" and not result.failure:
@@ -184,17 +235,23 @@ def _trace_non_finite(runner: Runner, sides: Sequence[_Side], feeds: Sequence[Fe
 
 
 def _judge(
-    runner: Runner, baseline: Baseline, name: str, pairs: list[tuple[Any, Any]], tolerance: float | None, gated: bool
+    runner: Runner,
+    baselines: Sequence[Baseline],
+    name: str,
+    pairs: list[Pair],
+    tally: Tally,
+    tolerance: float | None,
+    gated: bool,
 ) -> tuple[Output, int]:
-    """The verdict on one output, and the index of the feed on which it is worst."""
-    differences = [measure.difference(*pair) for pair in pairs]
-    index = max(range(len(pairs)), key=lambda i: differences[i].error)
+    """The verdict on one output, and the index of the feed on which it is worst. The baselines share one program."""
+    baseline, differences = baselines[0], [measure.difference(*pair) for pair in pairs]
+    index = max(range(len(pairs)), key=lambda i: severity(differences[i]))
     worst, wanted = differences[index], [want for want, _ in pairs]
     precision = measure.precision(baseline.program, wanted[index])
     limit, noise = precision.limit if tolerance is None else tolerance, None
     reshaped = worst.fault is Fault.TYPE_OR_SHAPE and _sized_by_data(baseline.program, name)
     if gated and tolerance is None and worst.error > limit and (not worst.fault or reshaped):
-        noise = baseline.noise(runner, name, worst.error / measure.MARGIN)
+        noise = max(each.noise(runner, name, worst.error / measure.MARGIN) for each in baselines)
         limit = max(limit, measure.MARGIN * noise)
         if baseline.program.quantises:
             limit = max(limit, measure.QUANTISED_LIMIT)
@@ -213,9 +270,6 @@ def _judge(
         verdict, reason = "inconclusive", "does not vary with the inputs tried, so a fault would not show in it"
     else:
         verdict, reason = "pass", size
-    comparable = [
-        pair for pair, found in zip(pairs, differences, strict=True) if found.fault is not Fault.TYPE_OR_SHAPE
-    ]
     output = Output(
         name,
         verdict,
@@ -225,9 +279,9 @@ def _judge(
         worst.absolute,
         limit if gated else None,
         noise,
-        (count_non_finite(wanted), count_non_finite([got for _, got in pairs])),
-        error_histogram(comparable),
-        *top_k_agreement(comparable),
+        tally.non_finite,
+        tally.histogram,
+        *tally.top_k_agreement,
     )
     return output, index
 

@@ -20,6 +20,7 @@ from surgery.run import measure
 from surgery.run.adapt import renamed
 from surgery.run.baseline import Baseline
 from surgery.run.failure import Failure
+from surgery.run.inputs.stream import Feeds
 from surgery.run.program import Program
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
@@ -62,6 +63,8 @@ def _tensors(runner: Runner, baseline: Baseline, names: Sequence[str]) -> list[F
 
 
 def _on(program: Program, feeds: Sequence[Feed], seed: int) -> Baseline:
+    if isinstance(feeds, Feeds):
+        return Baseline(program, feeds.only(program.inputs), {}, seed)
     return Baseline(program, [{name: feed[name] for name in program.inputs} for feed in feeds], {}, seed)
 
 
@@ -133,7 +136,8 @@ def check_through_stages(
         own = _on(want, feeds, baseline.seed)
         return check_outputs(runner, own, own.counterpart(got), tolerance, generate=False)
 
-    ends = compared([*inner, *before.outputs], before.inputs, baseline.trials(runner).feeds)
+    trials = baseline.trials(runner)
+    ends = compared([*inner, *before.outputs], before.inputs, trials.all_feeds if trials.rest else trials.feeds)
     ranked = _last_shared(before, after, [stage for stage in stages if stage.selects])
     results = [name for name in before.outputs if _depends_on(before, name, ranked)]
     if ends.failure and not ends.fault and all(o.name in results for o in ends.outputs if o.verdict == "fail"):

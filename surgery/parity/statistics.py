@@ -7,6 +7,7 @@ import numpy as np
 from surgery.run import measure
 
 DECADES = range(-9, 0)  # a histogram counts exact elements, those up to each of these powers of ten, and the rest
+_EDGES = np.array([0.0, *(10.0**power for power in DECADES)])
 
 
 def count_non_finite(values: list[Any]) -> int:
@@ -14,26 +15,44 @@ def count_non_finite(values: list[Any]) -> int:
     return sum(int(np.count_nonzero(~np.isfinite(measure.widen(leaf)))) for leaf in floats)
 
 
-def error_histogram(pairs: list[tuple[Any, Any]]) -> tuple[int, ...]:
-    """How many elements have an error in each of the bins that `DECADES` bounds."""
-    edges = np.array([0.0, *(10.0**power for power in DECADES)])
-    counts = np.zeros(len(edges) + 1, np.int64)
-    for pair in pairs:
-        counts += np.bincount(np.searchsorted(edges, measure.element_errors(*pair)), minlength=len(counts))
-    return tuple(map(int, counts))
+class Tally:
+    """One output's figures over any number of feeds."""
+
+    def __init__(self) -> None:
+        self.non_finite = (0, 0)  # before and after
+        self._counts = np.zeros(len(_EDGES) + 1, np.int64)
+        self._are_scores = True
+        self._firsts, self._fives = np.zeros(2), np.zeros(2)  # each a sum, and the number of rows
+
+    def add(self, want: Any, got: Any) -> None:
+        self.non_finite = self.non_finite[0] + count_non_finite([want]), self.non_finite[1] + count_non_finite([got])
+        if measure.difference(want, got).fault is measure.Fault.TYPE_OR_SHAPE:
+            return
+        bins = np.searchsorted(_EDGES, measure.element_errors(want, got))
+        self._counts += np.bincount(bins, minlength=len(self._counts))
+        self._are_scores = self._are_scores and _are_class_scores(want)
+        if self._are_scores:
+            ours, theirs = (measure.widen(side).reshape(-1, want.shape[-1])[:256] for side in (want, got))
+            self._firsts += np.count_nonzero(ours.argmax(-1) == theirs.argmax(-1)), len(ours)
+            if want.shape[-1] > 5:
+                ours, theirs = (np.argpartition(-side, 4)[:, :5] for side in (ours, theirs))
+                self._fives += sum(len({*a} & {*b}) for a, b in zip(ours, theirs, strict=True)) / 5, len(ours)
+
+    @property
+    def histogram(self) -> tuple[int, ...]:
+        """How many elements have an error in each of the bins that `DECADES` bounds."""
+        return tuple(map(int, self._counts))
+
+    @property
+    def top_k_agreement(self) -> tuple[float | None, float | None]:
+        """For an output that looks like class scores: how often the best class agrees, and the best five."""
+        first, five = (
+            float(n / rows) if rows and self._are_scores else None for n, rows in (self._firsts, self._fives)
+        )
+        return first, five
 
 
-def top_k_agreement(pairs: list[tuple[Any, Any]]) -> tuple[float | None, float | None]:
-    """For an output that looks like class scores: how often the best class agrees, and the best five."""
-    firsts, fives = [], []
-    for want, got in pairs:
-        if not measure.is_float(want) or not want.size or want.shape[-1:] < (2,) or want.ndim not in (2, 3):
-            return None, None
-        if want.ndim == 3 and want.shape[-1] <= 1024 and not np.allclose(measure.widen(want).sum(-1), 1, atol=1e-2):
-            return None, None
-        rows = (measure.widen(side).reshape(-1, want.shape[-1])[:256] for side in (want, got))
-        ours, theirs = rows
-        firsts += list(ours.argmax(-1) == theirs.argmax(-1))
-        ours, theirs = (np.argpartition(-side, min(4, side.shape[-1] - 1))[:, :5] for side in (ours, theirs))
-        fives += [len({*a} & {*b}) / 5 for a, b in zip(ours, theirs, strict=True) if want.shape[-1] > 5]
-    return float(np.mean(firsts)) if firsts else None, float(np.mean(fives)) if fives else None
+def _are_class_scores(value: Any) -> bool:
+    if not measure.is_float(value) or not value.size or value.shape[-1:] < (2,) or value.ndim not in (2, 3):
+        return False
+    return value.ndim == 2 or value.shape[-1] > 1024 or bool(np.allclose(measure.widen(value).sum(-1), 1, atol=1e-2))

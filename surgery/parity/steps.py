@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -39,6 +39,7 @@ from surgery.parity.type_audit import audit_types
 from surgery.rewrite import Change
 from surgery.rewrite.step import Step
 from surgery.run.baseline import Baseline
+from surgery.run.failure import Failure
 from surgery.run.inputs.given import Inputs, Point, Shapes, checked_feeds, checked_points
 from surgery.run.program import Program
 from surgery.run.reading import read
@@ -81,6 +82,7 @@ class HistoryChecker:
         self.original, self.profile, self.inputs, self.seed = original, profile, inputs, seed
         self.program = read(original)
         self._root: Baseline | None = None
+        self._fitted_after: tuple[Step, ...] = ()  # the steps after which the user's inputs first fit
         self._rewrite_checkers: dict[object, RewriteChecker] = {}
         self._step_evidence: WeakKeyDictionary[Step, dict[float | None, Evidence]] = WeakKeyDictionary()
 
@@ -212,17 +214,18 @@ class HistoryChecker:
 
     def root(self, history: ModelHistory) -> Baseline:
         """The original as a baseline. The user's inputs are left out if they fit only the edited interface."""
-        if self._root is None:
+        if self._root is None or not all(step in history.steps for step in self._fitted_after):
             try:
                 self._root = Baseline(self.program, *self._given(self.program, {}), self.seed)
             except SurgeryError:
                 if not any(map(ends_stretch, history.steps)):
                     raise
                 self._given(history.after(len(history.steps)), history.renames(len(history.steps)))
-                self._root = Baseline(self.program, [], {}, self.seed)
+                self._root = self._root or Baseline(self.program, [], {}, self.seed)
+                self._fitted_after = tuple(filter(ends_stretch, history.steps))
         return self._root
 
-    def _given(self, program: Program, renamed: Mapping[str, str]) -> tuple[list[Feed], dict[str, Point]]:
+    def _given(self, program: Program, renamed: Mapping[str, str]) -> tuple[Sequence[Feed], dict[str, Point]]:
         return checked_feeds(program, self.inputs), checked_points(program, self._shapes(program, renamed))
 
     def _shapes(self, program: Program, renamed: Mapping[str, str]) -> Shapes | None:
@@ -248,17 +251,24 @@ class HistoryChecker:
             capture.fetch(runner, sources.values())
             values = {name: capture.get(source) for name, source in sources.items()}
             order = sorted(range(len(trials.runs)), key=lambda i: trials.runs[i].source not in ("given", "opt-shape"))
-            feeds = [{name: got[i] for name, got in values.items() if i in got} for i in order]
+            held = [{name: got[i] for name, got in values.items() if i in got} for i in order]
+            further = _tensors_on(runner, root.program, sources, trials.rest)
             steps = history.steps[:count]
-            feeds = [{name: carried_forward(x, sources[name], steps) for name, x in feed.items()} for feed in feeds]
-            return Baseline(program, checked_feeds(program, feeds), {}, self.seed)
+            feeds = (
+                {name: carried_forward(x, sources[name], steps) for name, x in feed.items()}
+                for feed in itertools.chain(held, further)
+            )
+            with contextlib.closing(further):
+                return Baseline(program, checked_feeds(program, feeds if trials.rest else list(feeds)), {}, self.seed)
 
         def at_shapes() -> Baseline:
             return Baseline(program, [], checked_points(program, shapes), self.seed)
 
         whole = bool(shapes) and len(shapes) == len(self.profile.given)
         ways = [as_given] if self.inputs is not None or whole else []
-        ways += [as_captured] if self.inputs is not None or self.profile.given or cut else []
+        ways += [as_captured] if root.given or self.profile.given or cut else []
+        if cut and root.given:  # an array without a name may happen to fit a tensor that it was not meant for
+            ways.reverse()
         for make in (*ways, *([at_shapes] if shapes else [])):
             with contextlib.suppress(SurgeryError):
                 (baseline := make()).trials(runner)
@@ -392,6 +402,21 @@ class HistoryChecker:
         kept = [*results[:position], replace(results[position], evidence=found)]
         note = f"Step mode stopped after step {index + 1} of {len(history.steps)}, the first to break the model."
         return Findings(self.baseline(runner, history, reference, index + 1).trials(runner), ends, kept, notes=[note])
+
+
+def _tensors_on(
+    runner: Runner, program: Program, sources: Mapping[str, str], feeds: Sequence[Feed]
+) -> Generator[Feed, None, None]:
+    """The tensors that `sources` maps to, under its keys, on each of the feeds."""
+    sources = {name: source for name, source in sources.items() if source in program.fed or source in program.producers}
+    inner = [name for name in dict.fromkeys(sources.values()) if name not in program.fed]
+    with contextlib.ExitStack() as stack:
+        part = program.reaching(inner, program.inputs)
+        run = stack.enter_context(runner.session(part)) if inner and feeds else None
+        for feed in feeds:
+            if isinstance(found := run(feed) if run else {}, Failure):
+                raise SurgeryError(f"The original does not run on one of the inputs: {found}.")
+            yield {name: (feed | found)[source] for name, source in sources.items()}
 
 
 def _compared(runner: Runner, baseline: Baseline, after: Program, step: Step, tolerance: float | None) -> Evidence:

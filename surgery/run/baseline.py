@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from surgery.run import measure, process
 from surgery.run.capture import Capture
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
 from surgery.run.inputs import synthetic
-from surgery.run.inputs.feeds import Trial, Trials, find_trials
+from surgery.run.inputs.feeds import Trial, Trials, find_trials, refuse_if_rejected
 from surgery.run.inputs.given import Point
 from surgery.run.inputs.prompts import Generation, left_padded
+from surgery.run.inputs.stream import Entry
 from surgery.run.program import Program, pin_random
 from surgery.run.runner import Feed, Runner
 from surgery.run.sketches import Sketches
@@ -36,9 +39,9 @@ def memory_problem(program: Program) -> str:
 class Baseline:
     """A program with the user's inputs and shapes. All that takes a run is computed on first use, and kept."""
 
-    def __init__(self, program: Program, given: list[Feed], points: Mapping[str, Point], seed: int) -> None:
+    def __init__(self, program: Program, given: Sequence[Feed], points: Mapping[str, Point], seed: int) -> None:
         self.program, self.seed = pin_random(program, program, seed)[0], seed
-        self._given, self.points = given, points
+        self.given, self.points = given, points
         self._trials: Trials | None = None
         self._capture: Capture | None = None
         self._sketches: Sketches | None = None
@@ -68,9 +71,25 @@ class Baseline:
             runner.tell(
                 f"The whole model is not run: {problem}" if problem else "Finding inputs and running the original"
             )
-            self._trials = find_trials(self.program, runner, self._given, self.points, self.seed, probe=not problem)
+            self._trials = find_trials(self.program, runner, self.given, self.points, self.seed, probe=not problem)
             self._trials.problem = self._trials.problem or problem
         return self._trials
+
+    @contextmanager
+    def further(self, runner: Runner, entries: Sequence[Entry] | None = None) -> Iterator[Iterator[Trial]]:
+        """The feeds that `trials` does not hold, or these, each with this program's outputs as it is reached."""
+        entries = self.trials(runner).rest.makers if entries is None else entries
+        if not entries:
+            yield iter(())
+            return
+
+        def attempt(number: int, entry: Entry) -> Trial:
+            runner.tell(f"Running your further inputs: {number:,} of {len(entries):,}")
+            refuse_if_rejected(trial := Trial("given", feed := entry(), run(feed), entry=entry))
+            return trial
+
+        with runner.session(self.program) as run:
+            yield itertools.starmap(attempt, enumerate(entries, 1))
 
     def generation(self, runner: Runner) -> Generation | Failure | None:
         """A decoder's greedy continuation of the user's first prompt, or of made-up ones, padded on the left."""
@@ -78,9 +97,9 @@ class Baseline:
             return None
         if self._generation is None or (isinstance(self._generation, Failure) and self._generation.lost):
             runner.tell("Generating with the original")
-            given = list(filter(prompter.is_prompt, self._given))
+            given = list(itertools.islice(filter(prompter.is_prompt, self.given), 1))
             with runner.session(self.program) as run:
-                for prompt in (*given[:1], *(prompter.prefill(left_padded(each)) for each in _PROMPT_LENGTHS)):
+                for prompt in (*given, *(prompter.prefill(left_padded(each)) for each in _PROMPT_LENGTHS)):
                     self._generation = found = prompter.generate(run, prompt, _NEW_TOKENS)
                     if not isinstance(found, Failure) or found.lost:
                         break

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from surgery.parity.differences.difference import Difference, Kind, State
 from surgery.parity.differences.tensors import clipped, tensor_change, tensor_text
-from surgery.run.inputs.given import signature
-from surgery.run.inputs.ports import Port, ports_of
+from surgery.run.inputs.ports import Port, ports_of, signature
 from surgery.run.measure import type_name
 from surgery.run.program import Program
 

@@ -6,18 +6,20 @@ import dataclasses
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from surgery.errors import SurgeryError
 from surgery.run.failure import Cause, Failure
 from surgery.run.inputs.decoder_trials import DecoderTrials
-from surgery.run.inputs.given import Point, dim_text, signature
-from surgery.run.inputs.ports import Axis, axes_of, ports_of, total_stride
+from surgery.run.inputs.given import Point
+from surgery.run.inputs.ports import Axis, axes_of, dim_text, ports_of, signature, total_stride
 from surgery.run.inputs.prompts import Prompter
 from surgery.run.inputs.samples import LARGEST_FEED, STYLES, Draw, elements, sample
+from surgery.run.inputs.stream import Cell, Entry, Feeds
 from surgery.run.inputs.trial import Trial as Trial
 from surgery.run.inputs.work import affordable
 from surgery.run.measure import is_float, leaves, responds, widen
@@ -40,17 +42,40 @@ class Trials:
     problem: str = ""  # why the model gave no outputs; the feeds are then guesses
     loads: bool = True  # False if the runtime refused the model itself
     prompter: Prompter | None = None  # makes further feeds, if the model is a decoder
+    rest: Feeds = field(default_factory=Feeds)  # the user's other feeds, which are not held in memory
 
     @property
     def feeds(self) -> list[Feed]:
         return [trial.feed for trial in self.runs]
 
+    @property
+    def all_feeds(self) -> Feeds:
+        """Those that are held, then the rest."""
+
+        def entry(number: int, trial: Trial) -> Entry:
+            cells = {name: Cell.of(partial(trial.feed.get, name)) for name in trial.feed}
+            return trial.entry or Entry(number, f"a {trial.source} feed", cells)
+
+        return Feeds([*itertools.starmap(entry, enumerate(self.runs)), *self.rest.makers])
+
 
 def find_trials(
-    program: Program, runner: Runner, given: list[Feed], points: Mapping[str, Point], seed: int, *, probe: bool = True
+    program: Program,
+    runner: Runner,
+    given: Sequence[Feed],
+    points: Mapping[str, Point],
+    seed: int,
+    *,
+    probe: bool = True,
 ) -> Trials:
-    """Run `program` on the user's feeds and shapes, or on inputs worked out from its graph."""
+    """Run `program` on the user's feeds and shapes, or on inputs worked out from its graph.
+
+    Of many `Feeds` only a few are run and held.
+    """
     search = _FeedSearch(program, seed)
+    stream = given if isinstance(given, Feeds) else Feeds()
+    held = [(entry(), entry) for entry in stream.few()] or [(feed, None) for feed in given]
+    rest, given = stream.without({entry for _, entry in held}), [feed for feed, _ in held]
     if not given and not points and (count := elements(search.ports, search.start(1))) > LARGEST_FEED:
         return Trials(
             problem=f"its inputs hold {count:,} elements, and at most {LARGEST_FEED:,} are generated. Pass inputs="
@@ -63,10 +88,11 @@ def find_trials(
         affordable(program, runner, search.ports) as search.scaled,
     ):
         search.run, search.decoding = run, DecoderTrials.of(program, run, seed)
-        runs = [Trial("given", feed, run(feed)) for feed in given]
+        runs = [Trial("given", feed, run(feed), entry=entry) for feed, entry in held]
+        runs += _in_other_branches(run, runs, rest, conditions)
         runs += [trial for label, point in points.items() for trial in search.at_shapes(label, point)]
         for trial in runs:
-            _refuse_if_rejected(trial)
+            refuse_if_rejected(trial)
         if search.decoding:
             runs += search.decoding.continuing(runs) if runs else search.decoding.generated()
         runs = runs or search.explore(conditions)
@@ -77,14 +103,34 @@ def find_trials(
         return Trials(search.guesses(given, points, failure), problem=search.explain(failure), loads=failure.loaded)
     notes = [f"The run on the {t.source} inputs was left out: {t.outputs}." for t in runs if t not in ran]
     prompter = search.decoding.prompter({}) if search.decoding else None
-    return Trials(ran, notes + search.fixed_axis_notes(ran), prompter=prompter)
+    rest = rest.without({trial.entry for trial in runs})
+    return Trials(ran, notes + search.fixed_axis_notes(ran), prompter=prompter, rest=rest)
 
 
-def _refuse_if_rejected(trial: Trial) -> None:
+def _branches(trial: Trial, conditions: Sequence[str]) -> set[tuple[str, bool]]:
+    outputs = trial.outputs
+    return set() if isinstance(outputs, Failure) else {(name, bool(outputs[name].all())) for name in conditions}
+
+
+def _in_other_branches(run: Run, runs: Sequence[Trial], rest: Feeds, conditions: Sequence[str]) -> list[Trial]:
+    """Those of the rest that take a branch which no held feed takes, since its tensors exist only on them."""
+    reached, extra = {branch for trial in runs for branch in _branches(trial, conditions)}, []
+    for entry in rest.makers:
+        if not reached or len(reached) == 2 * len(set(conditions)):
+            break
+        trial = Trial("given", feed := entry(), run(feed), entry=entry)
+        if not (taken := _branches(trial, conditions)) <= reached:
+            reached |= taken
+            extra.append(trial)
+    return extra
+
+
+def refuse_if_rejected(trial: Trial) -> None:
     if isinstance(failure := trial.outputs, Failure) and failure.loaded and not failure.lost:
         shapes = ", ".join(
             f"{name!r} {list(np.shape(leaf))}" for name, v in trial.feed.items() for leaf in leaves(v)[:1]
         )
+        shapes = f"{trial.entry.origin}: {shapes}" if trial.entry else shapes
         raise SurgeryError(
             f"The original model does not run on the {trial.source} inputs ({shapes[:400]}): {failure}. "
             "Give sizes and values that it can take."
@@ -140,7 +186,7 @@ class _FeedSearch:
         feed = sample(self.ports, self.program.weights, draw)
         return Trial(source, feed, self.run(feed), draw)
 
-    def guesses(self, given: list[Feed], points: Mapping[str, Point], failure: Failure) -> list[Trial]:
+    def guesses(self, given: Sequence[Feed], points: Mapping[str, Point], failure: Failure) -> list[Trial]:
         """Feeds for a model that cannot be run whole, so that its regions can still be checked."""
         draws = [self._pinned(point) for point in points.values()]
         if not draws and not given:
@@ -313,11 +359,7 @@ class _FeedSearch:
 
     def reach_branches(self, draw: Draw, trials: list[Trial], conditions: list[str]) -> list[Trial]:
         """More feeds, for the branches that none has taken."""
-
-        def taken(trial: Trial) -> set[tuple[str, bool]]:
-            outputs = trial.outputs
-            return set() if isinstance(outputs, Failure) else {(name, bool(outputs[name].all())) for name in conditions}
-
+        taken = partial(_branches, conditions=conditions)
         reached, extra = set[tuple[str, bool]]().union(*map(taken, trials)), []
         options = [dataclasses.replace(draw, style=style, seed=self._next_seed()) for style in STYLES]
         options += [dataclasses.replace(draw, integers=integers) for integers in ("ones", "zeros")]

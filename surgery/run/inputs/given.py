@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-import zipfile
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,61 +13,148 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery.errors import SurgeryError
-from surgery.run.inputs.ports import Port, ports_of
+from surgery.run.inputs.array_files import UNNAMED, ArrayFiles
+from surgery.run.inputs.pictures import Pictures, is_picture, picture_cell
+from surgery.run.inputs.ports import Port, ports_of, signature
 from surgery.run.inputs.samples import LARGEST_FEED
+from surgery.run.inputs.sources import is_array, items_of, names_files, plain
+from surgery.run.inputs.stream import Cell, Entry, Feeds
 from surgery.run.program import Program
 from surgery.shape_text import with_texts_read
+from surgery.text import listing
 
-Inputs = Mapping[str, Any] | Sequence[Mapping[str, Any] | str | os.PathLike[str]] | str | os.PathLike[str]
+Inputs = Mapping[str, Any] | Iterable[Any] | Pictures | str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int] | Sequence[Sequence[int]]]
 Point = dict[str, tuple[int, ...]]
 POINTS = ("min", "opt", "max")
+_Column = list[tuple[str, Cell]]  # one input's values in several feeds, each with the name of where it came from
 
 
-def checked_feeds(program: Program, inputs: Inputs | None) -> list[dict[str, Any]]:
-    """The user's feeds, each complete: inputs with a default get it."""
+def checked_feeds(program: Program, inputs: Inputs | None) -> Feeds:
+    """The user's feeds, each complete: inputs with a default get it. All are checked now, and read again when used."""
     if inputs is None:
-        return []
-    items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
-    if not items:
+        return Feeds()
+    if isinstance(inputs, np.ndarray):
+        raise SurgeryError("inputs is one array, which may be one feed or many. Pass a dict of arrays, or a list.")
+    reader, entries, items = _Reader(program), list[Entry](), list(items_of(inputs))
+    for item, how in items:
+        place = f"feed {len(entries) + 1}" if len(items) > 1 else ""
+        for origin, cells in reader.feeds(item, how, place):
+            entries.append(Entry(len(entries), origin or f"feed {len(entries) + 1}", cells))
+    if not entries:
         raise SurgeryError("inputs is empty. Pass at least one feed, or leave it out to have inputs generated.")
-    ports, feeds = ports_of(program), []
-    for item in items:
-        given = read_npz(item) if isinstance(item, str | os.PathLike) else item
-        if not isinstance(given, Mapping):
-            raise SurgeryError(
-                f"inputs must be a dict of arrays, a list of such dicts or an .npz path, not a {type(item).__name__}."
+    return Feeds(entries)
+
+
+class _Reader:
+    """Turns one dict, array, file or picture into feeds."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.files = program, ArrayFiles()
+        self.ports = {port.name: port for port in ports_of(program)}
+        self.unsaid = {name: Cell.of(partial(_default, program, name), supplied=False) for name in self._optional()}
+
+    def _optional(self) -> Iterator[str]:
+        for name, port in self.ports.items():
+            if name in self.program.weights or port.wrappers[:1] == ("optional",):
+                yield name
+
+    def feeds(self, item: Any, how: Pictures, place: str) -> Iterator[tuple[str, dict[str, Cell]]]:
+        place = str(item) if isinstance(item, Path) else place
+        columns = self._columns(item, how, place)
+        if lacking := [port for name, port in self.ports.items() if name not in columns and name not in self.unsaid]:
+            raise _at(place, f"The inputs lack {lacking[0].name!r}. Add it, as {signature(lacking[0])}.")
+        counts = {name: len(column) for name, column in columns.items() if len(column) != 1}
+        if len(set(counts.values())) > 1:
+            held = listing(f"{count:,} of {name!r}" for name, count in counts.items())
+            raise _at(place, f"The inputs hold {held}. Give as many samples of each, or one for all feeds.")
+        for index in range(max(counts.values(), default=1)):
+            row = {name: column[index if name in counts else 0] for name, column in columns.items()}
+            origin = row[next(iter(counts or row))][0] if row else place
+            yield origin, {name: row[name][1] if name in row else self.unsaid[name] for name in self.ports}
+
+    def _columns(self, item: Any, how: Pictures, place: str) -> dict[str, _Column]:
+        if isinstance(item, Mapping):
+            _known(list(self.ports.values()), item, "inputs", place)
+            return {name: self._named(self.ports[name], value, place) for name, value in item.items()}
+        if isinstance(item, Path) and not is_picture(item) and (names := self.files.names(item)) != [UNNAMED]:
+            _known(list(self.ports.values()), names, "inputs", place)
+            return {name: _samples(self.ports[name], partial(self.files.array, item, name), place) for name in names}
+        if not (isinstance(item, Path) or is_picture(value := plain(item)) or is_array(value)):
+            pairs = " From pairs with labels, take the inputs: (x for x, _ in loader)."
+            raise _at(
+                place,
+                "inputs must be a dict of arrays, a file, a folder or an iterable of them, "
+                f"not a {type(value).__name__}.{pairs if isinstance(value, list | tuple) else ''}",
             )
-        _known(ports, given, "inputs")
-        feed: dict[str, Any] = {}
-        for port in ports:
-            if port.name in given:
-                feed[port.name] = _value(port, given[port.name], port.wrappers)
-            elif port.name in program.weights:
-                feed[port.name] = program.weights[port.name].numpy()
-            elif port.wrappers[:1] == ("optional",):
-                feed[port.name] = None
-            else:
-                raise SurgeryError(f"The inputs lack {port.name!r}. Add it, as {signature(port)}.")
-        feeds.append(feed)
-    return feeds
+        needed = [name for name in self.ports if name not in self.unsaid] or list(self.ports)
+        if len(needed) != 1:
+            raise SurgeryError(
+                f"{place or 'It'} is for one input, and the model takes {listing(map(repr, needed)) or 'none'}. "
+                "Pass a dict from each input's name to its array, file or folder, or an .npz with those names."
+            )
+        return {needed[0]: self._column(self.ports[needed[0]], item, how, place)}
+
+    def _named(self, port: Port, value: Any, place: str) -> _Column:
+        if port.dtype == ir.DataType.STRING or not (names_files(value) or is_picture(plain(value))):
+            return [(place, _cell(port, partial(plain, value), place))]
+        return [cell for item, how in items_of(value) for cell in self._column(port, item, how, place)]
+
+    def _column(self, port: Port, item: Any, how: Pictures, place: str) -> _Column:
+        place = str(item) if isinstance(item, Path) else place
+        if is_picture(plain(item)):
+            return [(place, picture_cell(port, partial(plain, item), place or "The image", how))]
+        if how.flags:
+            raise SurgeryError(f"{place or 'An array'} is no picture, so it is not prepared as one. Pass it as it is.")
+        if not isinstance(item, Path):
+            return _samples(port, partial(plain, item), place)
+        name = UNNAMED if self.files.names(item) == [UNNAMED] else port.name
+        return _samples(port, partial(self.files.array, item, name), place)
 
 
-def read_npz(source: str | os.PathLike[str]) -> dict[str, Any]:
-    path = Path(source).expanduser()
-    advice = "Save the inputs with numpy.savez(path, name=array, ...)"
-    try:
-        with path.open("rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise SurgeryError(f"{source} is not an .npz file. {advice}.")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                return {name: archive[name] for name in archive.files}
-    except OSError as error:
-        raise SurgeryError(f"Cannot read the inputs in {source}: {error.strerror or error}. Check the path.") from error
-    except (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "holds pickled objects, which are never loaded" if "pickle" in str(error) else f"is damaged ({error})"
-        raise SurgeryError(f"{source} {cause}. {advice}, with plain arrays.") from error
+def _default(program: Program, name: str) -> Any:
+    return program.weights[name].numpy() if name in program.weights else None
+
+
+def _at(place: str, message: str) -> SurgeryError:
+    return SurgeryError(f"In {place}, {message[0].lower()}{message[1:]}" if place else message)
+
+
+def _cell(port: Port, get: Callable[[], Any], place: str) -> Cell:
+    def read() -> Any:
+        value = get()
+        try:
+            return _value(port, value, port.wrappers)
+        except SurgeryError as error:
+            raise _at(place, str(error)) from error.__cause__
+
+    return Cell.of(read)
+
+
+def _samples(port: Port, get: Callable[[], Any], place: str) -> _Column:
+    """An array that fits is one value. Otherwise it may lack its batch axis, or hold many along its first axis."""
+    shape, dims = tuple(np.shape(get())), port.dims
+
+    def part(index: Any) -> Any:
+        return np.asarray(get())[index]
+
+    parts: list[Any] = []
+    if dims is not None and not port.wrappers and shape and not _fits(dims, shape):
+        if _fits(dims, shape[1:]):
+            parts = [(index, ...) for index in range(shape[0])]
+        elif dims and isinstance(step := dims[0], int) and step and _fits(dims[1:], shape[1:]) and not shape[0] % step:
+            parts = [slice(start, start + step) for start in range(0, shape[0], step)]
+        elif _fits(dims, (1, *shape)):
+            return [(place, _cell(port, partial(part, None), place))]
+    if not parts:
+        return [(place, _cell(port, get, place))]
+    first = _cell(port, partial(part, parts[0]), place)
+    readers = (partial(lambda index: _value(port, part(index), ()), index) for index in parts)
+    return [(f"{place}[{number}]" if place else "", first._replace(read=read)) for number, read in enumerate(readers)]
+
+
+def _fits(dims: Sequence[int | str], shape: Sequence[int]) -> bool:
+    return len(shape) == len(dims) and all(d == s for d, s in zip(dims, shape, strict=True) if isinstance(d, int))
 
 
 def checked_points(program: Program, shapes: Shapes | None) -> dict[str, Point]:
@@ -117,11 +203,11 @@ def _profile(name: str, given: Any) -> list[tuple[int, ...]]:
     return three
 
 
-def _known(ports: Sequence[Port], names: Iterable[str], what: str) -> None:
+def _known(ports: Sequence[Port], names: Iterable[str], what: str, place: str = "") -> None:
     known = [port.name for port in ports]
     for name in names:
         if name not in known:
-            raise SurgeryError(f"The {what} name {name!r}, which is not an input. The inputs are {known[:20]}.")
+            raise _at(place, f"The {what} name {name!r}, which is not an input. The inputs are {known[:20]}.")
 
 
 def _value(port: Port, value: Any, wrappers: Sequence[str]) -> Any:
@@ -131,7 +217,7 @@ def _value(port: Port, value: Any, wrappers: Sequence[str]) -> Any:
         if wrappers[0] == "map" and isinstance(value, Mapping):
             return dict(value)
         if wrappers[0] == "sequence" and isinstance(value, list | tuple):
-            return [_value(port, item, wrappers[1:]) for item in value]
+            return [_value(port, plain(item), wrappers[1:]) for item in value]
         raise SurgeryError(f"The input {port.name!r} is a {type(value).__name__}. Pass {signature(port)}.")
     text, wanted = port.dtype == ir.DataType.STRING, port.dtype.numpy()
     try:
@@ -154,10 +240,11 @@ def _value(port: Port, value: Any, wrappers: Sequence[str]) -> Any:
 def _fit(port: Port, shape: tuple[int, ...], sizes: dict[str, tuple[int, str]] | None) -> None:
     if port.dims is None:
         return
-    if len(shape) != len(port.dims) or any(
-        isinstance(d, int) and d != s for d, s in zip(port.dims, shape, strict=True)
-    ):
-        raise SurgeryError(f"The input {port.name!r} cannot have the shape {list(shape)}: it is {signature(port)}.")
+    if not _fits(port.dims, shape):
+        raise SurgeryError(
+            f"The input {port.name!r} cannot have the shape {list(shape)}: it is {signature(port)}. "
+            "Give that shape, or change the model's with `set_shape`."
+        )
     for dim, size in zip(port.dims, shape, strict=True):
         if (
             sizes is not None
@@ -167,13 +254,3 @@ def _fit(port: Port, shape: tuple[int, ...], sizes: dict[str, tuple[int, str]] |
             raise SurgeryError(
                 f"The dimension {dim!r} is {other[0]} in {other[1]!r} and {size} in {port.name!r}. Make them agree."
             )
-
-
-def signature(port: Port) -> str:
-    dims = "" if port.dims is None else f"[{', '.join(map(dim_text, port.dims))}]"
-    dtype = "string" if port.dtype == ir.DataType.STRING else port.dtype.numpy().name
-    return "".join(f"{wrapper} of " for wrapper in port.wrappers) + dtype + dims
-
-
-def dim_text(dim: int | str) -> str:
-    return "?" if isinstance(dim, str) and dim.startswith("_d") and dim[2:].isdigit() else str(dim).strip("{}")

@@ -225,3 +225,13 @@ def total_stride(program: Program, axis: int) -> int:
             factor = 1
         shrink.update(dict.fromkeys(op.outputs, factor / step if op.kind == "ConvTranspose" else factor * step))
     return max(1, math.ceil(max(shrink.values(), default=1)))
+
+
+def signature(port: Port) -> str:
+    dims = "" if port.dims is None else f"[{', '.join(map(dim_text, port.dims))}]"
+    dtype = "string" if port.dtype == ir.DataType.STRING else port.dtype.numpy().name
+    return "".join(f"{wrapper} of " for wrapper in port.wrappers) + dtype + dims
+
+
+def dim_text(dim: int | str) -> str:
+    return "?" if isinstance(dim, str) and dim.startswith("_d") and dim[2:].isdigit() else str(dim).strip("{}")

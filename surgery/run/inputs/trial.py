@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from surgery.run.inputs.samples import Draw
+from surgery.run.inputs.stream import Entry
 from surgery.run.runner import Feed, Result
 
 
@@ -14,3 +15,4 @@ class Trial:
     feed: Feed
     outputs: Result
     draw: Draw | None = None  # what a generated feed was made from
+    entry: Entry | None = None  # where a feed of the user's came from
