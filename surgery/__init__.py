@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from surgery.deploy.timing import bench
     from surgery.editor import Editor, join
+    from surgery.edits.building.pictures import pictures
     from surgery.graph import Source
     from surgery.history.proposal import Proposal
     from surgery.parity.comparison import compare
@@ -41,6 +42,7 @@ __all__ = [
     "op",
     "open",
     "optional",
+    "pictures",
     "rule",
     "sample",
     "scalar",
@@ -54,6 +56,7 @@ _HOMES = {
     "rewrite.step": ("Step",),
     "history.proposal": ("Proposal",),
     "deploy.timing": ("bench",),
+    "edits.building.pictures": ("pictures",),
     "parity.comparison": ("compare",),
     "parity.report.report": ("Report",),
     "rewrite": ("NearMiss", "Rule", "const", "op", "optional", "rule", "scalar", "var"),
@@ -75,9 +78,9 @@ def open(
 ) -> Editor:
     """Open a model (a path, bytes or a ModelProto) for editing, without a widget.
 
-    `shapes` maps an input to one shape or to `[min, opt, max]`, and `inputs` is a feed, a list of feeds or an `.npz`
-    path; parity runs on them. `rules` are your own, used beside the built-in ones. `target` is a name, a `Target` or
-    the path of a TOML file.
+    `shapes` maps an input to one shape or to `[min, opt, max]`, and `inputs` is a feed, an array file, a picture, a
+    folder or any iterable of them; parity runs on them. `rules` are your own, used beside the built-in ones. `target`
+    is a name, a `Target` or the path of a TOML file.
     """
     import_libraries()
     from surgery.editor import Editor

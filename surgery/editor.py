@@ -69,7 +69,7 @@ class Editor:
         options = Options(opset, targets.chosen(target), strategy, own_rules)
         original = graph.load(model)
         name = Path(model).name if isinstance(model, str | os.PathLike) else original.graph.name or "model"
-        self._store = Store(original, name, options, with_texts_read(shapes), inputs)
+        self._store = Store(original, name, options, with_texts_read(shapes), _repeatable(inputs))
         if shapes is not None or inputs is not None:
             from surgery.deploy.profiles import check_given
 
@@ -102,6 +102,9 @@ class Editor:
 
     @inputs.setter
     def inputs(self, inputs: Any) -> None:
+        from surgery.run.inputs.sources import check_pictures
+
+        check_pictures(inputs := _repeatable(inputs))
         self._store.inputs = inputs
 
     @property
@@ -696,6 +699,14 @@ def _editor_of(store: Store) -> Editor:
     editor = Editor.__new__(Editor)
     editor._store = store
     return editor
+
+
+def _repeatable(inputs: Any) -> Any:
+    if inputs is None:
+        return None
+    from surgery.run.inputs.sources import repeatable
+
+    return repeatable(inputs)
 
 
 def store_of(editor: Editor) -> Store:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+import surgery
 from surgery.errors import SurgeryError
 from surgery.shape_text import TIMES, fixed_shape
 
@@ -15,6 +16,7 @@ Shape = list[int]
 _SIZES = rf"scalar|\[[^\]:]*\]|\([^):]*\)|[0-9](?:[0-9.,xX*{TIMES} ]*[0-9])?"
 _ENTRY = re.compile(rf"\s*(.+?)\s*:\s*({_SIZES})\s*(?:,|\Z)", re.DOTALL)
 _RANGE_FLAGS = ("--min-shapes", "--opt-shapes", "--max-shapes")
+_PICTURE_FLAGS = ("resize", "size", "crop_fraction", "scale", "mean", "std", "swap_channels")
 
 
 def parse_shapes(flag: str, texts: Iterable[str]) -> dict[str, Shape]:
@@ -79,12 +81,25 @@ def input_flags(command: Command) -> Command:
     def reading(inputs: Sequence[str], shapes: Sequence[str], **rest: Any) -> int:
         ranges = [rest.pop(f"{point}_shapes") for point in ("min", "opt", "max")]
         files = inputs[0] if len(inputs) == 1 else list(inputs) or None
-        return command(shapes=shapes_from(shapes, ranges), inputs=files, **rest)
+        how = {key: value for key in _PICTURE_FLAGS if (value := rest.pop(key))}
+        if how and files is None:
+            raise SurgeryError(f"--{next(iter(how)).replace('_', '-')} prepares pictures. Name them with --inputs.")
+        prepared = surgery.pictures(files, **how) if how else files
+        return command(shapes=shapes_from(shapes, ranges), inputs=prepared, **rest)
 
     sizes = functools.partial(click.option, multiple=True, metavar="NAME:SIZES")
     return _with(
         reading,
-        click.option("--inputs", multiple=True, metavar="FILE.npz", help="Run on these arrays. Repeat for more feeds."),
+        click.option(
+            "--inputs", multiple=True, metavar="PATH", help="Run on an .npz, .npy, picture or folder. Repeat for more."
+        ),
+        click.option("--resize", metavar="HOW", help="Fit pictures to the input: stretch, letterbox or crop."),
+        click.option("--size", metavar="HxW", help="Resize to this, for an input that takes any size."),
+        click.option("--crop-fraction", metavar="F", help="The share that --resize crop keeps, such as 0.875."),
+        click.option("--scale", metavar="X", help="Pictures become (pixel * scale - mean) / std; often 1/255."),
+        click.option("--mean", metavar="R,G,B", help="One number, or one for each channel."),
+        click.option("--std", metavar="R,G,B", help="One number, or one for each channel."),
+        click.option("--swap-channels", is_flag=True, help="Feed pictures as BGR."),
         sizes("--shapes", help="Run at these sizes, as in x:1x3x640x640."),
         sizes("--min-shapes", help="With the next two: run at three points of a range."),
         sizes("--opt-shapes", help="The usual sizes."),

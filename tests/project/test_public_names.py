@@ -27,6 +27,8 @@ PROMISED = {
         bench(*models, shapes=None, inputs=None, threads=1, target="onnxruntime", optimize=True, seconds=3,
               progress=None, cancel=None)
         join(a, b, links=None)  sample()
+        pictures(source, *, resize=None, size=None, crop_fraction=None, scale=None, mean=None, std=None,
+                 swap_channels=False)
         Target(name, ops=None, max_rank=None, opset=None, ir_version=None, static=False, plugins=None)
         rule(pattern, *, name=None, title=None, exact=True, grouped=False)
         var(name)  const(name)  scalar(name)  optional(pattern)
@@ -106,7 +108,8 @@ PROMISED = {
         node(op_type, *inputs, domain="", outputs=1, **params)
     """,
 }
-SHAPES = "--inputs --shapes --min-shapes --opt-shapes --max-shapes"
+PICTURES = "--resize --size --crop-fraction --scale --mean --std --swap-channels"
+SHAPES = f"--inputs {PICTURES} --shapes --min-shapes --opt-shapes --max-shapes"
 FLAGS = {
     "lab": "",
     "info": f"--json {SHAPES}",

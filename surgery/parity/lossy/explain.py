@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from surgery.errors import SurgeryError
 from surgery.graph import ops
@@ -17,10 +19,12 @@ from surgery.run.baseline import Baseline
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
 from surgery.run.inputs.decoder import decoder_of
+from surgery.run.inputs.trial import Trial
 from surgery.run.program import HALVES, Program
 from surgery.run.runner import Feed, Runner
 from surgery.text import counted, listing
 
+T = TypeVar("T")
 _RANKING_FEEDS, _FEWER_FEEDS, _HEAVY = 8, 2, 2**25  # each layer costs a run for each feed
 _SATURATED = 3  # decibels that the optimised kernels lose beyond the plain ones
 
@@ -45,18 +49,20 @@ def explain(runner: Runner, baseline: Baseline, after: Program, file: Path | Non
         raise SurgeryError(f"The original does not run: {str(failure).rstrip('.')}.")
     caches = {cache.present for cache in decoder.caches} if (decoder := decoder_of(before)) else set()
     outputs = [name for name in before.outputs if name not in caches] or list(before.outputs)
-    samples = [(run.feed, {n: run.outputs[n] for n in outputs}) for run in runs if not isinstance(run.outputs, Failure)]
+    samples = list(_samples(runs, outputs))
     count = min(len(samples), _FEWER_FEEDS if before.weight_bytes > _HEAVY else _RANKING_FEEDS)
     places = [index * len(samples) // count for index in range(count)]
     few = [samples[place] for place in places]
 
     runner.tell("Running the lossy model", 2)
     losses: dict[str, list[float]] = defaultdict(list)
-    for want, got in _results(runner, after, samples, Mode(optimize=True), None if after.random_ops else file):
-        for name, loss in _losses(want, got):
-            losses[name].append(loss)
-    ranking_noise = statistics.fmean(losses["noise"][place] for place in places)
-    plain = statistics.fmean(metrics.noise(*pair) for pair in _results(runner, after, few, Mode(), None))
+    with baseline.further(runner) as further:
+        every = itertools.chain(samples, _samples(further, outputs))
+        for found in _results(runner, after, every, Mode(optimize=True), None if after.random_ops else file, _losses):
+            for name, loss in found:
+                losses[name].append(loss)
+    total, ranking_noise = len(losses["noise"]), statistics.fmean(losses["noise"][place] for place in places)
+    plain = statistics.fmean(_results(runner, after, few, Mode(), None, metrics.noise))
     runner.tell("Ranking the layers", 3)
     ranking = rank_layers(runner, before, after, [feed for feed, _ in few], outputs, ranking_noise)
 
@@ -71,29 +77,44 @@ def explain(runner: Runner, baseline: Baseline, after: Program, file: Path | Non
     if ranking.unmeasured:
         notes.append(f"These layers do not run by themselves, and are not ranked: {listing(ranking.unmeasured)}.")
     first = next((name for name in outputs if measure.is_float(samples[0][1][name])), outputs[0])
-    figures = {
-        name: metrics.Loss.of(losses[name]) for name in ("top1", "cosine", "kl") if len(losses[name]) == len(runs)
-    }
+    figures = {name: metrics.Loss.of(losses[name]) for name in ("top1", "cosine", "kl") if len(losses[name]) == total}
     noise = statistics.fmean(losses["power"])
-    return LossyComparison(first, figures, noise, len(samples), generated, LayerEffects(ranking.layers), notes)
+    return LossyComparison(first, figures, noise, total, generated, LayerEffects(ranking.layers), notes)
+
+
+def _samples(trials: Iterable[Trial], outputs: Sequence[str]) -> Iterator[tuple[Feed, Feed]]:
+    for trial in trials:
+        if isinstance(trial.outputs, Failure):
+            raise SurgeryError(f"The original does not run: {str(trial.outputs).rstrip('.')}.")
+        yield trial.feed, {name: trial.outputs[name] for name in outputs}
 
 
 def _results(
-    runner: Runner, program: Program, samples: Sequence[tuple[Feed, Feed]], mode: Mode, file: Path | None
-) -> Iterator[tuple[Feed, Feed]]:
+    runner: Runner,
+    program: Program,
+    samples: Iterable[tuple[Feed, Feed]],
+    mode: Mode,
+    file: Path | None,
+    reduce: Callable[[Feed, Feed], T],
+) -> list[T]:
+    """What `reduce` makes of the wanted outputs and the program's, for each feed."""
+    found = []
     with runner.session(program, mode, None if program.has_halves else file) as run:
         for feed, want in samples:
             if isinstance(got := run(feed), Failure):
                 raise SurgeryError(f"The second model does not run: {str(got).rstrip('.')}.")
-            yield want, got
+            found.append(reduce(want, got))
+    return found
 
 
-def _losses(want: Feed, got: Feed) -> Iterator[tuple[str, float]]:
+def _losses(want: Feed, got: Feed) -> list[tuple[str, float]]:
     """One feed's losses. A metric that does not fit the output is left out, and so are classes for a picture."""
     floats = [name for name, value in want.items() if measure.is_float(value) and value.size]
-    yield "noise", (noise := metrics.noise(want, got))
-    yield "power", statistics.fmean([metrics.power_ratio(want[name], got[name]) for name in floats] or [noise])
+    noise = metrics.noise(want, got)
+    power = statistics.fmean([metrics.power_ratio(want[name], got[name]) for name in floats] or [noise])
+    losses = [("noise", noise), ("power", power)]
     is_picture = bool(floats) and want[floats[0]].ndim > 3 and want[floats[0]].shape[-1] > 1
     for name in ("cosine",) if is_picture else ("top1", "cosine", "kl"):
         with contextlib.suppress(SurgeryError):
-            yield name, metrics.loss_of(metrics.METRICS[name], want, got)
+            losses.append((name, metrics.loss_of(metrics.METRICS[name], want, got)))
+    return losses

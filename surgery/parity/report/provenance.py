@@ -95,7 +95,7 @@ def repeating(
     paths = [before.path or "ORIGINAL.onnx", after.path or "EDITED.onnx"]
     words = ["surgery", "compare", *(os.curdir + os.sep + path if path.startswith("-") else path for path in paths)]
     for item in inputs if isinstance(inputs, list | tuple) else [] if inputs is None else [inputs]:
-        words += ["--inputs", os.fspath(item) if isinstance(item, str | os.PathLike) else "INPUTS.npz"]
+        words += _input_flags(item, words)
     for name, given in (shapes or {}).items():
         flags = ("--min-shapes", "--opt-shapes", "--max-shapes") if np.ndim(given) == 2 else ("--shapes",)
         for flag, shape in zip(flags, np.atleast_2d(given), strict=True):
@@ -105,3 +105,15 @@ def repeating(
     if settings.seed:
         words += ["--seed", str(settings.seed)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _input_flags(item: object, said: Sequence[str]) -> list[str]:
+    """All that was only in memory shares one name."""
+    from surgery.run.inputs.pictures import Pictures
+
+    if isinstance(item, Pictures):
+        source = os.fspath(item.source) if isinstance(item.source, str | os.PathLike) else "PICTURES"
+        return ["--inputs", source, *(flag for flag in item.flags if flag not in said)]
+    if isinstance(item, str | os.PathLike):
+        return ["--inputs", os.fspath(item)]
+    return [] if "INPUTS.npz" in said else ["--inputs", "INPUTS.npz"]

@@ -106,9 +106,10 @@ def report_of(found: Findings, before: ModelInfo, after: ModelInfo, settings: Se
         reason = f"{reason[:-1]}; {caveat}."
     if settings.tolerance is not None:
         reason = f"{reason[:-1]}, with the tolerance of {settings.tolerance:g} that you set."
+    held = ((trial.source, trial.feed) for trial in found.trials.runs)
     inputs = [
-        {"source": trial.source, "tensors": {name: describe(value) for name, value in trial.feed.items()}}
-        for trial in found.trials.runs
+        {"source": source, "tensors": {name: describe(value) for name, value in feed.items()}}
+        for source, feed in (*held, *(("given", feed) for feed in found.trials.rest.outlines))
     ]
     return Report(
         verdict,
