@@ -11,6 +11,15 @@ _INPUTS, _PROFILE = "your own inputs (Parity tab)", "a shape profile (Deploy tab
 _PHRASES = {
     r"(Pass|Try) (smaller )?shapes= or inputs=( \(--shapes, --inputs\))?": rf"Give {_PROFILE} or {_INPUTS}",
     r"Open the model with inputs= \(--inputs\)": f"Give {_INPUTS}",
+    r"with surgery\.pictures\(path, resize=\) \(--resize\)": 'under "Resize"',
+    r", with surgery\.pictures\(path, scale=.*?--std\), or build that in with `preprocess`": (
+        ' by dropping them on the workbench, or build that in with "Preprocess"'
+    ),
+    r"as in size=\(640, 640\) \(--size\)": 'under "Size", as in 640x640',
+    r"Give scale=1 / 255 as well \(--scale\), or scale=1": "Give the scale 1/255 as well, or 1",
+    r"The `std` of pictures": "The deviation",
+    r"The `(scale|mean|size|resize)` of pictures": r"The \1",
+    r"Pass a dict from each input's name to its array, file or folder, or an": "Give an",
     r"Pass more inputs": "Give more inputs",
     r"Pass shapes=": f"Give {_PROFILE}",
     r"Pass inputs=": f"Give {_INPUTS}",
@@ -58,7 +67,7 @@ _PHRASES = {
     r"as in size=\(640, 640\)": "as in 640x640",
     r"`set_shape`": '"Set the shape"',
     r"`cut`": '"Cut out"',
-    r"`(box_axis|objectness|crop_fraction|fill|size|mask)`": _as_label,
+    r"`(resize|box_axis|objectness|crop_fraction|fill|size|mask)`": _as_label,
     r"`(bypass|delete|freeze|expose|expand|insert|replace|rename)`": _as_label,
 }
 

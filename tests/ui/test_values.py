@@ -1,14 +1,17 @@
 """Run it and look, and a weight's values."""
 
 import base64
+import re
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from surgery import SurgeryError
+from surgery.ui.state import figure
 from surgery.ui.values import maps, pages
 from tests import text_models
 from tests.running import noise
@@ -70,12 +73,38 @@ def test_a_tensor_before_and_after_an_edit_on_a_dropped_feed(show_text, notebook
     bench.go_to("size")
     lowest = f"{np.abs(convolved).min():.5g}"
     expect(row(bench, "Minimum")).to_have_text(["Minimum", "0", lowest])
-    expect(bench.card).to_contain_text(f"They differ by up to {-convolved.min():.3g}")
+    expect(bench.card).to_contain_text(f"They differ by up to {figure(-convolved.min())}")
     bench.click("Enlarge After [0, 2, :, :]")
     expect(bench.dialog.locator("figcaption")).to_have_text(["Before [0, 2, :, :]", "After [0, 2, :, :]"])
     bench.click("Done", "Generated inputs")
     expect(bench.card).to_contain_text("On generated inputs")
     assert not list(tmp_path.glob("surgery-uploads/*"))
+
+
+@browser_test
+def test_a_picture_is_prepared_as_the_user_says_and_never_by_a_guess(show_text, tmp_path):
+    bench = show_text("g (float[1,3,4,6] x) => (float[1,3,4,6] y) { y = Neg(x) }")
+    Image.new("RGB", (12, 8), (255, 0, 51)).save(tmp_path / "red.png")
+    drop(bench.root, tmp_path / "red.png")
+    alert = bench.dialog.get_by_role("alert")
+    bench.click("Use them")
+    expect(alert).to_contain_text("Choose a convention")
+    bench.dialog.get_by_label("Convention").select_option("ImageNet")
+    bench.click("Use them")
+    expect(alert).to_have_text(re.compile('^red.png is 8 high and 12 wide.*under "Resize"', re.IGNORECASE))
+    bench.dialog.get_by_label("Resize").select_option("stretch")
+    bench.click("Use them")
+    expect(bench.card).to_contain_text("On red.png")
+    expect(row(bench, "Maximum").last).to_have_text(f"{(1 - 0.485) / 0.229:.5g}")
+    expect(row(bench, "Minimum").last).to_have_text(f"{-0.456 / 0.224:.5g}")
+
+    bench.ask("editor.preprocess('x', dtype='uint8', scale=2).id")
+    expect(bench.card).to_contain_text("inputs have changed since red.png was read")
+    drop(bench.root, tmp_path / "red.png")
+    expect(bench.dialog).to_contain_text("pictures of another size")
+    bench.click("Use them")
+    expect(row(bench, "Maximum").last).to_have_text("255")
+    expect(bench.card).to_contain_text("The original takes other inputs")
 
 
 @browser_test
@@ -133,9 +162,9 @@ def test_a_weight_is_read_page_by_page_and_saved(show_text):
     bench.click("Tensor table", "All values", "Next rows")
     expect(bench.dialog).to_contain_text("Rows 16 to 31 of 40")
     bench.click("Next columns")
-    expect(bench.dialog).to_contain_text("columns 8 to 15 of 20")
-    shown = np.float32(bench.dialog.locator("td").all_inner_texts()).reshape(16, 9)
-    assert np.array_equal(shown[:, 1:], weight[16:32, 8:16])
+    expect(bench.dialog).to_contain_text("columns 5 to 9 of 20")
+    shown = np.float32(bench.dialog.locator("td").all_inner_texts()).reshape(16, 6)
+    assert np.array_equal(shown[:, 1:], weight[16:32, 5:10])
     index = bench.dialog.get_by_label("Go to an index")
     index.fill("40, 0"), index.press("Enter")
     expect(bench.dialog.get_by_role("alert")).to_contain_text("The last one is 39, 19")

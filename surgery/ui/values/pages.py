@@ -11,7 +11,7 @@ import numpy as np
 from surgery.errors import SurgeryError
 from surgery.graph import Array
 
-ROWS, COLUMNS = 16, 8
+ROWS, COLUMNS = 16, 5
 _LONGEST_TEXT = 60
 
 

@@ -91,7 +91,7 @@ class Sides:
             return "No value differs."
         if not measure.is_float(before):
             return f"{found.error:.2%} of the values differ."
-        return f"They differ by up to {found.absolute:.3g}, which is {figure(found.error)} of the largest value."
+        return f"They differ by up to {figure(found.absolute)}, which is {figure(found.error)} of the largest value."
 
 
 def _inlined_name(run: Run, call: str, position: int, result: int) -> str:

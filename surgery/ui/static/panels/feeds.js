@@ -17,17 +17,22 @@ const CONVENTIONS = {
   ImageNet: ["1/255", "0.485, 0.456, 0.406", "0.229, 0.224, 0.225"],
 };
 
-/** @type {Field[]} None of the numbers has a default: a wrong guess gives results that look right. */
-const PREPARATION = [
+/** @type {Field[]} None has a default: a wrong guess gives results that look right. */
+const NUMBERS = [
   {
     name: "convention",
     label: "Convention",
     options: [["", "Choose one, or type below"], ...Object.keys(CONVENTIONS)],
   },
-  { name: "resize", label: "Resize", options: ["stretch", "letterbox", "crop"] },
   { name: "scale", label: "Scale", narrow: true },
   { name: "mean", label: "Mean", narrow: true },
   { name: "std", label: "Deviation", narrow: true },
+];
+
+/** @type {Field[]} */
+const FITTING = [
+  { name: "resize", label: "Resize", options: [["", "Do not resize"], "stretch", "letterbox", "crop"] },
+  { name: "size", label: "Size", narrow: true, hint: "Only if the input takes any size, as in 640x640" },
   { name: "swap_channels", label: "The model takes BGR, not RGB", value: false },
 ];
 
@@ -38,6 +43,7 @@ class InputsDialog {
   #stop = new AbortController();
   /** An upload that the kernel has not taken over yet. */
   #folder = "";
+  #needsNumbers = false;
   #app;
   #dialog;
   #form;
@@ -85,7 +91,7 @@ class InputsDialog {
   }
 
   /**
-   * @param {HTMLElement[]} content
+   * @param {import("../dom.js").Leaf[]} content
    * @param {unknown} error
    * @param {() => unknown} submit
    */
@@ -125,16 +131,22 @@ class InputsDialog {
    * @param {unknown} [error]
    */
   #askHowPrepared(source, said, error) {
-    const form = fieldset(PREPARATION.map((field) => ({ ...field, value: said[field.name] ?? field.value })));
-    const [convention, , ...numbers] = form.controls;
+    const filled = (/** @type {Field[]} */ fields) =>
+      fieldset(fields.map((field) => ({ ...field, value: said[field.name] ?? field.value })));
+    const [numbers, fitting] = [filled(NUMBERS), filled(FITTING)];
+    const [convention, ...typed] = numbers.controls;
+    convention.closest("label")?.classList.add("whole");
     convention.addEventListener("change", () =>
-      CONVENTIONS[convention.value]?.forEach((text, at) => (numbers[at].value = text)),
+      CONVENTIONS[convention.value]?.forEach((text, at) => (typed[at].value = text)),
     );
-    for (const number of numbers.slice(0, 3)) number.addEventListener("input", () => (convention.value = ""));
-    const note =
-      "The model's file does not say how its pictures are prepared, so take this from its training. " +
-      "It gets (pixel × scale − mean) / deviation, with pixels from 0 to 255.";
-    this.#show([h("p", { class: "muted" }, note), form.element], error, () => this.#use(source, form.values()));
+    for (const number of typed) number.addEventListener("input", () => (convention.value = ""));
+    const note = this.#needsNumbers
+      ? "The model's file does not say how its pictures are prepared, so take this from its training. " +
+        "It gets (pixel × scale − mean) / deviation, with pixels from 0 to 255."
+      : "The model takes pictures of another size.";
+    this.#show([h("p", { class: "muted" }, note), this.#needsNumbers && numbers.element, fitting.element], error, () =>
+      this.#use(source, { ...(this.#needsNumbers && numbers.values()), ...fitting.values() }),
+    );
   }
 
   /**
@@ -144,17 +156,17 @@ class InputsDialog {
   async #use(source, said) {
     const app = this.#app;
     const forChecks = this.#forChecks || this.#form.values().forChecks;
-    const preparation = Object.fromEntries(Object.entries(said ?? {}).filter(([name]) => name !== "convention"));
     const folder = this.#folder;
     this.#folder = ""; // Closing the dialog must not delete what the kernel is reading.
     this.#showProgress("Reading");
-    const request = app.kernel.request("use_inputs", { ...source, preparation, for_checks: forChecks });
+    const request = app.kernel.request("use_inputs", { ...source, preparation: said ?? {}, for_checks: forChecks });
     const answer = await request.catch((error) => ({ error }));
     if (!answer.feeds) {
       this.#folder = folder;
       if (!this.#dialog.isOpen()) return this.#discard();
-      if (!answer.error) return this.#askHowPrepared(source, lastPreparation.get(app) ?? {});
-      return said ? this.#askHowPrepared(source, said, answer.error) : this.ask(answer.error);
+      if (said) return this.#askHowPrepared(source, said, answer.error);
+      this.#needsNumbers = answer.asks === "numbers";
+      return answer.error ? this.ask(answer.error) : this.#askHowPrepared(source, lastPreparation.get(app) ?? {});
     }
     if (said) lastPreparation.set(app, said);
     this.#dialog.close();

@@ -99,7 +99,14 @@ export function nodeInspector(app, node) {
       op ?? title,
       h("div", { class: "identity" }, nameOf(node)),
     ),
-    h("div", { class: "actions" }, openers, traceButtons(app), outs.length > 0 && lookButton(app), members && findAllButton(app, members)),
+    h(
+      "div",
+      { class: "actions" },
+      openers,
+      traceButtons(app),
+      outs.length > 0 && lookButton(app),
+      members && findAllButton(app, members),
+    ),
     status &&
       callout(
         "note",
@@ -168,9 +175,9 @@ export function tensorInspector(app, name, terminal) {
         capital(terminal.status),
         terminal.differences?.map((text) => h("small", {}, text)),
       ),
-    eyebrow !== "Weight" && valuesSection(app, name),
+    eyebrow === "Weight" ? weightTools(app, name) : valuesSection(app, name),
     later(app, ["tensor", { name }], (answer) => [
-      answer.statistics && weightTools(app, name),
+      answer.isWeight && eyebrow !== "Weight" && weightTools(app, name), // an input's default
       answer.histogram && histogramChart(answer.histogram),
       factSection("Statistics", answer.statistics),
       answer.values && section("Values", h("div", { class: "documentation code" }, answer.values)),

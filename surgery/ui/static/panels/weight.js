@@ -67,7 +67,7 @@ function browse(app, name) {
   /** @type {HTMLInputElement} */
   const index = h("input", {
     type: "text",
-    placeholder: "Go to an index, as in 5, 2",
+    placeholder: "Go to, as in 5, 2",
     "aria-label": "Go to an index",
     onkeydown: (event) => event.key === "Enter" && turnTo(0, 0, index.value),
   });
