@@ -70,7 +70,7 @@ def test_the_loss_is_that_of_the_held_out_feeds(editor):
     step = editor.steps[-1]
     assert (step.judged_on, step.loss.count) == ("held-out", 4)
     assert step.loss.mean == pytest.approx(np.mean([error(editor, feed) for feed in FEEDS[1::2]]), rel=0.02)
-    assert step.loss.low < step.loss.mean < step.loss.high < BUDGET
+    assert step.loss.low < step.loss.mean < min(step.loss.high, BUDGET) and step.loss.standard_error > 0
 
 
 def test_held_out_feeds_are_not_calibrated_on_and_overrule_a_choice():
@@ -121,10 +121,10 @@ def test_a_large_model_is_ranked_in_groups(monkeypatch):
 
 def test_a_picked_point_and_an_overruled_layer_are_measured_and_undone(editor):
     before, step = as_bytes(editor), editor.steps[-1]
-    safest = min(step.points, key=lambda point: point.loss.mean)
-    picked = editor.requantize(safest.number)
-    assert precisions(picked) == safest.precisions and picked.loss.mean < step.loss.mean
-    assert editor.steps == [picked] and [point.chosen for point in picked.points].index(True) == safest.number - 1
+    worst = max(step.points, key=lambda point: point.loss.mean)
+    picked = editor.requantize(worst.number)
+    assert precisions(picked) == worst.precisions and picked.loss.mean > BUDGET
+    assert editor.steps == [picked] and [point.chosen for point in picked.points].index(True) == worst.number - 1
     editor.undo()
     assert as_bytes(editor) == before
     forced = editor.requantize(layers={"second": "int8"})

@@ -61,8 +61,7 @@ class Measured:
 
     @property
     def figures(self) -> Figures:
-        loss = self.loss
-        return Figures.of(self.plan, (loss.mean, loss.low, loss.high), loss.count, self.size, self.time)
+        return Figures.of(self.plan, self.loss, self.size, self.time)
 
 
 def saturates(runner: Runner) -> bool:

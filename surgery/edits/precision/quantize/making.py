@@ -14,7 +14,7 @@ from surgery.edits.draft import Draft
 from surgery.edits.precision.quantize.layers import Layer, find_layers
 from surgery.edits.precision.quantize.measuring import Request, measure
 from surgery.edits.precision.quantize.precisions import AUTO, Dialect, Precision
-from surgery.edits.precision.quantize.record import Figures, Plan, Record
+from surgery.edits.precision.quantize.record import Plan, Record
 from surgery.edits.precision.quantize.result import (
     Layers,
     Point,
@@ -32,7 +32,7 @@ from surgery.errors import SurgeryError
 from surgery.parity.loss import described
 from surgery.rewrite import Scanner, Workspace
 from surgery.rewrite.step import DoesNotApplyError, Step
-from surgery.run.metrics import METRICS, Loss, Metric, metric_of
+from surgery.run.metrics import METRICS, Metric, metric_of
 from surgery.run.settings import Settings
 from surgery.targets.target import Target
 
@@ -62,7 +62,7 @@ class QuantizeEdit(HandEdit):
             Point(
                 n,
                 dict(zip(names, map(str, p.plan), strict=True)),
-                _loss(p),
+                p.loss,
                 p.size,
                 p.time,
                 p.plan == record.chosen.plan,
@@ -77,7 +77,7 @@ class QuantizeEdit(HandEdit):
             claim=f"When it was made, its {_described(record)} was measured in {record.runtime}.",
             scheme=str(record.scheme),
             metric_name=record.metric,
-            loss=_loss(record.chosen),
+            loss=record.chosen.loss,
             judged_on=record.source,
             size=record.chosen.size,
             time=record.chosen.time,
@@ -189,13 +189,9 @@ def make(draft: Draft, keep: Sequence[str], measured: Mapping[str, Any] | None) 
     return record, results
 
 
-def _loss(figures: Figures) -> Loss:
-    return Loss(*figures.interval, figures.loss[3])
-
-
 def _is_over(record: Record) -> bool:
-    return _loss(record.chosen).mean > (record.budget or math.inf)
+    return record.chosen.loss.mean > (record.budget or math.inf)
 
 
 def _described(record: Record) -> str:
-    return described(_loss(record.chosen), record.metric, record.source)
+    return described(record.chosen.loss, record.metric, record.source)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
 
 from surgery.edits.precision.quantize.precisions import Dialect, Precision
+from surgery.run.metrics import Loss
 
 Plan = tuple[Precision, ...]  # one for each layer
 _LETTERS = dict(zip(Precision, "fhwsd84", strict=True))
@@ -21,14 +22,14 @@ class Figures:
     """One plan's measurements. Size and time are ratios to the model before the step."""
 
     letters: str  # the plan
-    loss: tuple[float, float, float, int]  # the mean, the ends of its interval, and the number of feeds
+    stored_loss: Loss  # with a finite number for an infinite one
     size: float
     time: float | None
 
     @staticmethod
-    def of(plan: Plan, loss: Sequence[float], count: int, size: float, time: float | None) -> Figures:
-        mean, low, high = (min(float(each), _ENDLESS) for each in loss)
-        return Figures("".join(_LETTERS[each] for each in plan), (mean, low, high, count), size, time)
+    def of(plan: Plan, loss: Loss, size: float, time: float | None) -> Figures:
+        finite = replace(loss, mean=min(loss.mean, _ENDLESS), high=min(loss.high, _ENDLESS))
+        return Figures("".join(_LETTERS[each] for each in plan), finite, size, time)
 
     @property
     def plan(self) -> Plan:
@@ -36,9 +37,9 @@ class Figures:
         return tuple(known[letter] for letter in self.letters)
 
     @property
-    def interval(self) -> tuple[float, float, float]:
-        mean, low, high = (math.inf if each >= _ENDLESS else each for each in self.loss[:3])
-        return mean, low, high
+    def loss(self) -> Loss:
+        mean, high = (math.inf if each >= _ENDLESS else each for each in (self.stored_loss.mean, self.stored_loss.high))
+        return replace(self.stored_loss, mean=mean, high=high)
 
 
 @dataclass(frozen=True)

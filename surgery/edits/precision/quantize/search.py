@@ -191,7 +191,9 @@ class Search:
 
     def _cost(self, number: int, precision: Precision) -> float:
         size = self.layers[number].bytes_in(precision, self.dialect) / self._float_bytes
-        return self.work[number] * PACE.get(precision, 1) + size * (SIZE_WEIGHT if self.wanted is None else _SIZE_IF_NAMED)
+        return self.work[number] * PACE.get(precision, 1) + size * (
+            SIZE_WEIGHT if self.wanted is None else _SIZE_IF_NAMED
+        )
 
     def _harms(self, precision: Precision, effort: float) -> list[float]:
         """The harm that each layer does alone. A large model's are measured in groups of like layers."""
