@@ -14,14 +14,15 @@ from tests.running import noise, run, session
 from tests.text_models import model, ops
 
 STANDARD, RUNTIME = {"opset": 23}, {"target": "onnxruntime"}
+GROUPED = RUNTIME | {"skip": "ort-cached-attention"}
 UNPADDED = "ort-unpadded-attention@*"
 PAST_SLOT = {"Attention": 4, "MultiHeadAttention": 6, "GroupQueryAttention": 3}
 built = functools.cache(decoder)
 
 
-def fused(original, **options):
+def fused(original, skip=None, **options):
     editor = surgery.open(original, **options)
-    editor.approve_all()
+    editor.approve_all([rule for rule in editor.rules if rule not in (skip, "ort-unpadded-attention")])
     assert editor.rule_errors == {}
     return editor
 
@@ -62,10 +63,10 @@ def chunk(past=5, new=3):
         ({"merged": True}, STANDARD, "Attention"),
         ({}, RUNTIME, "MultiHeadAttention"),
         ({"window": 3, "kv_heads": 1, "opset": 14}, RUNTIME, "MultiHeadAttention"),
-        ({"zero_rows": True}, RUNTIME, "GroupQueryAttention"),
-        ({"zero_rows": True, "window": 3, "opset": 14}, RUNTIME, "GroupQueryAttention"),
-        ({"zero_rows": True, "head_size": 8}, RUNTIME, "GroupQueryAttention"),
-        ({"zero_rows": True, "head_size": 4}, RUNTIME, "MultiHeadAttention"),
+        ({"zero_rows": True}, RUNTIME, "MultiHeadAttention"),
+        ({"zero_rows": True}, GROUPED, "GroupQueryAttention"),
+        ({"zero_rows": True, "window": 3, "opset": 14}, GROUPED, "GroupQueryAttention"),
+        ({"zero_rows": True, "head_size": 8}, GROUPED, "GroupQueryAttention"),
         ({"zero_rows": True, "merged": True, "rotary": False, "kv_heads": 4}, RUNTIME, "MultiHeadAttention"),
     ],
 )
@@ -76,7 +77,7 @@ def test_attention_holds_its_cache_and_a_padded_batch_generates_the_same(kind, o
     assert_generates_alike(original, editor, *prompt(6, 2))
 
 
-@pytest.mark.parametrize("options", [STANDARD, RUNTIME])
+@pytest.mark.parametrize("options", [STANDARD, RUNTIME, GROUPED])
 @pytest.mark.parametrize("zero_rows", [False, True])
 def test_a_batch_may_bring_several_tokens_to_a_long_cache(options, zero_rows):
     original = built(layers=1, zero_rows=zero_rows)
@@ -88,7 +89,7 @@ def test_a_batch_may_bring_several_tokens_to_a_long_cache(options, zero_rows):
 
 
 def test_a_layer_is_eleven_ops_and_passes_parity():
-    one, two = (fused(built(layers=layers, zero_rows=True), **RUNTIME) for layers in (1, 2))
+    one, two = (fused(built(layers=layers, zero_rows=True), **GROUPED) for layers in (1, 2))
     layer = Counter(ops(two.to_proto())) - Counter(ops(one.to_proto()))
     assert layer == {
         "MatMul": 4,
@@ -101,8 +102,15 @@ def test_a_layer_is_eleven_ops_and_passes_parity():
     assert one.parity().verdict == "pass"
 
 
-@pytest.mark.parametrize("options", [RUNTIME, RUNTIME | STANDARD])
-@pytest.mark.parametrize("kind", [{"window": 3}, {"window": 3, "zero_rows": True}, {}])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ({}, RUNTIME),
+        ({"window": 3}, RUNTIME | STANDARD),
+        ({"window": 3, "zero_rows": True}, RUNTIME),
+        ({"window": 3, "zero_rows": True}, GROUPED),
+    ],
+)
 def test_the_unpadded_form_is_offered_apart_and_keeps_the_window(kind, options):
     original = built(layers=1, **kind)
     editor = fused(original, **options)
@@ -155,7 +163,7 @@ def assert_same_with_any_cache(original, editor, heads=2):
             np.testing.assert_allclose(got[name], want[name], atol=1e-5)
 
 
-@pytest.mark.parametrize(("options", "heads"), [(STANDARD, 2), (RUNTIME, 2), (RUNTIME, 1)])
+@pytest.mark.parametrize(("options", "heads"), [(STANDARD, 2), (RUNTIME, 2), (GROUPED, 1)])
 @pytest.mark.parametrize(("first", "is_causal"), [("before, all", True), ("zero, count", False)])
 def test_a_mask_becomes_the_causal_flag_only_if_its_queries_follow_the_cache(options, heads, first, is_causal):
     original = cached(first=first, heads=heads)

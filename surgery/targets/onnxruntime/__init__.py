@@ -51,9 +51,9 @@ TARGET = Target(
     rules=late(
         early_select,
         upsampled_conv,
+        cached_attention.cached_attention,  # faster on the CPU than the next, which has fewer ops
         cached_attention.group_query_attention,
         rotary.rotary_embedding,
-        cached_attention.cached_attention,
         attention.packed_attention,
         attention.multi_head_attention,
         norms.embed_layer_norm,
