@@ -163,8 +163,13 @@ def assert_same_with_any_cache(original, editor, heads=2):
             np.testing.assert_allclose(got[name], want[name], atol=1e-5)
 
 
-@pytest.mark.parametrize(("options", "heads"), [(STANDARD, 2), (RUNTIME, 2), (GROUPED, 1)])
-@pytest.mark.parametrize(("first", "is_causal"), [("before, all", True), ("zero, count", False)])
+@pytest.mark.parametrize(
+    ("options", "heads", "first", "is_causal"),
+    [
+        *((options, heads, "before, all", True) for options, heads in [(STANDARD, 2), (RUNTIME, 2), (GROUPED, 1)]),
+        *((options, heads, "zero, count", False) for options, heads in [(STANDARD, 2), (RUNTIME, 2), (RUNTIME, 1)]),
+    ],
+)
 def test_a_mask_becomes_the_causal_flag_only_if_its_queries_follow_the_cache(options, heads, first, is_causal):
     original = cached(first=first, heads=heads)
     editor = fused(original, **options)
