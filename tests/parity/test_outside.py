@@ -50,6 +50,7 @@ def test_stored_outputs_go_with_their_feeds(tmp_path):
     np.save(tmp_path / "out.npy", wanted[:, None])
     for stored in (tmp_path / "out.npz", tmp_path / "out.npy", ({"y": row[None]} for row in wanted), list(wanted)):
         assert surgery.compare(stored, ONE, inputs=FEEDS).verdict == "pass"
+    assert surgery.compare([wanted[:1], -ROWS[:1]], TWO, inputs=FEEDS[0]).verdict == "pass"
     assert surgery.compare(wanted[::-1], ONE, inputs=FEEDS).verdict == "fail"
 
 

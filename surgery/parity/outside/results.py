@@ -62,8 +62,8 @@ class Stored:
 
     def __init__(self, source: Any, feeds: int) -> None:
         self.items, self.feeds, self.files = [item for item, _ in items_of(source)], feeds, ArrayFiles()
-        if feeds == 1 and isinstance(source, tuple) and all(map(is_array, source)):
-            self.items = [source]  # as a module returns them
+        if feeds == 1 and isinstance(source, list | tuple) and all(map(is_array, source)):
+            self.items = [source]  # as a module or a session returns them
         if len(self.items) not in (1, feeds):
             raise SurgeryError(
                 f"There are {counted(len(self.items), 'set')} of stored outputs for {counted(feeds, 'feed')}. "

@@ -104,8 +104,6 @@ class _Reader:
         place = str(item) if isinstance(item, Path) else place
         if is_picture(plain(item)):
             return [(place, picture_cell(port, partial(plain, item), place or "The image", how))]
-        if how.flags:
-            raise SurgeryError(f"{place or 'An array'} is no picture, so it is not prepared as one. Pass it as it is.")
         if not isinstance(item, Path):
             return _samples(port, partial(plain, item), place)
         name = UNNAMED if self.files.names(item) == [UNNAMED] else port.name

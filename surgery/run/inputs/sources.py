@@ -72,7 +72,11 @@ def items_of(inputs: Any, how: Pictures | None = None) -> Iterator[tuple[Any, Pi
     inputs = repeatable(inputs)
     for item in inputs if isinstance(inputs, list | tuple) else [inputs]:
         if isinstance(item, Pictures):
-            yield from items_of(item.source, replace(item, source=None))
+            for picture, steps in items_of(item.source, replace(item, source=None)):
+                if not is_picture(plain(picture)):
+                    name = picture if isinstance(picture, Path) else f"A {type(plain(picture)).__name__}"
+                    raise SurgeryError(f"{name} is no picture, so it cannot be prepared as one. Pass it as it is.")
+                yield picture, steps
         elif is_path(item):
             path = Path(os.path.expanduser(item))  # noqa: PTH111
             files = _files_in(path, pictures_only=how is not None) if item and os.path.isdir(path) else [path]  # noqa: PTH112
