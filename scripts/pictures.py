@@ -89,6 +89,31 @@ def history(notebook):
     save(bench, "history")
 
 
+def quantize(notebook):
+    """Also makes values.png, from the same quantised model."""
+    (folder := notebook.server.folder / "words").mkdir()
+    for number, word in enumerate(["Surgery", "Quantise", "Softmax", "Conv 3x3", "Parity", "Opset 23"] * 4):
+        picture = Image.new("RGB", (192, 48), (240 - 4 * number, 235, 150 + 4 * number))
+        ImageDraw.Draw(picture).text((4 + number, 4), word, fill=(5 * number, 30, 60), font_size=34)
+        picture.rotate(180 * (number // 6 % 2)).save(folder / f"{number:02}.png")
+    bench = show(notebook, "ppocr_cls")
+    bench.click("Approve all exact")
+    expect(bench.button("Approve all exact")).to_have_count(0)
+    bench.tab("Deploy")
+    bench.fill("Quantise", {"Scheme": "int8-weights", "Budget": "0.002"}, submit="Use your own…")
+    bench.dialog.get_by_label("Or a path on the server").fill("words")
+    bench.click("Use them")
+    bench.dialog.get_by_label("Convention").select_option("-1 to 1")
+    bench.click("Use them", "Start")
+    bench.button("Done").wait_for(timeout=600_000)
+    save(bench, "quantize")
+    bench.click("Colour by precision")
+    bench.go_to("relu_4.tmp_0")
+    bench.click("Run it and look")
+    bench.card.locator("canvas").first.wait_for()
+    save(bench, "values")
+
+
 def recording(notebook):
     """A review as a GIF: a frame before each click, with a ring where it lands, and one after."""
     bench, frames = show(notebook, "ppocr_v3_det"), []
@@ -121,7 +146,7 @@ def recording(notebook):
 
 
 def main():
-    makers = {maker.__name__: maker for maker in (workbench, inspector, layers, diff, history, recording)}
+    makers = {maker.__name__: maker for maker in (workbench, inspector, layers, diff, history, quantize, recording)}
     with tempfile.TemporaryDirectory() as home, Server(home) as server, chromium() as browser:
         options = {"width": WIDTH, "height": HEIGHT, "device_scale_factor": 1.5, "reduced_motion": "reduce"}
         notebook = server.new_notebook(browser, **options)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from surgery.ui.context import Context
 from surgery.ui.drawing.items import Item
 from surgery.ui.overlays import Overlay, scale, with_layers
-from surgery.ui.quantized import quantization_of, share
+from surgery.ui.quantized import harm_of, quantization_of, share
 
 if TYPE_CHECKING:
     from surgery.edits.precision.quantize.result import QuantizedLayer
@@ -28,7 +28,7 @@ def precision(context: Context) -> Overlay:
     layers = {node: layer for layer in step.layers for node in layer.nodes if node in items}
     paint = {node: (order.index(layer.precision), layer.precision) for node, layer in layers.items()}
     for node, layer in _by_main_node(step.layers, items).items():
-        if layer.harm is not None:
+        if harm_of(layer) is not None:
             paint[node] = (paint[node][0], f"{layer.precision}, harm {share(layer.harm)}")
     for item in items.values():  # a collapsed layer takes its rarest precision, which is the one to look at
         if held := {layers[node].precision for node in item.facts.get("members", ()) if node in layers}:
@@ -40,7 +40,8 @@ def precision(context: Context) -> Overlay:
 
 def harm(context: Context) -> Overlay:
     step, items = quantization_of(context), context.viewer.items
-    shares = {node: it.harm for node, it in _by_main_node(step.layers, items).items() if it.harm is not None}
+    layers = _by_main_node(step.layers, items)
+    shares = {node: part for node, layer in layers.items() if (part := harm_of(layer)) is not None}
     note = (
         f"Each layer's share of the harm, if all were {step.scheme}."
         if any(layer.harm is not None for layer in step.layers)

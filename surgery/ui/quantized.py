@@ -32,6 +32,11 @@ def share(part: float | None) -> str:
     return "not measured" if part is None else "under 0.1%" if 0 < part < 0.001 else f"{part:.1%}"
 
 
+def harm_of(layer: QuantizedLayer) -> float | None:
+    """A layer with only one form was never tried in another, so its 0 is no measurement."""
+    return layer.harm if len(layer.choices) > 1 else None
+
+
 def _ratio(ratio: float | None) -> str:
     return "not measured" if ratio is None else f"{ratio:.0%}"
 
@@ -60,7 +65,7 @@ def layer_facts(layer: QuantizedLayer) -> dict[str, Any]:
         "nodes": layer.nodes,
         "parameters": f"{layer.parameters:,}",
         "work": share(layer.work),
-        "harm": share(layer.harm),
+        "harm": share(harm_of(layer)),
         "precision": layer.precision,
         "choices": layer.choices,
         "reason": for_page(layer.reason),

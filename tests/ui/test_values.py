@@ -150,6 +150,8 @@ def test_a_branch_that_is_not_taken_says_so(show, tmp_path):
     expect(bench.card).to_contain_text("On else.npz")
     bench.go_to("inner")
     expect(bench.card).to_contain_text("a branch or a loop that these inputs do not enter")
+    bench.root.get_by_label("Colour by").select_option("values")
+    expect(bench.root.locator(".legend")).to_contain_text("Nothing here has a range")
     bench.go_to("other")
     expect(row(bench, "Minimum").last).to_have_text("0.5")
 

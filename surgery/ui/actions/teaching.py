@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from surgery.errors import SurgeryError
-from surgery.rules.taught.matching import imports_for, source_of
 from surgery.ui.actions.registry import action
 from surgery.ui.context import Context
 
@@ -17,6 +16,8 @@ def rule_from(context: Context, nodes: list[str], name: str) -> list[str]:
 
 @action()
 def rule_source(context: Context, name: str) -> str:
+    from surgery.rules.taught.matching import imports_for, source_of
+
     for block in context.store.options.blocks:
         if block.name == name:
             return f"{imports_for([block])}\n\n{source_of(block)}"

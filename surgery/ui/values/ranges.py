@@ -13,6 +13,8 @@ from surgery.ui.drawing.items import Item
 from surgery.ui.overlays import Overlay, scale, with_layers
 from surgery.ui.values.runs import Run
 
+_NOTHING_HERE = "Nothing here has a range: it is a branch that these inputs do not take, a function, or has no floats."
+
 
 class Spread(NamedTuple):
     low: float  # of the finite values
@@ -67,12 +69,14 @@ def overlay(run: Run, runner: Runner, items: Mapping[str, Item]) -> Overlay:
     has_nan = any(spread.has_nan for spread in spreads.values())
     notes = [f"On {run.label}.", *(f"The run stops at {op}: {why}." for op, why in list(capture.failures.items())[:1])]
     notes += [] if has_nan else ["No NaN."]
+    is_reached = any(items[name].node is not None for name in by_item)
+    notes += ["Grey nodes gave no floats that depend on the inputs." if is_reached else _NOTHING_HERE]
     return found | {
         "legend": [*found["legend"], *["holds NaN"] * has_nan],
         "alarm": alarm,
         "paint": paint,
         "first": _firsts(run, spreads, items),
-        "note": " ".join([*notes, "Grey nodes gave no floats that depend on the inputs."]),
+        "note": " ".join(notes),
     }
 
 
