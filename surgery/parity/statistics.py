@@ -33,7 +33,7 @@ class Tally:
         self._are_scores = self._are_scores and _are_class_scores(want)
         if self._are_scores:
             ours, theirs = (measure.widen(side).reshape(-1, want.shape[-1])[:256] for side in (want, got))
-            self._firsts += np.count_nonzero(ours.argmax(-1) == theirs.argmax(-1)), len(ours)
+            self._firsts += int((ours.argmax(-1) == theirs.argmax(-1)).sum()), len(ours)
             if want.shape[-1] > 5:
                 ours, theirs = (np.argpartition(-side, 4)[:, :5] for side in (ours, theirs))
                 self._fives += sum(len({*a} & {*b}) for a, b in zip(ours, theirs, strict=True)) / 5, len(ours)

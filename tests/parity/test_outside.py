@@ -41,7 +41,7 @@ def test_what_was_not_shown_is_no_pass():
     assert surgery.compare(lambda x: np.tanh(x)[0], ONE).verdict == "fail"
     assert surgery.compare(lambda x: x * np.nan, ONE).verdict == "fail"
     partly = surgery.compare(lambda x: {"y": np.tanh(x)}, TWO)
-    assert (partly.verdict, "'z'" in partly.reason) == ("inconclusive", True)
+    assert (partly.verdict, "output 'z';" in partly.reason) == ("inconclusive", True)
     assert surgery.compare(np.tanh, ONE, inputs=[{"x": np.zeros((1, 8), np.float32)}] * 2).verdict == "inconclusive"
 
 

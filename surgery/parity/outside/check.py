@@ -95,6 +95,6 @@ def examine(runner: Runner, reference: Any, baseline: Baseline, tolerance: float
     assert screen is not None
     ends.outputs = [output for output, _ in judge_outputs(runner, baseline, screen, tolerance)]
     ends.further, ends.notes = screen.streamed, [_SCOPE, *filter(None, outside.notes)]
-    if lacking := [repr(name) for name in baseline.program.outputs if name not in screen.tallies]:
+    if lacking := [name for name in baseline.program.outputs if name not in screen.tallies]:
         ends.problem = f"the reference gives nothing for the output {listing(lacking)}; have it give that too"
     return found

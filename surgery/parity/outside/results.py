@@ -19,14 +19,14 @@ from surgery.text import counted, listing
 def by_output(result: Any, names: Sequence[str]) -> tuple[Feed, str]:
     """The result under the model's output names, and a note on how they were matched if names did not settle it."""
     if isinstance(result, Mapping) and (shared := [name for name in names if result.get(name) is not None]):
-        extra = [repr(key) for key, value in result.items() if key not in names and value is not None]
+        extra = [key for key, value in result.items() if key not in names and value is not None]
         note = f"The reference also gives {listing(extra)}, which the model does not." if extra else ""
         return {name: plain(result[name]) for name in shared}, note
     arrays = list(_arrays(result))
     if len(arrays) != len(names):
         raise SurgeryError(
             f"The reference gives {counted(len(arrays), 'array')}, and the model has {counted(len(names), 'output')}. "
-            f"Have it give a dict with the names {listing(map(repr, names))}."
+            f"Have it give a dict with the names {listing(names)}."
         )
     note = "The reference's results were matched with the outputs by their order." if len(names) > 1 else ""
     return dict(zip(names, arrays, strict=True)), note

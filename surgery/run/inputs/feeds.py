@@ -74,7 +74,8 @@ def find_trials(
     """
     search = _FeedSearch(program, seed)
     stream = given if isinstance(given, Feeds) else Feeds()
-    held = [(entry(), entry) for entry in stream.few()] or [(feed, None) for feed in given]
+    held: list[tuple[Feed, Entry | None]] = [(entry(), entry) for entry in stream.few()]
+    held = held or [(feed, None) for feed in given]
     rest, given = stream.without({entry for _, entry in held}), [feed for feed, _ in held]
     if not given and not points and (count := elements(search.ports, search.start(1))) > LARGEST_FEED:
         return Trials(

@@ -66,7 +66,7 @@ class _Reader:
             raise _at(place, f"The inputs lack {lacking[0].name!r}. Add it, as {signature(lacking[0])}.")
         counts = {name: len(column) for name, column in columns.items() if len(column) != 1}
         if len(set(counts.values())) > 1:
-            held = listing(f"{count:,} of {name!r}" for name, count in counts.items())
+            held = ", ".join(f"{count:,} of {name!r}" for name, count in counts.items())
             raise _at(place, f"The inputs hold {held}. Give as many samples of each, or one for all feeds.")
         for index in range(max(counts.values(), default=1)):
             row = {name: column[index if name in counts else 0] for name, column in columns.items()}
@@ -90,7 +90,7 @@ class _Reader:
         needed = [name for name in self.ports if name not in self.unsaid] or list(self.ports)
         if len(needed) != 1:
             raise SurgeryError(
-                f"{place or 'It'} is for one input, and the model takes {listing(map(repr, needed)) or 'none'}. "
+                f"{place or 'It'} is for one input, and the model takes {listing(needed) or 'none'}. "
                 "Pass a dict from each input's name to its array, file or folder, or an .npz with those names."
             )
         return {needed[0]: self._column(self.ports[needed[0]], item, how, place)}
