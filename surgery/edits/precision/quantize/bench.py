@@ -53,7 +53,7 @@ class Measured:
 
     @property
     def time(self) -> float | None:
-        return self.ratio and self.ratio.median
+        return None if self.ratio is None else self.ratio.median
 
     @property
     def loss(self) -> Loss:
