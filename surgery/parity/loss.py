@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
+from surgery.errors import SurgeryError
 from surgery.parity.evidence import Evidence, figure
 from surgery.rewrite.step import Step
 from surgery.run import metrics
 from surgery.run.baseline import Baseline
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
+from surgery.run.inputs.stream import Entry
 from surgery.run.program import Program
 from surgery.run.runner import Feed, Runner
+from surgery.run.spool import Lazy, Spool, Spooled, spread
 from surgery.text import counted, sentences
 
 Source = Literal["held-out", "single", "generated"]  # of the feeds that a loss is judged on
@@ -43,23 +47,44 @@ class Parts:
     judge: Sequence[Sample]
     source: Source
 
+    @property
+    def search_feeds(self) -> Sequence[Feed]:
+        return Lazy([partial(lambda index: self.search[index].feed, index) for index in range(len(self.search))])
+
     @staticmethod
     def of(baseline: Baseline, runner: Runner) -> Parts:
         """The user's feeds go to the two parts in turn, so that sorted data fills both alike."""
-        runs = baseline.trials(runner).runs
-        given = [run for run in runs if run.source == "given"]
+        trials, names = baseline.trials(runner), baseline.program.outputs
+        given = [run for run in trials.runs if run.source == "given"]
+        if trials.rest:
+            entries = sorted([*(run.entry for run in given if run.entry), *trials.rest.makers], key=lambda e: e.number)
+            halves = spread(entries[::2], _MOST_SEARCHED), spread(entries[1::2], _MOST_JUDGED)
+            return Parts(_on_disk(baseline, runner, halves[0]), _on_disk(baseline, runner, halves[1]), "held-out")
         samples = [
-            Sample(run.feed, {name: run.outputs[name] for name in baseline.program.outputs})
-            for run in given or runs
+            Sample(run.feed, {name: run.outputs[name] for name in names})
+            for run in sorted(given, key=lambda run: run.entry.number if run.entry else 0) or trials.runs
             if not isinstance(run.outputs, Failure)
         ]
         if len(given) < 2:
             return Parts(samples, samples, "single" if given else "generated")
-        return Parts(_spread(samples[::2], _MOST_SEARCHED), _spread(samples[1::2], _MOST_JUDGED), "held-out")
+        return Parts(samples[::2], samples[1::2], "held-out")
 
 
-def _spread(samples: Sequence[Sample], most: int) -> Sequence[Sample]:
-    return samples if len(samples) <= most else [samples[index * len(samples) // most] for index in range(most)]
+def _on_disk(baseline: Baseline, runner: Runner, entries: Sequence[Entry]) -> Sequence[Sample]:
+    """Samples whose feeds are read again on each use, and whose outputs wait in a temporary file."""
+
+    def sample(entry: Entry, outputs: Spooled) -> Sample:
+        return Sample(entry(), outputs())
+
+    spool, makers = Spool(), []
+    with baseline.further(runner, entries) as trials:
+        for entry, trial in zip(entries, trials, strict=True):
+            if isinstance(trial.outputs, Failure):
+                raise SurgeryError(
+                    f"The model did not finish on {entry.origin}: {trial.outputs}. Leave that input out."
+                )
+            makers.append(partial(sample, entry, spool.put(trial.outputs)))
+    return Lazy(makers)
 
 
 def described(loss: metrics.Loss, metric: str, source: Source) -> str:

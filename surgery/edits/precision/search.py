@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,10 @@ from surgery.run.baseline import Baseline
 from surgery.run.capture import Capture
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
+from surgery.run.inputs.trial import Trial
 from surgery.run.reading import read
 from surgery.run.runner import Result, Run, Runner
+from surgery.run.spool import batches
 
 _HEADROOM = 4  # other inputs will reach further than the ones measured
 _SMALLEST = 1e-4  # below it, float16's steps of 6e-8 are coarser than its usual rounding
@@ -56,8 +59,24 @@ class Float32Search:
             self.check_ranges()
         while True:
             error = self.error() if budget is None else self.meet(budget)
-            if not self._keep_refused_node():
-                return f"error {error:.1e}"
+            if self._keep_refused_node():
+                continue
+            further, trial = self._worst_of_the_rest()
+            if trial is None or budget is None or further <= budget:
+                return f"error {max(error, further):.1e}"
+            rest = self.trials.rest.without([trial.entry])
+            self.trials = replace(self.trials, runs=[*self.trials.runs, trial], rest=rest)
+
+    def _worst_of_the_rest(self) -> tuple[float, Trial | None]:
+        """The largest error on the feeds that the search does not hold, and its feed."""
+        if not self.trials.rest:
+            return 0.0, None
+        with (
+            self.runner.session(self.baseline.counterpart(read(self._converted()))) as run,
+            self.baseline.further(self.runner, self.trials.rest.makers) as trials,
+        ):
+            errors = ((_error(trial.outputs, run(trial.feed)), trial) for trial in trials)
+            return max(errors, key=lambda found: found[0])
 
     def _keep_refused_node(self) -> bool:
         """Run the real float16 kernels, and keep in float32 the node at which they stop. Returns whether there was one.
@@ -110,10 +129,10 @@ class Float32Search:
                 top = top if math.isfinite(top) else float(np.abs(value[np.isfinite(value)]).max(initial=0))
                 tops[name] = max(tops.get(name, 0), top)
 
-        for feed in self.trials.feeds:
-            for name, value in feed.items():
+        for feeds in batches(self.trials.all_feeds, max(len(self.trials.runs), 1)):
+            for name, value in (item for feed in feeds for item in feed.items()):
                 visit(name, 0, value)
-        Capture(self._flat, self.trials.feeds).sweep(self.runner, visit, keep=False)
+            Capture(self._flat, feeds).sweep(self.runner, visit, keep=False)
         for op in self._flat.all_ops:
             node = self.planner.nodes[self._owners[op.name]]
             if node not in self.planner.roles or op.bodies or op.kind in ops.SHAPE_READERS:
@@ -143,12 +162,7 @@ class Float32Search:
         return copy
 
     def _error_of(self, index: int, result: Result) -> float:
-        wanted = self.trials.runs[index].outputs
-        if isinstance(result, Failure) and (result.lost or not result.loaded):
-            raise SurgeryError(f"The float16 model could not be run: {result}. Try weights_only=True.")
-        if isinstance(result, Failure) or isinstance(wanted, Failure):
-            return math.inf
-        return max(measure.difference(wanted[name], result[name]).error for name in wanted if name in result)
+        return _error(self.trials.runs[index].outputs, result)
 
     def meet(self, budget: float) -> float:
         """Keep further nodes in float32 until the error is within the budget, and return that error."""
@@ -209,6 +223,14 @@ class Float32Search:
             self.reasons.setdefault(node, reason)
             if node in known or self.weights_only or not sizes[node] or not trial.within(target):
                 self.full_weights.add(node)
+
+
+def _error(wanted: Result, result: Result) -> float:
+    if isinstance(result, Failure) and (result.lost or not result.loaded):
+        raise SurgeryError(f"The float16 model could not be run: {result}. Try weights_only=True.")
+    if isinstance(result, Failure) or isinstance(wanted, Failure):
+        return math.inf
+    return max(measure.difference(wanted[name], result[name]).error for name in wanted if name in result)
 
 
 class _Trial:

@@ -97,7 +97,7 @@ def _observed(request: Request, bench: Bench, parts: Parts, *, calibrate: bool) 
     if calibrate and parts.source == "generated":
         raise SurgeryError(_NEEDS_DATA)
     flat = FlatModel(request.model, request.layers, request.weights)
-    flat.observe(bench.runner, [sample.feed for sample in parts.search], ranges=calibrate)
+    flat.observe(bench.runner, parts.search_feeds, ranges=calibrate)
     bench.ranges = flat.ranges_by_node()
     return flat
 

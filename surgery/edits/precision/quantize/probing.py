@@ -24,7 +24,7 @@ from surgery.run.program import Block, Op, Program, upstream
 from surgery.run.reading import read
 from surgery.run.runner import Feed, Runner
 
-_FEEDS_AT_ONCE = 16  # the tensors between two pieces of the model are held for this many
+_FEEDS_AT_ONCE = 8  # the tensors between two pieces of the model are held for this many
 
 
 class FlatModel:
@@ -76,7 +76,7 @@ class FlatModel:
         program, names = read(watched), [*sizes.values(), *(name for four in ends.values() for name in four)]
         for start in range(0, len(feeds), _FEEDS_AT_ONCE):
             runner.tell(f"Calibrating: feed {start + 1} of {len(feeds)}" if ranges else "Counting multiplications")
-            Capture(program, feeds[start : start + _FEEDS_AT_ONCE]).sweep(runner, visit, keep=False, only=names)
+            Capture(program, list(feeds[start : start + _FEEDS_AT_ONCE])).sweep(runner, visit, keep=False, only=names)
         self.work = [None] * self.count
         for site, owner in self.sites.items():
             if elements := sum(seen[sizes[site]]):

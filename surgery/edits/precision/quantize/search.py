@@ -203,7 +203,7 @@ class Search:
         self.bench.make_room()
         numbers = [n for n in range(len(self.layers)) if self._nearest(n, precision) is not Precision.FLOAT]
         runs = effort * min(max(_RANKING_WORK / self.multiplications, _LEAST_TRIALS), MOST_TRIALS)
-        samples = self.parts.search[: min(max(1, int(runs / (len(numbers) or 1))), _RANKING_FEEDS)]
+        samples = list(self.parts.search[: min(max(1, int(runs / (len(numbers) or 1))), _RANKING_FEEDS)])
         groups = defaultdict(list)
         for number in numbers:
             groups[number if len(numbers) <= runs else _kind(self.layers[number])].append(number)
