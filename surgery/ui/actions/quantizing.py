@@ -52,4 +52,4 @@ def quantized_layer(context: Context, node: str) -> dict[str, Any] | None:
     """The layer that a node is part of, if any."""
     step = quantized.quantization_of(context)
     layer = next((layer for layer in step.layers if node in layer.nodes), None)
-    return layer and quantized.layer_facts(layer) | {"scheme": step.scheme}
+    return None if layer is None else quantized.layer_facts(layer) | {"scheme": step.scheme}
