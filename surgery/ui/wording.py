@@ -13,7 +13,7 @@ _PHRASES = {
     r"Open the model with inputs= \(--inputs\)": f"Give {_INPUTS}",
     r"with surgery\.pictures\(path, resize=\) \(--resize\)": 'under "Resize"',
     r", with surgery\.pictures\(path, scale=.*?--std\), or build that in with `preprocess`": (
-        ' by dropping them on the workbench, or build that in with "Preprocess"'
+        ' under "Use your own…" (Parity tab), or build that in with "Preprocess"'
     ),
     r"as in size=\(640, 640\) \(--size\)": 'under "Size", as in 640x640',
     r"Give scale=1 / 255 as well \(--scale\), or scale=1": "Give the scale 1/255 as well, or 1",
