@@ -1,4 +1,4 @@
-"""Outside `recognise/` every file holds rules, and no file imports a helper from one that does."""
+"""Each file of a family of rules holds rules, and no file imports a helper from one that does."""
 
 import ast
 import importlib
@@ -9,10 +9,11 @@ import surgery.rules
 from surgery.rewrite import Rule
 
 PACKAGE = Path(surgery.__file__).parent
+NO_FAMILIES = ("recognise", "lowering", "taught")  # what rules share, and what makes rules for a target or an example
 RULE_FILES = {
     f"surgery.rules.{file.parent.name}.{file.stem}"
     for file in PACKAGE.glob("rules/*/*.py")
-    if file.parent.name != "recognise" and file.stem != "__init__"
+    if file.parent.name not in NO_FAMILIES and file.stem != "__init__"
 }
 
 
@@ -26,7 +27,7 @@ def imports_from_rule_files(folder):
     ]
 
 
-def test_every_file_outside_recognise_defines_a_rule():
+def test_every_file_of_a_family_defines_a_rule():
     def defines_a_rule(name):
         members = vars(importlib.import_module(name)).values()
         return any(isinstance(each, Rule) and each.function.__module__ == name for each in members)

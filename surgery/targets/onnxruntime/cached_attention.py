@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from surgery import installed
 from surgery.graph import sizes
 from surgery.rewrite import Builder, Match, Replacement, Tensor, rule
 from surgery.rules.recognise import masks
@@ -133,6 +134,7 @@ def group_query(
     lengths = [build.op.Expand(build.op.Sub(total, 1), rows), total]
     # Given the number of new tokens, it takes a batch of them on a cache, and each row's own positions.
     counts = [] if batch == 1 and rotations is None else [*[None] * 5, build.op.Expand(new, rows)]
+    match.require(not counts or installed.release() >= (1, 32), "its GroupQueryAttention needs ONNX Runtime 1.32")
     return contrib(
         build,
         "GroupQueryAttention",

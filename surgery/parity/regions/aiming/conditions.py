@@ -35,7 +35,8 @@ def condition_aims(domain: Domain) -> Iterator[Aim]:
         own = sides.must_reach(side, op)
         if op.kind in _CONDITION_SLOTS and domain.roots(side, condition := op.inputs[_CONDITION_SLOTS[op.kind]]):
             if _guards_attention(domain, side, sides.programs[side].producers.get(condition)):
-                yield Settled(op)
+                # A runtime's own kernel gives NaN for a row that is masked throughout, so such rows are tried.
+                yield Outcome(domain, side, op, condition, True, required=False)
                 continue
             for outcome in (True, False):
                 branch = op.bodies.get("then_branch" if outcome else "else_branch")
@@ -61,10 +62,9 @@ def _tested_for(op: Op) -> tuple[float, ...]:
 
 
 def _guards_attention(domain: Domain, side: int, op: Op | None) -> bool:
-    """Whether an op finds the fully masked rows of a Softmax, where the other side need not test for NaN.
+    """Whether an op finds the fully masked rows of a Softmax, where trials need not get as far as a NaN.
 
-    It need not if an attention op computes that Softmax there, or if no mask can make a score minus infinity. Where
-    both sides zero those rows of every Softmax, there is no difference to reach.
+    They need not if the other side has an attention op or the same guard, or if no score can be minus infinity.
     """
     source = domain.sides.programs[side].producers.get(op.inputs[0]) if op and op.kind == "IsNaN" else None
     if source is not None and source.kind == "Cast":
