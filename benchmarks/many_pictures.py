@@ -26,7 +26,8 @@ MODEL = """g (float[1,3,224,224] x, float[16,3,4,4] w, float[32,16,4,4] v) => (f
 JOBS = {
     "parity": "e = surgery.open(a, inputs=photos); e.approve_all(); print(e.parity())",
     "compare": "e = surgery.open(a); e.approve_all(); print(surgery.compare(a, e.to_proto(), inputs=photos))",
-    "lossy": "e = surgery.open(a); e.to_fp16(); print(surgery.compare(a, e.to_proto(), None, photos, lossy=True).feeds)",
+    "lossy": "e = surgery.open(a); e.to_fp16(); "
+    "print(surgery.compare(a, e.to_proto(), inputs=photos, lossy=True).feeds)",
     "quantize": "print(surgery.open(a, target='onnxruntime', inputs=photos).quantize('int8', None).loss.count)",
 }
 START = "import sys, surgery; a = sys.argv[1]; photos = surgery.pictures(sys.argv[2], resize='crop', scale=1 / 255)"

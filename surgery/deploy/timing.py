@@ -17,7 +17,7 @@ from surgery.graph.io.decode import origin, set_origin
 from surgery.graph.scopes import scopes_by_tensor
 from surgery.history.baselines import current_baseline
 from surgery.history.snapshot import Snapshot
-from surgery.parity.profile import origins
+from surgery.rewrite.profile import origins
 from surgery.run.baseline import Baseline
 from surgery.run.inputs.feeds import Trials
 from surgery.run.inputs.given import Inputs, Shapes, checked_feeds, checked_points

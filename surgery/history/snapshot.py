@@ -13,7 +13,7 @@ from surgery.history.checkpoints import Checkpoints
 from surgery.history.decisions import Decision, Made, Rejected, standing
 from surgery.history.options import Options
 from surgery.history.transaction import Transaction
-from surgery.parity.profile import Profile
+from surgery.rewrite.profile import Profile
 from surgery.rewrite.step import Step
 
 if TYPE_CHECKING:

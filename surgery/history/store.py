@@ -31,8 +31,8 @@ from surgery.history.rows import Row, rows_of
 from surgery.history.session import Session
 from surgery.history.snapshot import CheckCache, Snapshot
 from surgery.history.transaction import Transaction
-from surgery.parity.profile import Profile, declared, origins
 from surgery.rewrite import NearMiss, Scanner, Workspace
+from surgery.rewrite.profile import Profile, declared, origins
 from surgery.rewrite.step import Step
 from surgery.text import listing
 

@@ -31,12 +31,12 @@ from surgery.parity.evidence import Evidence, combined
 from surgery.parity.findings import Findings, StepKind, StepResult, check_result
 from surgery.parity.loss import LossyStep, with_loss
 from surgery.parity.outputs import EndToEnd, check_outputs
-from surgery.parity.profile import Profile, origins
 from surgery.parity.regions.rewrites import RewriteChecker
 from surgery.parity.restriction import resized, restricted, with_fixed_sizes
 from surgery.parity.stages import check_through_stages, stage_evidence
 from surgery.parity.type_audit import audit_types
 from surgery.rewrite import Change
+from surgery.rewrite.profile import Profile, origins
 from surgery.rewrite.step import Step
 from surgery.run.baseline import Baseline
 from surgery.run.failure import Failure

@@ -14,7 +14,8 @@ from surgery import SurgeryError
 from surgery.cli import main
 from tests.text_models import model
 
-CHAIN = """g (float[N, 32] x, float[32, 32] w1, float[32, 32] w2, float[32, 32] w3, float[32, 10] w4) => (float[N, 10] y) {
+CHAIN = """g (float[N, 32] x, float[32, 32] w1, float[32, 32] w2, float[32, 32] w3, float[32, 10] w4)
+  => (float[N, 10] y) {
   [one] a = MatMul(x, w1)
   [bend] b = Relu(a)
   [two] c = MatMul(b, w2)

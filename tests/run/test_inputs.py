@@ -176,7 +176,7 @@ def test_feeds_and_npz_files_are_used(tmp_path):
         ({"shapes": {"z": [1]}}, "'z'"),
         ({"shapes": {"x": [1, 2, 7]}}, "cannot have the shape"),
         ({"shapes": {"x": [1, -1, 8]}}, "Give sizes"),
-        ({"shapes": {"x": "1x2x8"}}, "Give sizes"),
+        ({"shapes": {"x": "1x2.5x8"}}, "2.5"),
         ({"shapes": {"x": [[3, 1, 8], [2, 1, 8], [4, 1, 8]]}}, "Axis 0 of 'x' has min 3"),
         ({"shapes": {"x": [10**6, 10**6, 8]}}, "limited to"),
         ({"shapes": [1, 2, 8]}, "must map"),

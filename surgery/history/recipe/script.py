@@ -21,7 +21,7 @@ from surgery.history.recipe.document import OPTIONS, Recipe
 from surgery.history.session import Session
 from surgery.history.snapshot import Snapshot
 from surgery.history.transaction import Transaction
-from surgery.parity.profile import declared
+from surgery.rewrite.profile import declared
 from surgery.rewrite.step import Action
 from surgery.rules.taught.matching import function_name, imports_for, source_of
 

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
-from surgery.graph import ops
+from surgery.graph import Array, ops
 from surgery.parity.lossy.pairing import Chain, Pairs, Side, with_float_taps
 from surgery.run import measure, metrics
 from surgery.run.adapt import typed_by
@@ -177,7 +177,7 @@ class _Bench:
         effects, own_noises = zip(*noises, strict=True)
         return statistics.fmean(effects), statistics.fmean(own_noises)
 
-    def _effect(self, index: int, result: str, want: measure.Array, got: measure.Array) -> float:
+    def _effect(self, index: int, result: str, want: Array, got: Array) -> float:
         with np.errstate(all="ignore"):
             error = np.where(np.isfinite(want), got.astype(want.dtype) - want, 0).astype(want.dtype)
         exact, moved = self.exact[index], self.run(self.feeds[index] | {f"{result}/error": error})

@@ -24,6 +24,7 @@ _MOST_RUNS = 16  # a lazy result that would take more runs than this to compute 
 _RUNS = "surgery.runs"  # key of a lazy tensor's `meta`: how many runs computing it takes
 _FEW_READERS = 16
 _NARROW_WEIGHT = 1024  # elements; a weight this large is taken to be stored in a narrow type on purpose
+_INT8_WEIGHT = 256  # the same for int8, down to the smallest that `quantize` stores so
 
 
 @rule(var("y"), grouped=True)
@@ -43,7 +44,7 @@ def constant_folding(match: Match, build: Builder, y: Tensor) -> Replacement | N
     if not _reads_constants(match, node) or not any(output.use_count for output in y.outputs):
         return None
     operands = match.tensors(node.inputs)
-    if op_type in ("Cast", "CastLike") and operands[0].data.size >= _NARROW_WEIGHT:
+    if op_type in ("Cast", "CastLike") and _may_be_narrow_on_purpose(operands[0].data):
         match.expect(y.dtype is not None and y.dtype.bitwidth <= operands[0].data.dtype.bitwidth)
     planned = [_bytes(output) for output in y.outputs]
     _check_growth(match, operands, sum(size or 0 for size in planned))
@@ -53,6 +54,10 @@ def constant_folding(match: Match, build: Builder, y: Tensor) -> Replacement | N
     _check_growth(match, operands, sum(result.nbytes for result in results))
     match.account_for(*y.outputs)
     return {old: build.weight(new) for old, new in zip(y.outputs, results, strict=True)}
+
+
+def _may_be_narrow_on_purpose(weight: ir.TensorProtocol) -> bool:
+    return weight.size >= (_INT8_WEIGHT if weight.dtype == _T.INT8 else _NARROW_WEIGHT)
 
 
 def _is_small_constant(tensor: Tensor) -> bool:

@@ -5,7 +5,7 @@ import keyword
 import operator
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def imports_for(blocks: Sequence[Block]) -> str:
     return f"from surgery import {', '.join(sorted(names))}"
 
 
-_LEAVES = {"var": var, "const": const, "optional": lambda name: optional(var(name))}
+_LEAVES: dict[str, Callable[[str], Pattern]] = {"var": var, "const": const, "optional": lambda name: optional(var(name))}
 
 
 class _Layout:

@@ -8,7 +8,7 @@ from typing import Any
 
 from surgery.edits.building.pictures import pictures
 from surgery.errors import SurgeryError
-from surgery.parity.profile import origins
+from surgery.rewrite.profile import origins
 from surgery.run.inputs.given import checked_feeds
 from surgery.run.inputs.pictures import Pictures, UnpreparedPictureError
 from surgery.run.program import Program

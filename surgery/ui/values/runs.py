@@ -13,7 +13,7 @@ import onnx_ir as ir
 from surgery.errors import SurgeryError
 from surgery.history.baselines import current_baseline
 from surgery.history.snapshot import Snapshot
-from surgery.parity.profile import origins
+from surgery.rewrite.profile import origins
 from surgery.rewrite.stage import Stage
 from surgery.run.baseline import memory_problem
 from surgery.run.capture import Capture
