@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from surgery.history.proposal import Proposal
     from surgery.parity.comparison import compare
     from surgery.parity.report.report import Report
-    from surgery.rewrite import NearMiss, Rule, const, op, optional, rule, scalar, var
+    from surgery.rewrite.pattern import const, op, optional, scalar, var
+    from surgery.rewrite.rule import NearMiss, Rule, rule
     from surgery.rewrite.step import Step
     from surgery.sample_model import sample
     from surgery.targets import Given

@@ -230,3 +230,16 @@ def test_blocks_hold_zeros_one_signed_rows_and_a_ragged_end(grid):
     restored = ((rounded.values.astype(float) - points) * rounded.scales[..., None]).reshape(4, -1)[:, :40]
     assert -(2 ** (grid.bits - 1)) <= rounded.values.min() <= rounded.values.max() < 2 ** (grid.bits - 1)
     assert (np.abs(restored - matrix).max(1) <= np.abs(matrix).max(1) * 2.5 / 2**grid.bits).all()
+
+
+@pytest.mark.parametrize("more", ["QuantizeLinear DequantizeLinear", "Cast Mul"])
+def test_an_own_target_gets_only_ops_that_it_lists(more):
+    chip = surgery.Target("chip", ops=f"MatMul Gemm Add Relu {more}", opset=17)
+    original = model(DENSE, weights="a c b d")
+    editor, step = quantized(original, "auto", feeds(3, 64), target=chip)
+    assert step.size < 0.5
+    assert editor.obstacles == []
+    with pytest.raises(surgery.SurgeryError, match="chip has no form for int8-dynamic"):
+        quantized(original, "int8-dynamic", feeds(3, 64), target=chip)
+    with pytest.raises(surgery.SurgeryError, match="no op that reads an int8 weight"):
+        quantized(original, "auto", feeds(3, 64), target=surgery.Target("bare", ops="MatMul Gemm Add Relu"))

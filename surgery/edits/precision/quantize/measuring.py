@@ -76,6 +76,11 @@ def measure(request: Request, subjects: Subjects, settings: Settings) -> Record:
 
 def _refuse_missing_forms(request: Request) -> None:
     dialect = Dialect.of(request.target)
+    if not any(dialect.has(each) for each in Precision if each not in WIDE):
+        raise SurgeryError(
+            f"{request.target.title} has no op that reads an int8 weight. If it runs QuantizeLinear and "
+            "DequantizeLinear, add them to its ops; a scale for each channel needs opset 13."
+        )
     for precision in filter(None, {request.scheme, *(request.plan or ())}):
         if not dialect.has(precision):
             others = ", ".join(each for each in Precision if each not in WIDE and dialect.has(each))

@@ -46,6 +46,7 @@ class Dialect:
     halves: bool  # a Cast from float16
     last_opset: int | None
     saturates: bool = False  # the CPU's uint8 x int8 kernels overflow, so their weights keep to 7 bits
+    casts: bool = True  # a Cast from int8, and a Mul
 
     @staticmethod
     def of(target: Target) -> Dialect:
@@ -59,18 +60,20 @@ class Dialect:
             node = ir.Node(domain, op_type, values, attributes, num_outputs=3 if op_type.startswith("Dynamic") else 1)
             ir.Graph([], [], nodes=[node], initializers=values)
             Inference({"": _PER_AXIS_OPSET, CONTRIB: 1}, {}).node(node)
-            return target.judge(node) is None
+            return target.judge(node) is None and (target.limits is None or target.limits.allows(op_type, domain))
 
         real, signed, unsigned = np.float32(1), np.int8(0), np.uint8(1)
         qdq = takes("QuantizeLinear", real, real, signed) and takes("DequantizeLinear", signed, real, signed)
+        casts = target.limits is None or all(map(target.limits.allows, ("Cast", "Mul")))
         return Dialect(
             qdq,
             qdq and takes("QuantizeLinear", real, real, unsigned),
-            takes("DynamicQuantizeLinear", real) and takes("MatMulInteger", unsigned, signed),
+            casts and takes("DynamicQuantizeLinear", real) and takes("MatMulInteger", unsigned, signed),
             takes("MatMulNBits", real, unsigned, real, domain=CONTRIB)
             and takes("GatherBlockQuantized", unsigned, np.int64(0), real, domain=CONTRIB),
             takes("Cast", np.float16(1), to=int(ir.DataType.FLOAT)),
             target.opsets[-1] if target.opsets else None,
+            casts=casts,
         )
 
     @property
@@ -84,6 +87,7 @@ class Dialect:
         if precision in BLOCK_BITS:
             return self.block_kernels or self.qdq
         needs = {Precision.STATIC: self.qdq, Precision.DYNAMIC: self.integer_products, Precision.HALF: self.halves}
+        needs[Precision.WEIGHTS] = self.casts or not self.folds_weights
         return needs.get(precision, True)
 
     def first_opset(self, precision: Precision) -> int:
