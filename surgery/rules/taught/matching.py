@@ -75,7 +75,11 @@ def imports_for(blocks: Sequence[Block]) -> str:
     return f"from surgery import {', '.join(sorted(names))}"
 
 
-_LEAVES: dict[str, Callable[[str], Pattern]] = {"var": var, "const": const, "optional": lambda name: optional(var(name))}
+_LEAVES: dict[str, Callable[[str], Pattern]] = {
+    "var": var,
+    "const": const,
+    "optional": lambda name: optional(var(name)),
+}
 
 
 class _Layout:
