@@ -102,8 +102,11 @@ class EngineBuild:
         if self.built is None:
             way = f" To have it built, install it with: {self.target.missing}." if self.target.missing else ""
             return f"It was not run in {title}, nor built. Its ops were only held against our list.{way}", None
+        if self.built.refusals and all(each.wants_plugin for each in self.built.refusals):
+            way = "Build it where that plugin's library is loaded"
+            return f"{self.built.by} did not build it here: {self.built.refusals[0].reason}. {way}.", "inconclusive"
         if self.built.refusals:
-            first = self.built.refusals[0]
+            first = next(each for each in self.built.refusals if not each.wants_plugin)
             place = "" if (node := _place(first, self.model)) is None else f" At {node.name}:"
             original = "though it builds the original" if self._original_builds else "nor the original"
             text = f"{self.built.by} does not build it, {original}.{place} {first.reason}."

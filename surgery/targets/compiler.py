@@ -23,6 +23,7 @@ class Refusal(NamedTuple):
 
     reason: str
     names: tuple[str, ...] = ()
+    wants_plugin: bool = False  # for an op that is not standard, which the user's own library may supply
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from surgery.graph.schema import standard_ops
 from surgery.targets import cuda
 from surgery.targets.compiler import Built, Profile, Refusal
 from surgery.targets.runtimes import TensorRt
@@ -110,9 +111,10 @@ def _parser_refusals(parser: Any, logged: Sequence[str]) -> list[Refusal]:
         names = (*outputs[index : index + 1], name) if len(outputs) == len(errors) else (name, *outputs[:1])
         lacks_op = error.desc() == "false"  # the text of the assertion that fails then
         reason = f"it has no {error.node_operator()}" if lacks_op else _plain(error.desc())
-        if "plugin" in reason.lower() and "not found" in reason:
+        if lacks_plugin := "plugin" in reason.lower() and "not found" in reason:
             reason = f"it lacks the plugin for {error.node_operator()}"
-        refusals.append(Refusal(reason, tuple(filter(None, names))))
+        wants_plugin = lacks_plugin and error.node_operator() not in standard_ops()
+        refusals.append(Refusal(reason, tuple(filter(None, names)), wants_plugin))
     return refusals
 
 
