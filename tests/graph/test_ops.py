@@ -7,7 +7,7 @@ from surgery.graph.schema import schema_at, standard_ops
 
 
 def test_every_name_is_an_operator():
-    listed = set().union(*(each for each in vars(ops).values() if isinstance(each, frozenset)))
+    listed = set().union(*(each for each in vars(ops).values() if isinstance(each, frozenset))) - ops.TYPE_ATTRIBUTES
     assert listed - standard_ops() - {schema.name for schema in get_all_operator_schema()} == set()
 
 

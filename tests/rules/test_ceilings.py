@@ -36,7 +36,7 @@ BLOCKS = {
     "vit_dynamo": {"attention": 12, "sibling-linears": 12},
     "minilm": {"attention": 6, "sibling-linears": 6},
     "minilm_int8": {"attention": 6, "sibling-linears": 0},
-    "llama_small": {"attention": 8, "rotary-embedding": 16, "sibling-linears": 8},
+    "llama_small": {"attention": 8, "rotary-embedding": 16, "sibling-linears": 16},
 }
 # These take most of this file's time, so each is run at one of its opsets and only counted at the other.
 ONLY_COUNTED = {("vit_opset13", 23), ("vit_dynamo", None), ("piper", None)}
@@ -57,6 +57,12 @@ def census(editor):
     return Counter(node.op_type.partition("_")[0] for node in nodes), graph.count_ops(
         graph.inline(store_of(editor).model)
     )
+
+
+def ops_on_data(editor):
+    """A list of sizes is spelled from those that lead to it at that moment, so its ops may depend on the order."""
+    nodes = [node for node in store_of(editor).model.graph if graph.content(node.outputs[0]) is None]
+    return Counter(node.op_type.partition("_")[0] for node in nodes if node.op_type != "Constant")
 
 
 @pytest.mark.parametrize(("name", "opset"), [(name, opset) for name, counts in REACHED.items() for opset in counts])
@@ -97,8 +103,8 @@ def test_the_order_of_approval_costs_no_fusion(name, opset):
     while proposals := exact(shuffled):
         shuffled.approve(rng.choice(proposals))
     backwards.approve_all()
-    assert census(backwards) == census(shuffled)
-    assert census(shuffled)[1] <= REACHED[name][opset]
+    assert ops_on_data(backwards) == ops_on_data(shuffled)
+    assert max(census(each)[1] for each in (backwards, shuffled)) <= REACHED[name][opset]
 
 
 def test_left_padding_keeps_its_results_under_the_standard_op(tmp_path):

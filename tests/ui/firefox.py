@@ -66,25 +66,23 @@ class Tab:
         assert answer["type"] == "success", answer["exceptionDetails"]["text"]
         return answer["result"]
 
-    def wait_for(self, selector, text=""):
+    def wait_for(self, selector, text="", shown=True):
         """The first element that matches and holds the text."""
-        find = f"[...document.querySelectorAll({selector!r})].find((each) => each.textContent.includes({text!r}))"
+        fits = f"each.textContent.includes({text!r})" + " && each.getClientRects().length" * shown
+        find = f"[...document.querySelectorAll({selector!r})].find((each) => {fits})"
         return {"sharedId": until(lambda: self.evaluate(find).get("sharedId"), f"{selector} {text}")}
 
     def click(self, selector):
-        move = {
-            "type": "pointerMove",
-            "x": 0,
-            "y": 0,
-            "origin": {"type": "element", "element": self.wait_for(selector)},
-        }
+        origin = {"type": "element", "element": self.wait_for(selector)}
+        move = {"type": "pointerMove", "x": 0, "y": 0, "origin": origin}
         self._perform("pointer", [move, {"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0}])
 
     def type(self, keys):
         self._perform("key", [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")])
 
     def choose_file(self, selector, file):
-        self._call("input.setFiles", context=self._context, element=self.wait_for(selector), files=[str(file)])
+        chooser = self.wait_for(selector, shown=False)
+        self._call("input.setFiles", context=self._context, element=chooser, files=[str(file)])
 
     def _perform(self, kind, actions):
         self._call(
