@@ -1,4 +1,4 @@
-"""Make the samples for `tasks.py`: `python -m tests.corpus.samples`, in build.py's environment with Pillow.
+"""Make the samples for `tasks.py`: `python -m tests.corpus.samples`, in build.py's environment.
 
 The calibration and test parts share no photograph, font or text. The photographs come out of the scikit-image and
 scikit-learn wheels and the fonts from Debian's fonts-dejavu-core and fonts-liberation; all are for tests only.
