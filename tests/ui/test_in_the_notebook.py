@@ -201,6 +201,7 @@ def test_a_whole_review_in_firefox(server, tmp_path):
     with firefox(tmp_path) as tab:
         tab.go_to(f"{server.url}/lab/workspaces/firefox/tree/firefox.ipynb?token={server.token}")
         tab.wait_for(".jp-Notebook .jp-CodeCell")
+        tab.evaluate("jupyterapp.restored.then(() => null)")  # until then, the layout may hide the cell again
         until(lambda: tab.evaluate("!document.querySelector('#jupyterlab-splash')")["value"], "JupyterLab")
         tab.click(".jp-Notebook .jp-CodeCell")
         until(lambda: tab.evaluate(f"{jupyter.KERNEL}?.status === 'idle'")["value"], "the kernel")
