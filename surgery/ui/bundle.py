@@ -75,5 +75,6 @@ def _include(path: Path, importers: tuple[Path, ...], modules: dict[Path, _Modul
 
 @cache
 def styles() -> str:
-    sheets = ("theme", "frame", "stage", "dialog", "widths", "lists", "cards", "forms", "open", "values", "graph")
+    frame = "theme", "frame", "stage", "dialog", "widths"
+    sheets = *frame, "lists", "cards", "forms", "open", "values", "quantize", "graph"
     return "\n".join((STATIC / "css" / f"{name}.css").read_text(encoding="utf-8") for name in sheets)

@@ -84,20 +84,26 @@ class Context:
         self.first_proposal: Proposal | None = None  # set until a large model has been scanned in full
         self.evidence_lock = threading.Lock()
         self.newest_evidence: Job | None = None
-        self._drawn_revision = -1
+        self._drawn_revision, self._drawn_inputs = -1, store.inputs
         self._drawn_journal: tuple[object, int] = None, 0
         self._jobs: dict[Job, str] = {}
         self._flops: Measured[costs.Flops] | None = None
 
     @property
     def is_drawn(self) -> bool:
-        return self._drawn_revision == self.store.revision
+        return self._drawn_revision == self.store.revision and not self.has_new_inputs
+
+    @property
+    def has_new_inputs(self) -> bool:
+        """Setting `editor.inputs` makes no revision, so the store does not announce it."""
+        return self._drawn_inputs is not self.store.inputs
 
     def draw(self) -> list[Placed]:
         workspace, (journal, read) = self.store.workspace, self._drawn_journal
         # A hand edit or an undo starts a new journal, and may have altered any node.
         self.viewer.update(workspace.model, workspace.touched_since(read) if journal is workspace.journal else None)
         self._drawn_revision, self._drawn_journal = self.store.revision, (workspace.journal, len(workspace.journal))
+        self._drawn_inputs = self.store.inputs
         return self.viewer.draw(as_far_as=self.first_proposal.nodes if self.first_proposal else ())
 
     @property

@@ -201,7 +201,8 @@ def summary(context: Context, with_advice: bool = True) -> list[str]:
     lines += [f"{number:5}  {name}{'' if exact else ' (changes results)'}" for (name, exact), number in kinds.items()]
     if held_back := sum(bool(proposal.held_back_by) for proposal in editor.proposals):
         lines.append(f"{held_back} of them held back by a rejection")
-    lines.append(f"{len(editor.steps)} done, {len(editor.rejected)} rejected, {len(editor.near_misses)} near misses")
+    misses = counted(len(editor.near_misses), "near miss", "near misses")
+    lines.append(f"{len(editor.steps)} done, {len(editor.rejected)} rejected, {misses}")
     if with_advice:
         lines += [
             "",

@@ -105,6 +105,8 @@ class Workbench(anywidget.AnyWidget):
     def _announce(self, _result: object) -> None:
         """Say that a cell has changed the model. Its drawing is sent from a timer's thread, and so may be lost."""
         context = self._session.current
+        if context is not None and context.has_new_inputs and self._publisher is not None:
+            self._publisher.catch_up_unless_busy()
         if context is not None and (not context.is_drawn or self._announced_serial != self._serial):
             self._announced_serial = self._serial
             self.send({"changed": True})

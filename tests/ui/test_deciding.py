@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from surgery.graph import runtime
 from tests.ui.page import Bench
+from tests.ui.test_opening import drop
 
 pytestmark = pytest.mark.browser
 WRONG = "models.layers(2), rules=[models.wrong_rule()]"
@@ -205,12 +206,24 @@ def test_the_parity_tab_takes_the_users_own_inputs(show, tmp_path):
     np.savez(tmp_path / "mine.npz", x=np.ones((1, 2, 4, 4), np.float32))
     bench = show("models.conv_relu()")
     tab = bench.tab("Parity")
-    bench.fill("Use your own…", {"Inputs": "wrong.npz"})
+    path = "Or a path on the server"
+    bench.fill("Use your own…", {path: "wrong.npz"}, submit="Use them")
     expect(bench.dialog.get_by_role("alert")).to_contain_text("picture")
-    bench.dialog.get_by_label("Inputs", exact=True).fill(" mine.npz ")
-    bench.click("Apply")
+    bench.dialog.get_by_label(path).fill(" mine.npz ")
+    bench.click("Use them")
     expect(tab).to_contain_text("It runs on your own inputs")
-    assert bench.ask("editor.inputs") == "mine.npz"
+    assert bench.ask("[str(path) for path in editor.inputs]") == ["mine.npz"]
+    bench.click("Use generated ones")
+    expect(tab).to_contain_text("It runs on generated inputs")
+    assert bench.ask("editor.inputs") is None
+
+    bench.click("Use your own…")
+    drop(bench.dialog.get_by_role("heading"), tmp_path / "mine.npz")  # beside the drop zone
+    expect(tab).to_contain_text("It runs on your own inputs")
+    expect(bench.dialog).to_have_count(0)
+    bench.notebook.ask("1", before="bench.editor.inputs = None")
+    bench.ask("bench._announce(None)")  # as the end of a cell does
+    expect(tab).to_contain_text("It runs on generated inputs")
 
 
 def test_a_reload_during_an_export_keeps_its_progress_and_its_end(show, notebook, held, tmp_path):

@@ -110,12 +110,12 @@ def test_forms_put_preprocessing_before_an_input_and_top_k_after_an_output(show)
         "Resize": "letterbox",
         "Size": "32x32",
         "Scale": "1/255",
-        "Std": "1, 2",
+        "Deviation": "1, 2",
     }
     bench.fill("Preprocess", fields)
     expect(bench.dialog.get_by_role("alert")).to_contain_text("3 channels")
     expect(bench.dialog.get_by_label("Crop fraction")).to_be_hidden()
-    bench.dialog.get_by_label("Std").fill("0.2, 0.3, 0.4")
+    bench.dialog.get_by_label("Deviation").fill("0.2, 0.3, 0.4")
     bench.click("Apply")
     bench.wait_for(steps=1)
     assert shapes(bench)[0][-1] == 3

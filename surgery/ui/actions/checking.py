@@ -62,29 +62,6 @@ def report(context: Context, of_export: bool = False) -> dict[str, Any]:
 
 
 @action(in_background=True, redraws=True)
-def set_inputs(
-    context: Context,
-    job: Job,
-    path: str,
-    resize: str = "",
-    size: str = "",
-    scale: str = "",
-    mean: str = "",
-    std: str = "",
-) -> None:
-    """Check on a file or a folder from now on, or on generated inputs if the path is empty. The rest fits pictures."""
-    from surgery.edits.building.pictures import pictures
-    from surgery.run.inputs.given import checked_feeds
-    from surgery.run.reading import read
-
-    typed = {"resize": resize, "size": size, "scale": scale, "mean": mean, "std": std}
-    how: dict[str, Any] = {key: text for key, text in typed.items() if text.strip()}
-    inputs = pictures(path.strip(), **how) if how and path.strip() else path.strip() or None
-    checked_feeds(context.store.snapshot().with_model(read), inputs)
-    context.editor.inputs, context.check = inputs, None
-
-
-@action(in_background=True, redraws=True)
 def export(
     context: Context,
     job: Job,

@@ -47,6 +47,15 @@ def edit(context: Context, job: Job, call: str, arguments: list[Any], keywords: 
     return {"id": step.id, "title": step.title, "detail": step.detail, "exact": step.exact, "nodes": list(step.nodes)}
 
 
+@action()
+def halves(context: Context, name: str) -> tuple[dict[str, list[str]], ...]:
+    """The arguments of the cuts that leave the front and the back, if the model is split after this tensor."""
+    from surgery.edits.building.split import cuts_after
+    from surgery.edits.draft import Draft
+
+    return cuts_after(Draft(context.store.workspace), [name])
+
+
 def _undecided(node: ir.Node, suspects: list[Suspect]) -> dict[str, Any]:
     what = " and ".join(dict.fromkeys(each.what for each in suspects))
     return {"node": node.name, "op": node.op_type, "what": what, "canFollow": all(each.mend for each in suspects)}

@@ -54,6 +54,12 @@ def use_inputs(
 
 
 @action(redraws=True)
+def forget_inputs(context: Context) -> None:
+    """Check and quantise on generated inputs again."""
+    context.editor.inputs, context.check = None, None
+
+
+@action(redraws=True)
 def choose_feed(context: Context, number: int | None) -> None:
     """Look at another of the feeds, or with None go back from the user's files to the editor's inputs."""
     dropped = context.looking.dropped

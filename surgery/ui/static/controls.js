@@ -161,3 +161,16 @@ export function waiting(text) {
 export function capital(word) {
   return word.charAt(0).toUpperCase() + word.slice(1);
 }
+
+/**
+ * A name that loses its start, not its end, when there is no room.
+ * @param {string} text
+ */
+export function tail(text) {
+  return h("span", { class: "tail", title: text }, h("bdi", {}, text));
+}
+
+/** @param {...import("./dom.js").Leaf} buttons */
+export function actions(...buttons) {
+  return h("div", { class: "actions" }, buttons);
+}

@@ -1,6 +1,7 @@
 // Puts the workbench together. surgery/ui/bundle.py joins this and its imports into the one module that anywidget takes.
 import { App } from "./app.js";
 import { h, hasFocus } from "./dom.js";
+import { onDrop } from "./drop.js";
 import { attachKeys } from "./keys.js";
 import { Kernel } from "./kernel.js";
 import { stepThroughDifferences, toggleFullScreen } from "./navigation.js";
@@ -12,7 +13,6 @@ import { sidebar } from "./panels/sidebar.js";
 import { stage } from "./panels/stage.js";
 import { toolbar } from "./panels/toolbar.js";
 import { resumeJobs } from "./resume.js";
-import { onDrop } from "./transfer.js";
 
 /**
  * @param {WidgetModel} model

@@ -10,6 +10,9 @@ export function fileSize(bytes) {
   return `${Number((bytes / 1000 ** power).toPrecision(3))} ${["B", "kB", "MB", "GB", "TB"][power]}`;
 }
 
+/** @type {(done: number, total: number) => string} */
+export const bytesSoFar = (done, total) => `${fileSize(done)} of ${fileSize(total)}`;
+
 /**
  * @param {import("./kernel.js").Kernel} kernel
  * @param {string} file a path that an export gave
@@ -73,21 +76,4 @@ export async function sendFiles(kernel, files, { onProgress, signal }, upload) {
     throw error;
   }
   return target;
-}
-
-/**
- * Take the files that are dropped on an element. It has the class `dropping` while some are held over it.
- * @param {HTMLElement} element
- * @param {(files: File[]) => unknown} take
- */
-export function onDrop(element, take) {
-  for (const type of /** @type {const} */ (["dragenter", "dragover", "dragleave", "drop"])) {
-    element.addEventListener(type, (event) => {
-      if (!event.dataTransfer?.types.includes("Files")) return;
-      event.preventDefault();
-      event.stopPropagation();
-      element.classList.toggle("dropping", type === "dragenter" || type === "dragover");
-      if (type === "drop") take([...event.dataTransfer.files]);
-    });
-  }
 }

@@ -51,7 +51,8 @@ def use(
 
 
 def _prepared(paths: Sequence[Path], preparation: Mapping[str, Any]) -> Pictures:
-    typed = {key: str(preparation.get(key, "")).strip() for key in ("resize", "size", "scale", "mean", "std")}
+    keys = "resize", "size", "crop_fraction", "scale", "mean", "std"
+    typed = {key: str(preparation.get(key, "")).strip() for key in keys}
     said: dict[str, Any] = {key: text for key, text in typed.items() if text}
     return pictures(list(paths), **said, swap_channels=bool(preparation.get("swap_channels")))
 

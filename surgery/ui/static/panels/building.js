@@ -1,12 +1,12 @@
 // The edits that add to a model: what comes before an input and after an output, new nodes, and a second model.
-import { button, section } from "../controls.js";
-import { h } from "../dom.js";
-import { openForm } from "./dialog.js";
-import { NEW_NODE, attributes, operandsIn, perform, tensorNames } from "./edits.js";
+import { actions, section } from "../controls.js";
+import { NEW_NODE } from "./edits.js";
+import { asking, direct } from "./perform.js";
+import { attributes, filledIn, lines, links, operandsIn, tensorNames } from "./typed.js";
 
 /** @import { App } from "../app.js" */
+/** @import { Field } from "./dialog.js" */
 /** @typedef {Record<string, any>} Values */
-/** @typedef {import("./dialog.js").Field & {when?: (values: Values) => boolean}} Field named as the edit's argument */
 
 const TYPES = ["float32", "float16", "float64", "uint8", "int8", "int32", "int64", "bool"];
 
@@ -18,7 +18,7 @@ const is =
   (values) =>
     choices.includes(values[name]);
 
-/** @type {Field[]} */
+/** @type {Field[]} Each is named as the edit's argument. */
 const PREPROCESS = [
   { name: "dtype", label: "Type", options: optional("As it is", TYPES), narrow: true },
   { name: "layout", label: "Layout", options: optional("As it is", ["NCHW", "NHWC", "CHW", "HWC"]), narrow: true },
@@ -41,7 +41,7 @@ const PREPROCESS = [
   { name: "antialias", label: "Antialias", value: true, when: ({ resize }) => resize !== "" },
   { name: "scale", label: "Scale", hint: "Such as 1/255", narrow: true },
   { name: "mean", label: "Mean", hint: "One number, or one for each channel", narrow: true },
-  { name: "std", label: "Std", hint: "Both in the model's own channel order", narrow: true },
+  { name: "std", label: "Deviation", hint: "Both in the model's own channel order", narrow: true },
   { name: "swap_channels", label: "Swap red and blue", value: false },
 ];
 
@@ -84,42 +84,8 @@ const POSTPROCESS = [
   { name: "per_class", label: "Suppress each class on its own", value: true, when: isNms },
 ];
 
-/**
- * A button that opens a form. The edit gets only the fields that are on show and filled in.
- * @param {App} app
- * @param {string} title
- * @param {{note?: string, fields: Field[]}} form
- * @param {(values: Values) => Promise<unknown>} run
- */
-function formButton(app, title, { note, fields }, run) {
-  const open = () => {
-    const given = (/** @type {Values} */ values) =>
-      fields
-        .filter(({ when }) => when?.(values) ?? true)
-        .map(({ name, lines }) => [
-          name,
-          typeof values[name] === "string" && !lines ? values[name].trim() : values[name],
-        ])
-        .filter(([, value]) => value !== "");
-    const form = openForm(app, {
-      title,
-      note,
-      fields,
-      submit: "Apply",
-      run: (all) => run(Object.fromEntries(given(all))),
-    });
-    const showThoseThatApply = () =>
-      fields.forEach(({ when }, at) =>
-        form.element.children[at].toggleAttribute("hidden", when?.(form.values()) === false),
-      );
-    form.element.addEventListener("change", showThoseThatApply);
-    showThoseThatApply();
-  };
-  return button(`${title}…`, open, { style: "small", name: title });
-}
-
 /** @param {...import("../dom.js").Leaf} buttons */
-const building = (...buttons) => section("Build", h("div", { class: "actions" }, buttons));
+const building = (...buttons) => section("Build", actions(...buttons));
 
 /**
  * @param {App} app
@@ -138,28 +104,47 @@ function addNode(app, firstInput) {
     },
   ];
   const note = "Nothing reads the new node until you rewire a tensor to its result, or expose that.";
-  return formButton(app, "Add a node", { note, fields }, (values) => {
-    const outputs = tensorNames(app, values.outputs ?? "");
-    const operands = operandsIn(app, values.inputs ?? "");
-    return perform(app, [
-      "add",
-      values.op ?? "",
-      operands,
-      attributes(values.attributes ?? ""),
-      outputs.length ? outputs : null,
-    ]);
+  return asking(app, "Add a node", { note, fields }, (values) => [
+    "add",
+    values.op.trim(),
+    operandsIn(app, values.inputs),
+    attributes(values.attributes),
+    lines(values.outputs).length ? tensorNames(app, values.outputs) : null,
+  ]);
+}
+
+/**
+ * @param {App} app
+ * @param {string} name of the tensor after which the model is parted
+ */
+function split(app, name) {
+  const note =
+    "Whatever else crosses the cut, such as a skip connection, becomes an output of the front and an input of the back. " +
+    "For both halves, export one, undo, and split again.";
+  /** @type {Field} */
+  const half = {
+    name: "half",
+    label: "Keep",
+    options: [
+      ["0", "The front: the ops that this tensor needs"],
+      ["1", "The back: all the others"],
+    ],
+  };
+  return asking(app, "Split here", { note, fields: [half] }, async (values) => {
+    const cuts = await app.kernel.request("halves", { name });
+    return { call: ["cut"], keywords: cuts[values.half] };
   });
 }
 
 /**
  * @param {App} app
  * @param {string} name
- * @param {{isInput: boolean, outputs: string[]}} answer
+ * @param {{isInput: boolean, isWeight: boolean, inMainGraph: boolean, outputs: string[]}} answer
  */
-export function tensorBuilding(app, name, { isInput, outputs }) {
+export function tensorBuilding(app, name, { isInput, isWeight, inMainGraph, outputs }) {
   const isOutput = outputs.includes(name);
   const before = {
-    note: "Say what the caller will send. The model then gets (x · scale − mean) / std of it.",
+    note: "Say what the caller will send. The model then gets (x · scale − mean) / deviation of it.",
     fields: PREPROCESS,
   };
   const rewiring = {
@@ -178,34 +163,23 @@ export function tensorBuilding(app, name, { isInput, outputs }) {
     fields: [{ name: "dtype", label: "Type", options: TYPES }],
   };
   return building(
-    isInput && formButton(app, "Preprocess", before, (values) => perform(app, ["preprocess", name], values)),
+    isInput &&
+      asking(app, "Preprocess", before, (values) => ({ call: ["preprocess", name], keywords: filledIn(values) })),
     isOutput &&
-      formButton(app, "Postprocess", { fields: POSTPROCESS }, ({ kind, objectness, ...options }) =>
-        perform(
-          app,
-          ["postprocess", name, kind],
-          objectness ? { ...options, objectness: objectness === "yes" } : options,
-        ),
-      ),
-    (isInput || isOutput) &&
-      formButton(app, "Set the type", type, ({ dtype }) => perform(app, ["set_type", name, dtype])),
+      asking(app, "Postprocess", { fields: POSTPROCESS }, ({ kind, objectness, ...options }) => ({
+        call: ["postprocess", name, kind],
+        keywords: filledIn({ ...options, objectness: objectness ? objectness === "yes" : "" }),
+      })),
+    (isInput || isOutput) && asking(app, "Set the type", type, ({ dtype }) => ["set_type", name, dtype]),
     addNode(app, name),
-    formButton(app, "Rewire", rewiring, ({ to = "", readers = "" }) =>
-      perform(app, ["rewire", name, to, readers.trim() ? tensorNames(app, readers) : null]),
-    ),
+    inMainGraph && !isInput && !isOutput && !isWeight && split(app, name),
+    asking(app, "Rewire", rewiring, ({ to, readers }) => [
+      "rewire",
+      name,
+      tensorNames(app, to)[0] ?? "",
+      lines(readers).length ? tensorNames(app, readers) : null,
+    ]),
   );
-}
-
-/** @param {string} text lines such as `logits -> scores` */
-function links(text) {
-  /** @type {Map<string, string[]>} */
-  const fed = new Map();
-  for (const line of text.split("\n").filter((line) => line.trim())) {
-    const [from, to, ...more] = line.split(/->|→/).map((name) => name.trim());
-    if (!from || !to || more.length) throw new Error(`"${line}" is not a link. Write it as output -> input.`);
-    fed.set(from, [...(fed.get(from) ?? []), to]);
-  }
-  return fed.size ? Object.fromEntries(fed) : null;
 }
 
 /** @param {App} app */
@@ -224,15 +198,19 @@ export function modelBuilding(app) {
       hint: "One a line, as output -> input. Leave it empty to link equal names.",
     },
   ];
-  const widen = () => perform(app, ["to_fp32"]).catch((error) => app.notices.error(error));
   return building(
-    formButton(app, "Add an input", { fields: input }, ({ name = "", dtype, shape = "" }) =>
-      perform(app, ["add_input", name, dtype, shape]),
-    ),
+    asking(app, "Add an input", { fields: input }, ({ name, dtype, shape }) => [
+      "add_input",
+      name.trim(),
+      dtype,
+      shape.trim(),
+    ]),
     addNode(app, ""),
-    formButton(app, "Join a model after it", { fields: second }, (values) =>
-      perform(app, ["join", values.path ?? "", links(values.links ?? "")]),
-    ),
-    button("Convert to float32", widen, { style: "small", once: true }),
+    asking(app, "Join a model after it", { fields: second }, (values) => [
+      "join",
+      values.path.trim(),
+      links(values.links),
+    ]),
+    direct(app, "Convert to float32", ["to_fp32"]),
   );
 }

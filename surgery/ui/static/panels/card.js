@@ -1,11 +1,10 @@
 // The cards of a proposal, a step and a near miss.
-import { button, callout, capital, link, section, waiting } from "../controls.js";
+import { button, callout, capital, link, section, waiting, tail } from "../controls.js";
 import { count, h } from "../dom.js";
 import { paintThumbnail } from "../graph/paint.js";
 import { Scene } from "../graph/scene.js";
 import { setOpset, undoStep } from "../review.js";
 import { later } from "./later.js";
-import { tail } from "./proposals.js";
 import { quantizeButton } from "./quantize.js";
 import { copyAsRule } from "./teach.js";
 

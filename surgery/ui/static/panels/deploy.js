@@ -1,5 +1,5 @@
 // Getting the model ready for where it will run: target, precision, shapes, strategy and latency.
-import { button, callout, choice, facts, link, section, table } from "../controls.js";
+import { actions, button, callout, choice, facts, link, section, table } from "../controls.js";
 import { count, fill, h } from "../dom.js";
 import { setOption } from "../review.js";
 import { openForm } from "./dialog.js";
@@ -14,8 +14,6 @@ import { quantizeButton } from "./quantize.js";
 const MOST_LISTED = 30;
 const POINTS = ["min", "opt", "max"];
 
-/** @param {...import("../dom.js").Leaf} buttons */
-const actions = (...buttons) => h("div", { class: "actions" }, buttons);
 /** @param {string} text */
 const printed = (text) => h("div", { class: "code printed" }, text);
 

@@ -1,6 +1,6 @@
 // Dialogs that cover one workbench, and leave the rest of the notebook usable.
 import { button, callout, choice, iconButton } from "../controls.js";
-import { enable, fill, focusedElement, h, hasFocus } from "../dom.js";
+import { enable, fill, focusedElement, h, hasFocus, scrollWithin } from "../dom.js";
 import { sentence } from "../notices.js";
 
 /** @import { App } from "../app.js" */
@@ -22,6 +22,15 @@ function restack(app) {
   const layers = /** @type {HTMLElement[]} */ ([...app.root.children]);
   const top = layers.findLastIndex((layer) => dialogs.has(layer));
   layers.forEach((layer, at) => Object.assign(layer, { inert: at < top, ariaHidden: at < top ? "true" : null }));
+}
+
+/**
+ * A long form would hide it below its last field.
+ * @param {Element} body of a dialog
+ */
+function revealRefusal(body) {
+  const reason = body.querySelector("[role=alert] > *");
+  if (reason) scrollWithin(body, reason);
 }
 
 /**
@@ -71,6 +80,7 @@ export function openDialog(app, title, { wide = false, onClose } = {}) {
 
   return {
     close,
+    veil,
     isOpen: () => veil.isConnected,
     /**
      * @param {Child} content
@@ -80,8 +90,10 @@ export function openDialog(app, title, { wide = false, onClose } = {}) {
       const hadFocus = hasFocus(veil);
       fill(body, content);
       fill(footer, buttons);
-      const first = body.querySelector("input, select, textarea") ?? footer.querySelector(".primary") ?? dialog;
+      const first =
+        body.querySelector(":is(input, select, textarea):not([hidden])") ?? footer.querySelector(".primary") ?? dialog;
       if (hadFocus && first instanceof HTMLElement) first.focus({ preventScroll: true });
+      revealRefusal(body);
     },
   };
 }
@@ -103,6 +115,14 @@ export function confirmation(app, title, content, yes, style = "primary") {
 }
 
 /**
+ * Why the last try was refused, if it was.
+ * @param {unknown} [error]
+ */
+export function refusal(error) {
+  return h("div", { role: "alert" }, error !== undefined && callout("fail", null, sentence(error)));
+}
+
+/**
  * @typedef {object} Field
  * @property {string} name
  * @property {string} label
@@ -112,6 +132,7 @@ export function confirmation(app, title, content, yes, style = "primary") {
  * @property {string} [hint]
  * @property {number} [lines]
  * @property {boolean} [narrow] three fit on a row
+ * @property {(values: Record<string, any>) => boolean} [when] whether it applies. If not, it is hidden and has no value.
  */
 
 /** @param {Field[]} fields */
@@ -136,11 +157,15 @@ export function fieldset(fields) {
   });
   const valueOf = (/** @type {(typeof controls)[number]} */ control) =>
     control instanceof HTMLInputElement && control.type === "checkbox" ? control.checked : control.value;
+  const entries = () => fields.map(({ name }, at) => [name, valueOf(controls[at])]);
+  const hideTheRest = () =>
+    fields.forEach(({ when }, at) => (rows[at].hidden = when?.(Object.fromEntries(entries())) === false));
+  hideTheRest();
   return {
-    element: h("div", { class: "fields" }, rows),
+    element: h("div", { class: "fields", onchange: hideTheRest }, rows),
     controls,
     /** @returns {Record<string, any>} */
-    values: () => Object.fromEntries(fields.map(({ name }, at) => [name, valueOf(controls[at])])),
+    values: () => Object.fromEntries(entries().filter((_, at) => !rows[at].hidden)),
   };
 }
 
@@ -152,23 +177,25 @@ export function fieldset(fields) {
 export function openForm(app, { title, note, fields, submit, run }) {
   const dialog = openDialog(app, title);
   const inputs = fieldset(fields);
-  const refusal = h("div", { role: "alert" });
+  let reason = refusal();
+  const explain = (/** @type {unknown} */ error = undefined) => reason.replaceWith((reason = refusal(error)));
   const send = async () => {
     enable(confirm, false);
-    fill(refusal);
+    explain();
     try {
       await run(inputs.values());
       app.notices.clearError();
       dialog.close();
     } catch (error) {
-      fill(refusal, callout("fail", null, sentence(error)));
-      refusal.scrollIntoView({ block: "nearest" });
+      if (!dialog.isOpen()) return app.notices.error(error);
+      explain(error);
+      revealRefusal(/** @type {Element} */ (reason.parentElement));
       enable(confirm, true);
     }
   };
   const confirm = button(submit, send, { style: "primary" });
   dialog.show(
-    [note && h("p", { class: "muted" }, note), inputs.element, refusal],
+    [note && h("p", { class: "muted" }, note), inputs.element, reason],
     [button("Cancel", dialog.close), confirm],
   );
   return inputs;

@@ -1,9 +1,8 @@
 // What differs between two files: in the models as a whole, and in the nodes on show.
-import { link } from "../controls.js";
+import { link, tail } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { STATUS_SIGNS } from "../graph/paint.js";
 import { nameOf } from "../graph/scene.js";
-import { tail } from "./proposals.js";
 
 const PAGE = 200;
 

@@ -1,145 +1,13 @@
 // Hand edits on what is selected. Each is one call on the Editor, which refuses what it cannot show to be valid.
-import { button, section } from "../controls.js";
-import { h } from "../dom.js";
-import { sentence } from "../notices.js";
-import { undoStep } from "../review.js";
-import { openForm } from "./dialog.js";
+import { actions, section } from "../controls.js";
+import { asking, direct } from "./perform.js";
 import { findAllButton } from "./teach.js";
+import { NO_INPUT, attributes, lines, literal, namedShape, operandsIn, tensorNames } from "./typed.js";
 
 /** @import { App } from "../app.js" */
-/** @import { Field } from "./dialog.js" */
-/** @typedef {[string, ...unknown[]]} Call the Editor's method and its arguments */
+/** @import { Field, openForm } from "./dialog.js" */
+/** @import { Call } from "./perform.js" */
 /** @typedef {{name: string, value: string, about: string}} Settable */
-
-/** @param {string} text */
-const lines = (text) => text.split("\n").filter((line) => line.trim());
-
-/** Stands for an optional input that is left out, as does a blank line before another input. */
-const NO_INPUT = "(none)";
-
-/**
- * Tensors' names, one a line. Spaces around one are dropped, unless the tensor really has them.
- * @param {App} app
- * @param {string} text
- */
-export const tensorNames = (app, text) => lines(text).map((line) => (app.scene.tensor(line).port ? line : line.trim()));
-
-/** @param {string} text lines of name=value */
-export function attributes(text) {
-  return Object.fromEntries(
-    lines(text).map((line) => {
-      const at = line.indexOf("=");
-      if (at < 0) throw new Error(`"${line}" is not an attribute. Write it as name=value.`);
-      return [line.slice(0, at).trim(), line.slice(at + 1).trim()];
-    }),
-  );
-}
-
-/** @param {string} line such as `mask: [1, 128]`, whose name may hold colons too */
-function namedShape(line) {
-  const at = line.lastIndexOf(":");
-  if (at < 0) throw new Error(`"${line}" does not give an input's shape. Write it as name: [1, 128].`);
-  return [line.slice(0, at).trim(), line.slice(at + 1)];
-}
-
-/**
- * A number or a list where the text is one, and otherwise the text: a tensor's name or a file.
- * @param {string} text
- */
-function literal(text) {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return text.trim();
-  }
-}
-
-/**
- * Make an edit. Where the kernel needs to know more, a form asks, and the edit is sent again with the answers.
- * @param {App} app
- * @param {Call} call
- * @param {Record<string, any>} keywords
- */
-export async function perform(app, call, keywords = {}) {
-  const [method, ...args] = call;
-  const answer = await app.kernel.request("edit", { call: method, arguments: args, keywords }, { label: "Editing" });
-  /** @type {(keyword: string, answers: object) => Promise<void>} */
-  const again = (keyword, answers) =>
-    perform(app, call, { ...keywords, [keyword]: { ...keywords[keyword], ...answers } });
-  if (answer.undecided) return askWhatFollows(app, answer.undecided, (answers) => again("follow", answers));
-  if (answer.unranked)
-    return askForShape(app, answer.unranked, (shape) => again("shapes", { [answer.unranked]: shape }));
-  const [made] = app.scene.find(answer.nodes);
-  if (!app.inspected && made) app.inspect({ type: "nodes", ids: [made.data.id] });
-  const text = `${answer.title}${answer.detail && `: ${answer.detail}`}${answer.exact ? "" : ". This changes results."}`;
-  app.notices.say(text, ["Take it back", () => undoStep(app, answer)]);
-}
-
-/**
- * @param {App} app
- * @param {{node: string, op: string, what: string, canFollow: boolean}[]} undecided
- * @param {(answers: Record<string, boolean>) => Promise<void>} send
- */
-function askWhatFollows(app, undecided, send) {
-  const [follow, keep] = ["Follow the new size", "Keep the number"];
-  openForm(app, {
-    title: "Do these follow the new size?",
-    note: "Each node holds a number that may be the old size, or may only happen to equal it.",
-    fields: undecided.map(({ node, op, what, canFollow }) => ({
-      name: node,
-      label: `${op} ${node}`,
-      options: canFollow ? [follow, keep] : [keep],
-      hint: `It ${what}.${canFollow ? "" : " To make it follow, replace the node."}`,
-    })),
-    submit: "Apply",
-    run: (values) => send(Object.fromEntries(undecided.map(({ node }) => [node, values[node] === follow]))),
-  });
-}
-
-/**
- * @param {App} app
- * @param {string} tensor
- * @param {(shape: string) => Promise<void>} send
- */
-function askForShape(app, tensor, send) {
-  openForm(app, {
-    title: "What is its shape?",
-    note: `The rank of ${tensor} is known only at run time, and an input or output must state it.`,
-    fields: [{ name: "shape", label: "Shape", hint: "Such as batch, ?, 768" }],
-    submit: "Apply",
-    run: ({ shape }) => send(shape),
-  });
-}
-
-/**
- * @param {App} app
- * @param {string} label
- * @param {Call} call
- */
-function direct(app, label, call) {
-  const run = () => perform(app, call).catch((error) => app.notices.error(sentence(error)));
-  return button(label, run, { style: "small", once: true });
-}
-
-/**
- * @param {App} app
- * @param {string} label
- * @param {{note?: string, fields: Field[], onOpen?: (form: ReturnType<typeof openForm>) => void}} form
- * @param {(values: Record<string, string>) => Call} toCall
- */
-function asking(app, label, { note, fields, onOpen }, toCall) {
-  const open = () => {
-    const form = openForm(app, {
-      title: label,
-      note,
-      fields,
-      submit: "Apply",
-      run: async (values) => perform(app, toCall(values)),
-    });
-    onOpen?.(form);
-  };
-  return button(`${label}…`, open, { style: "small", name: label });
-}
 
 /**
  * @param {App} app
@@ -183,7 +51,7 @@ export const NEW_NODE = [
 ];
 
 /** @param {...import("../dom.js").Leaf} buttons */
-const edits = (...buttons) => section("Edit", h("div", { class: "actions" }, buttons));
+const edits = (...buttons) => section("Edit", actions(...buttons));
 
 /**
  * @param {App} app
@@ -252,19 +120,6 @@ export function nodeEdits(app, { id, op }, { settable, expandable, operands, pas
     direct(app, "Delete", ["delete", [id]]),
     expandable && direct(app, "Expand into its parts", ["expand", [id]]),
   );
-}
-
-/**
- * A node's inputs, one a line, each in its own slot. Exporters do name tensors 123, so a tensor wins over a number.
- * @param {App} app
- * @param {string} text
- */
-export function operandsIn(app, text) {
-  const slots = text.trim() ? text.replace(/\n\s*$/, "").split("\n") : [];
-  return slots.map((line) => {
-    const name = [line, line.trim()].find((spelling) => app.scene.tensor(spelling).port);
-    return name ?? (line.trim() === NO_INPUT ? "" : literal(line));
-  });
 }
 
 /**

@@ -1,8 +1,7 @@
 // The Export dialog: the options, a question before overwriting, progress, then the verdict.
 import { button, callout, section } from "../controls.js";
 import { count, h } from "../dom.js";
-import { sentence } from "../notices.js";
-import { fieldset, openDialog } from "./dialog.js";
+import { fieldset, openDialog, refusal } from "./dialog.js";
 import { downloadList } from "./downloads.js";
 import { startJob } from "./job.js";
 import { lossList } from "./losses.js";
@@ -50,23 +49,23 @@ export function openExport(app, { isRunning = false } = {}) {
       value: false,
       hint: "For runtimes that do not load local functions.",
     },
-    { name: "ncnn_files", label: "Also write ncnn's .param and .bin", value: false },
+    {
+      name: "ncnn_files",
+      label: "Also write ncnn's .param and .bin",
+      value: false,
+      when: (said) => said.target === "ncnn",
+    },
   ]);
-  const [targetMenu, ncnnRow] = [form.controls[2], /** @type {HTMLElement} */ (form.element.lastElementChild)];
-  const followTarget = () => (ncnnRow.hidden = targetMenu.value !== "ncnn");
-  targetMenu.addEventListener("change", followTarget);
-  followTarget();
 
   const start = () => {
     const values = form.values();
-    values.ncnn_files &&= values.target === "ncnn";
     run(/** @type {Request} */ ({ ...values, opset: Number(values.opset) }));
   };
 
   /** @param {unknown} [error] */
   const ask = (error) =>
     dialog.show(
-      [form.element, h("div", { role: "alert" }, error !== undefined && callout("fail", null, sentence(error)))],
+      [form.element, refusal(error)],
       [button("Cancel", dialog.close), button("Export", start, { style: "primary", once: true })],
     );
 

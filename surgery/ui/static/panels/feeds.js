@@ -1,9 +1,10 @@
 // The user's own inputs: pictures or arrays, dropped from their computer or named on the server.
-import { button, callout } from "../controls.js";
+import { button, link } from "../controls.js";
 import { count, h } from "../dom.js";
-import { sentence } from "../notices.js";
-import { fileSize, onDrop, sendFiles } from "../transfer.js";
-import { fieldset, openDialog } from "./dialog.js";
+import { dropZone, onDrop } from "../drop.js";
+import { bytesSoFar, sendFiles } from "../transfer.js";
+import { fieldset, openDialog, refusal } from "./dialog.js";
+import { progressBox } from "./progress.js";
 
 /** @import { App } from "../app.js" */
 /** @import { Field } from "./dialog.js" */
@@ -31,8 +32,21 @@ const NUMBERS = [
 
 /** @type {Field[]} */
 const FITTING = [
-  { name: "resize", label: "Resize", options: [["", "Do not resize"], "stretch", "letterbox", "crop"] },
-  { name: "size", label: "Size", narrow: true, hint: "Only if the input takes any size, as in 640x640" },
+  { name: "resize", label: "Resize", options: [["", "Do not resize"], "stretch", "letterbox", "crop"], narrow: true },
+  {
+    name: "size",
+    label: "Size",
+    narrow: true,
+    hint: "Height x width, unless the model fixes it",
+    when: ({ resize }) => resize !== "",
+  },
+  {
+    name: "crop_fraction",
+    label: "Crop fraction",
+    narrow: true,
+    hint: "Such as 224/256",
+    when: ({ resize }) => resize === "crop",
+  },
   { name: "swap_channels", label: "The model takes BGR, not RGB", value: false },
 ];
 
@@ -44,6 +58,7 @@ class InputsDialog {
   /** An upload that the kernel has not taken over yet. */
   #folder = "";
   #needsNumbers = false;
+  #isBusy = false;
   #app;
   #dialog;
   #form;
@@ -60,6 +75,7 @@ class InputsDialog {
     this.#forChecks = forChecks;
     this.#onDone = onDone;
     this.#dialog = openDialog(app, "Your own inputs", { onClose: () => (this.#stop.abort(), this.#discard()) });
+    onDrop(this.#dialog.veil, (files) => this.upload(files));
     const hint = "A folder of pictures or .npz files, or one such file, relative to the notebook's folder";
     this.#form = fieldset([
       { name: "path", label: "Or a path on the server", hint },
@@ -75,17 +91,14 @@ class InputsDialog {
   /** @param {unknown} [error] */
   ask(error) {
     this.#discard();
-    const chooser = h("input", { type: "file", multiple: true, hidden: true, "aria-label": "Input files" });
-    chooser.addEventListener("change", () => this.upload([...(chooser.files ?? [])]));
-    const zone = h(
-      "div",
-      { class: "drop-zone" },
-      h("b", {}, "Drop pictures or .npz files here"),
-      h("small", {}, "An .npz file holds an array for each input, under its name."),
-      button("Choose files", () => chooser.click()),
-      chooser,
+    const zone = dropZone(
+      {
+        title: "Drop pictures or .npz files here",
+        hint: "An .npz file holds an array for each input, under its name.",
+        name: "Input files",
+      },
+      (files) => this.upload(files),
     );
-    onDrop(zone, (files) => this.upload(files));
     const fromServer = () => this.#use({ folder: "", names: [this.#form.values().path] });
     this.#show([zone, this.#form.element], error, fromServer);
   }
@@ -96,25 +109,26 @@ class InputsDialog {
    * @param {() => unknown} submit
    */
   #show(content, error, submit) {
+    this.#isBusy = false;
     this.#dialog.show(
-      [...content, h("div", { role: "alert" }, error !== undefined && callout("fail", null, sentence(error)))],
+      [...content, refusal(error)],
       [button("Cancel", this.#dialog.close), button("Use them", submit, { style: "primary", once: true })],
     );
   }
 
   /** @param {string} title */
   #showProgress(title) {
-    const [bar, text] = [h("progress", { "aria-label": title }), h("small", {})];
-    this.#dialog.show(h("div", { class: "job" }, h("strong", {}, title), bar, text));
-    return (/** @type {number} */ done, /** @type {number} */ total) => {
-      Object.assign(bar, { max: total || 1, value: done });
-      text.textContent = `${fileSize(done)} of ${fileSize(total)}`;
-    };
+    const progress = progressBox(title);
+    this.#dialog.show(progress.element);
+    this.#isBusy = true;
+    return (/** @type {number} */ done, /** @type {number} */ total) =>
+      progress.show({ done, total, text: bytesSoFar(done, total) });
   }
 
   /** @param {File[]} files */
   async upload(files) {
-    if (!files.length) return;
+    if (!files.length || this.#isBusy) return;
+    this.#discard();
     const onProgress = this.#showProgress(`Sending ${files.length > 1 ? count(files.length, "file") : files[0].name}`);
     try {
       this.#folder = (await sendFiles(this.#app.kernel, files, { onProgress, signal: this.#stop.signal })).folder;
@@ -188,4 +202,20 @@ export function chooseInputs(app, { files, forChecks = false, onDone = () => {} 
   const dialog = new InputsDialog(app, forChecks, onDone);
   if (files) dialog.upload(files);
   else dialog.ask();
+}
+
+/**
+ * The links that change what checks and quantising run on.
+ * @param {App} app
+ * @param {() => void} [onDone]
+ */
+export function inputLinks(app, onDone) {
+  const { hasOwnInputs } = app.state;
+  const forget = async () => (await app.act("forget_inputs", {}, "Changing the inputs")) && onDone?.();
+  return h(
+    "div",
+    { class: "links" },
+    link(hasOwnInputs ? "Change them…" : "Use your own…", () => chooseInputs(app, { forChecks: true, onDone })),
+    hasOwnInputs && link("Use generated ones", forget),
+  );
 }

@@ -1,8 +1,7 @@
 // Every decision so far, the newest first.
-import { button, icon, iconButton, link } from "../controls.js";
+import { button, icon, iconButton, link, tail } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { takeRejectionBack, undoStep } from "../review.js";
-import { tail } from "./proposals.js";
 import { askForRecipe, showScript } from "./recipe.js";
 import { openSavedReviews } from "./saved.js";
 

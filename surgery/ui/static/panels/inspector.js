@@ -1,5 +1,5 @@
 // The inspectors of a node, a tensor and the model. What the drawing holds shows at once; the kernel adds the rest.
-import { button, callout, capital, facts, link, section } from "../controls.js";
+import { button, callout, capital, facts, link, section, tail } from "../controls.js";
 import { count, h } from "../dom.js";
 import { nameOf } from "../graph/scene.js";
 import { openNode } from "../navigation.js";
@@ -10,7 +10,6 @@ import { histogramChart } from "./histogram.js";
 import { later } from "./later.js";
 import { layerCard } from "./layer.js";
 import { paged } from "./paged.js";
-import { tail } from "./proposals.js";
 import { findAllButton } from "./teach.js";
 import { lookButton, valuesSection } from "./values.js";
 import { weightTools } from "./weight.js";

@@ -1,8 +1,8 @@
 // Long work in the kernel, with a progress bar and a way to stop it.
 import { button, callout } from "../controls.js";
 import { h } from "../dom.js";
-import { sentence } from "../notices.js";
-import { fieldset, openDialog } from "./dialog.js";
+import { fieldset, openDialog, refusal } from "./dialog.js";
+import { progressBox } from "./progress.js";
 
 /**
  * @param {import("../app.js").App} app
@@ -12,20 +12,15 @@ import { fieldset, openDialog } from "./dialog.js";
  */
 export function startJob(app, action, args, title) {
   app.notices.clearError();
-  const bar = h("progress", { "aria-label": title });
-  const text = h("small", {}, "Waiting for the kernel…");
-  const onProgress = (/** @type {Progress} */ progress) => {
-    if (progress.total) Object.assign(bar, { max: progress.total, value: progress.done });
-    text.textContent = progress.text;
-  };
+  const { element, show } = progressBox(title);
   const cancel = () => {
-    text.textContent = "Stopping…";
+    show({ text: "Stopping…" });
     app.act("cancel", { name: action }, "Stop");
   };
   return {
-    element: h("div", { class: "job" }, h("strong", {}, title), bar, text),
+    element,
     stop: button("Stop", cancel, { once: true }),
-    result: app.kernel.request(args ? action : "follow", args ?? { name: action }, { onProgress }),
+    result: app.kernel.request(args ? action : "follow", args ?? { name: action }, { onProgress: show }),
   };
 }
 
@@ -41,7 +36,7 @@ export async function followInDialog(app, action) {
   const outcome = await job.result.then(
     (result) =>
       typeof result === "string" ? h("div", { class: "code printed" }, result) : callout("note", "It has finished"),
-    (error) => (dialog.isOpen() ? callout("fail", null, sentence(error)) : app.notices.error(error)),
+    (error) => (dialog.isOpen() ? refusal(error) : app.notices.error(error)),
   );
   dialog.show(outcome || null, button("Done", dialog.close, { style: "primary" }));
 }
@@ -65,11 +60,7 @@ export function runInDialog(app, { title, action, draw, fields = [], args, note,
   /** @param {unknown} [error] */
   const ask = (error) =>
     dialog.show(
-      [
-        note && h("p", { class: "muted" }, note),
-        form.element,
-        h("div", { role: "alert" }, error !== undefined && callout("fail", null, sentence(error))),
-      ],
+      [note && h("p", { class: "muted" }, note), form.element, refusal(error)],
       [button("Cancel", dialog.close), button(submit, run, { style: "primary", once: true })],
     );
   const run = async () => {

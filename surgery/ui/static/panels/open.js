@@ -1,9 +1,10 @@
 // Opening a model: from the server's folders, from the user's own computer, or from the hub.
 import { button, callout, icon, iconButton, link, section } from "../controls.js";
 import { count, fill, focusedElement, h, hasFocus } from "../dom.js";
-import { sentence } from "../notices.js";
-import { fileSize, onDrop, sendFiles } from "../transfer.js";
-import { openDialog } from "./dialog.js";
+import { dropZone, onDrop } from "../drop.js";
+import { bytesSoFar, fileSize, sendFiles } from "../transfer.js";
+import { openDialog, refusal } from "./dialog.js";
+import { progressBox } from "./progress.js";
 
 /** @import { Kernel } from "../kernel.js" */
 /** @import { Child } from "../dom.js" */
@@ -65,18 +66,13 @@ class Picker {
   /** @param {Kernel} kernel */
   constructor(kernel) {
     this.#kernel = kernel;
-    const chooser = h("input", { type: "file", multiple: true, hidden: true, "aria-label": "Files to upload" });
-    chooser.addEventListener("change", () => {
-      this.take([...(chooser.files ?? [])]);
-      chooser.value = "";
-    });
-    const dropZone = h(
-      "div",
-      { class: "drop-zone" },
-      h("b", {}, "Drop an .onnx file here"),
-      h("small", {}, "with its weights, if they are in other files"),
-      button("Choose files", () => chooser.click()),
-      chooser,
+    const zone = dropZone(
+      {
+        title: "Drop an .onnx file here",
+        hint: "with its weights, if they are in other files",
+        name: "Files to upload",
+      },
+      (files) => this.take(files),
     );
     fill(
       this.#sources,
@@ -89,7 +85,7 @@ class Picker {
       h(
         "div",
         { class: "elsewhere" },
-        section("On your computer", dropZone),
+        section("On your computer", zone),
         section(
           "On the Hugging Face hub",
           prompt("Hub file", "owner/repository/model.onnx", "Fetch", (name) => this.#openHub(name)),
@@ -116,7 +112,7 @@ class Picker {
 
   /** @param {unknown} error */
   #fail(error) {
-    fill(this.#status, h("div", { role: "alert" }, callout("fail", null, sentence(error))));
+    fill(this.#status, refusal(error));
   }
 
   /**
@@ -128,26 +124,22 @@ class Picker {
     if (this.#running) return;
     if (!isUpload) this.#dropIncomplete();
     const stop = (this.#running = new AbortController());
-    const [bar, note] = [h("progress", { "aria-label": title }), h("small", {}, "Waiting for the kernel…")];
+    const progress = progressBox(title);
     /** @type {Task["show"]} */
-    const show = (done, total, text) => {
-      if (total) Object.assign(bar, { max: total, value: done });
-      else bar.removeAttribute("value");
-      note.textContent = total ? `${text}: ${fileSize(done)} of ${fileSize(total)}` : `${text}…`;
-    };
+    const show = (done, total, text) =>
+      progress.show({ done, total, text: total ? `${text}: ${bytesSoFar(done, total)}` : `${text}…` });
     /** @type {Task["ask"]} */
     const ask = (action, args) => {
       stop.signal.throwIfAborted();
       return this.#kernel.request(action, args, { onProgress: ({ done, total, text }) => show(done, total, text) });
     };
     stop.signal.addEventListener("abort", () => {
-      note.textContent = "Stopping…";
+      progress.show({ text: "Stopping…" });
       this.#kernel.request("stop_opening");
     });
-    const job = h("div", { class: "job" }, h("strong", {}, title), bar, note);
     fill(
       this.#status,
-      job,
+      progress.element,
       button("Stop", () => stop.abort(), { once: true }),
     );
     const [hadFocus, focused] = [hasFocus(this.element), focusedElement(this.element)];
@@ -282,7 +274,7 @@ export function openAnother(app, files = []) {
   const { name, undo, redo } = app.state;
   const kept = `${name} will be set aside with its decisions. Open brings you back to it.`;
   dialog.show([(undo ?? redo) !== null && h("p", { class: "muted" }, kept), picker.element]);
-  onDrop(/** @type {HTMLElement} */ (picker.element.closest(".veil")), (dropped) => picker.take(dropped));
+  onDrop(dialog.veil, (dropped) => picker.take(dropped));
   picker.take(files);
 }
 

@@ -1,5 +1,5 @@
 // The list of proposals by rule, then those held back, the near misses and the rejections.
-import { button, callout, icon, link, waiting } from "../controls.js";
+import { button, callout, icon, link, tail, waiting } from "../controls.js";
 import { count, fill, h, scrollWithin, setChildren } from "../dom.js";
 import { approveAll } from "../review.js";
 
@@ -26,14 +26,6 @@ function groupsOf(app) {
     { key: "rejected", title: "Rejected", members: app.rejectedProposals },
   ];
   return [...byRule.values(), ...rest.filter(({ members }) => members.length)];
-}
-
-/**
- * A name that loses its start, not its end, when there is no room.
- * @param {string} text
- */
-export function tail(text) {
-  return h("span", { class: "tail", title: text }, h("bdi", {}, text));
 }
 
 /** @param {Proposal} proposal */

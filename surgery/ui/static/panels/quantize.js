@@ -1,9 +1,8 @@
 // Quantising: the form, and the review of the result with its plot and its layers.
 import { button, callout, capital, link, section, table } from "../controls.js";
 import { count, h } from "../dom.js";
-import { sentence } from "../notices.js";
-import { fieldset, openDialog } from "./dialog.js";
-import { chooseInputs } from "./feeds.js";
+import { fieldset, openDialog, refusal } from "./dialog.js";
+import { inputLinks } from "./feeds.js";
 import { startJob } from "./job.js";
 import { paged } from "./paged.js";
 import { tradeOffPlot } from "./tradeoff.js";
@@ -117,7 +116,7 @@ function showReview(app, dialog, review, error) {
     dialog.show(job.element, job.stop);
     await job.result.then(
       (next) => finished(app, dialog, next),
-      (refusal) => (dialog.isOpen() ? showReview(app, dialog, review, refusal) : app.notices.error(refusal)),
+      (reason) => (dialog.isOpen() ? showReview(app, dialog, review, reason) : app.notices.error(reason)),
     );
   };
   const points = table({
@@ -132,7 +131,7 @@ function showReview(app, dialog, review, error) {
   const overlay = (/** @type {string} */ name) => () => (dialog.close(), app.chooseOverlay(name));
   dialog.show(
     [
-      h("div", { role: "alert" }, error !== undefined && callout("fail", null, sentence(error))),
+      refusal(error),
       figureTiles(review, review.before),
       review.plot &&
         h(
@@ -176,17 +175,10 @@ function openQuantize(app) {
   /** @param {unknown} [error] */
   const ask = (error) => {
     const { hasOwnInputs } = app.state;
-    const change = link(hasOwnInputs ? "Change them…" : "Use your own…", () =>
-      chooseInputs(app, { forChecks: true, onDone: () => ask() }),
-    );
+    const change = inputLinks(app, ask);
     const data = hasOwnInputs
-      ? callout("note", null, "Half of your own inputs calibrate, and the other half judge the loss. ", change)
-      : callout(
-          "warning",
-          null,
-          "On generated inputs the loss may say little, and int8 cannot be calibrated. ",
-          change,
-        );
+      ? callout("note", null, "Half of your own inputs calibrate, and the other half judge the loss.", change)
+      : callout("warning", null, "On generated inputs the loss may say little, and int8 cannot be calibrated.", change);
     const left = app.openProposals.filter(({ exact }) => exact).length;
     dialog.show(
       [
@@ -195,7 +187,7 @@ function openQuantize(app) {
         data,
         left > 0 &&
           callout("note", null, `${count(left, "proposal")} left. Decide first: quantised layers seldom fuse.`),
-        h("div", { role: "alert" }, error !== undefined && callout("fail", null, sentence(error))),
+        refusal(error),
       ],
       [button("Cancel", dialog.close), button("Start", run, { style: "primary", once: true })],
     );

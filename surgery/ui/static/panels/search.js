@@ -1,8 +1,7 @@
 // Search by name, op, tensor or shape. The drawn graph answers at once; the kernel adds what is inside other nodes.
-import { icon, link } from "../controls.js";
+import { icon, link, tail } from "../controls.js";
 import { count, fill, h, hasFocus, scrollWithin } from "../dom.js";
 import { nameOf } from "../graph/scene.js";
-import { tail } from "./proposals.js";
 
 /** @import { App } from "../app.js" */
 /** @typedef {{kind: string, title: string, name: string, note: string, rank: number, go: () => unknown}} Hit */

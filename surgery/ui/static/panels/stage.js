@@ -1,6 +1,6 @@
 // The graph with the controls that float over it.
 import { QUANTIZED_OVERLAYS, nodesOf } from "../app.js";
-import { button, choice, icon, iconButton, link } from "../controls.js";
+import { button, choice, icon, iconButton, link, tail } from "../controls.js";
 import { fill, h, hasFocus } from "../dom.js";
 import { STATUS_SIGNS } from "../graph/paint.js";
 import { grow, overlaps } from "../graph/scene.js";
@@ -8,7 +8,6 @@ import { saveView } from "../graph/snapshot.js";
 import { overlayStyle } from "../graph/vectors.js";
 import { fold, goBack, openNode, stepThroughDifferences, toggleDiff } from "../navigation.js";
 import { openForm } from "./dialog.js";
-import { tail } from "./proposals.js";
 import { searchBox } from "./search.js";
 
 /** @import { App } from "../app.js" */

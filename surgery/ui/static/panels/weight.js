@@ -1,9 +1,8 @@
 // A weight's values, a page at a time, and as a file.
-import { button, callout, iconButton, table } from "../controls.js";
-import { download, enable, fill, h } from "../dom.js";
-import { sentence } from "../notices.js";
-import { fetchFile, fileSize } from "../transfer.js";
-import { openDialog } from "./dialog.js";
+import { actions, button, iconButton, table } from "../controls.js";
+import { enable, fill, h } from "../dom.js";
+import { openDialog, refusal } from "./dialog.js";
+import { downloader } from "./downloads.js";
 
 /** @import { App } from "../app.js" */
 /** @typedef {Table & {at: number[], size: number[], step: number[], cell: number[] | null}} Page */
@@ -32,7 +31,7 @@ function extent({ at, size, step }, axis) {
  */
 function browse(app, name) {
   const dialog = openDialog(app, name, { wide: true });
-  const [grid, place, refusal] = [h("div", { class: "grid code" }), h("span", {}), h("div", { role: "alert" })];
+  const [grid, place, reason] = [h("div", { class: "grid code" }), h("span", {}), h("div", {})];
   /** @type {Page | null} */
   let shown = null;
   let newest = 0;
@@ -48,13 +47,13 @@ function browse(app, name) {
         cells.rows[1 + page.cell[0] - page.at[0]].cells[1 + page.cell[1] - page.at[1]].classList.add("found");
       fill(grid, cells);
       fill(place, page.rows.length > 0 && `Rows ${extent(page, 0)}, columns ${extent(page, 1)}`);
-      fill(refusal);
+      fill(reason);
       MOVES.forEach(([, , axis, way], at) => {
         const next = page.at[axis] + way * page.step[axis];
         enable(moves[at], next >= 0 && next < page.size[axis]);
       });
     } catch (error) {
-      fill(refusal, callout("fail", null, sentence(error)));
+      fill(reason, refusal(error));
     }
   };
   const moves = MOVES.map(([icon, label, axis, way]) =>
@@ -71,7 +70,7 @@ function browse(app, name) {
     "aria-label": "Go to an index",
     onkeydown: (event) => event.key === "Enter" && turnTo(0, 0, index.value),
   });
-  dialog.show([h("div", { class: "pager" }, moves, place, index), refusal, grid], button("Done", dialog.close));
+  dialog.show([h("div", { class: "pager" }, moves, place, index), reason, grid], button("Done", dialog.close));
   turnTo(0, 0);
 }
 
@@ -80,27 +79,9 @@ function browse(app, name) {
  * @param {string} name
  */
 export function weightTools(app, name) {
-  const status = h("small", { "aria-live": "polite" });
-  /** @type {AbortController | null} */
-  let stop = null;
-  const stopper = button("Stop", () => stop?.abort(), { style: "small" });
-  const save = async () => {
-    const { signal } = (stop = new AbortController());
-    [saver.hidden, stopper.hidden, status.textContent] = [true, false, "Writing the file…"];
-    const onProgress = (/** @type {number} */ done, /** @type {number} */ total) =>
-      (status.textContent = `${fileSize(done)} of ${fileSize(total)}`);
-    try {
-      const written = await app.kernel.request("save_weight", { name });
-      const blob = await fetchFile(app.kernel, written.file, { onProgress, signal });
-      download(blob, written.name);
-      status.textContent = `Saved as ${written.name}, ${fileSize(blob.size)}. ${written.note}`;
-    } catch (error) {
-      status.textContent = signal.aborted ? "" : sentence(error);
-    }
-    [saver.hidden, stopper.hidden] = [false, true];
-  };
-  const saver = button("Save as .npy", save, { icon: "download", style: "small", once: true });
-  stopper.hidden = true;
+  const { control, status } = downloader(app, { label: "Save as .npy" }, () =>
+    app.kernel.request("save_weight", { name }),
+  );
   const reader = button("All values…", () => browse(app, name), { style: "small", name: "All values" });
-  return h("div", { class: "weight-tools" }, h("div", { class: "actions" }, reader, saver, stopper), status);
+  return h("div", { class: "weight-tools" }, actions(reader, control), status);
 }
