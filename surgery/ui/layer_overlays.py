@@ -38,6 +38,11 @@ def precision(context: Context) -> Overlay:
     return {"title": "Precision", "ordered": False, "legend": legend, "paint": paint, "top": [], "note": note}
 
 
+def _percent(part: float) -> str:
+    """Unlike `share`, this can bound a step of the legend."""
+    return f"{float(f'{100 * part:.3g}'):g}%"
+
+
 def harm(context: Context) -> Overlay:
     step, items = quantization_of(context), context.viewer.items
     layers = _by_main_node(step.layers, items)
@@ -47,4 +52,4 @@ def harm(context: Context) -> Overlay:
         if any(layer.harm is not None for layer in step.layers)
         else "The search ranked no layers."
     )
-    return scale("Layer harm", items, with_layers(items, shares), share, note)
+    return scale("Layer harm", items, with_layers(items, shares), _percent, note)

@@ -33,8 +33,8 @@ def share(part: float | None) -> str:
 
 
 def harm_of(layer: QuantizedLayer) -> float | None:
-    """A layer with only one form was never tried in another, so its 0 is no measurement."""
-    return layer.harm if len(layer.choices) > 1 else None
+    """A layer that the scheme has no form for was never tried, so its 0 is no measurement."""
+    return layer.harm or None
 
 
 def _ratio(ratio: float | None) -> str:

@@ -122,7 +122,7 @@ def _marks(editor: Editor) -> list[dict[str, str]]:
         for node, why in _kept_wide(editor).items()
     ]
     for obstacle in editor.obstacles:
-        kind = "unsupported" if obstacle.blocking else "approximate"
+        kind = "unsupported" if obstacle.blocking else "warning"
         why = for_page(f"{obstacle.reason}. {obstacle.remedy}.")
         marks.append({"node": obstacle.node, "op": obstacle.op, "kind": kind, "label": kind, "text": why})
     return marks
@@ -179,6 +179,7 @@ def parity_result(context: Context, check: Measured[Report]) -> dict[str, Any]:
         "stale": check.revision != context.store.revision,
         "files": [str(file) for file in report.files],
         "written": report.written,
+        "obstacles": sum(it["blocking"] for each in report.sections for it in each.data.get("obstacles", ())),
         "tables": [(name, {"head": ["", "Error", ""], "rows": rows}) for name, rows in tables.items() if rows],
         "sections": [(each.title, each.verdict, for_page(each.text), each.command) for each in report.sections],
     }

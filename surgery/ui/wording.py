@@ -58,6 +58,16 @@ _PHRASES = {
     r"in the workbench or with `editor\.approve`": "on their cards",
     r" Use stepwise=True\.": " Each step's own card, in the History tab, shows its error.",
     r"run `surgery bench` on the two files": "use Measure in the Deploy tab",
+    r", or give --shapes on the command line| \(--inputs\)": "",
+    r"export with inline=True \(--inline\)": 'tick "Inline the fused functions" in Export',
+    r"force=True \(--force\) writes it anyway": 'Choose "Write it anyway" to have it',
+    r"`surgery bench` gives": "Measure, in the Deploy tab, gives",
+    r"Call `set_opset\((\d+)\)` first": r"Choose opset \1 in the toolbar first",
+    r"with `expand\(.*?\)`": 'with "Expand into its parts"',
+    r"resize='crop'": "a crop",
+    r"Name the results with `outputs=`": "Rename that tensor first",
+    r"`set_outputs`": '"Arrange the outputs"',
+    r"`set_weight`": '"Replace the values"',
     r"`set_inputs`": '"Arrange the inputs"',
     r"Call set_type\(.*?\) first": 'Use "Set the type" first',
     r"`set_type`": '"Set the type"',
@@ -68,7 +78,7 @@ _PHRASES = {
     r"`set_shape`": '"Set the shape"',
     r"`cut`": '"Cut out"',
     r"`(resize|box_axis|objectness|crop_fraction|fill|size|mask)`": _as_label,
-    r"`(bypass|delete|freeze|expose|expand|insert|replace|rename)`": _as_label,
+    r"`(bypass|delete|freeze|expose|expand|insert|replace|rename|preprocess)`": _as_label,
 }
 
 

@@ -263,7 +263,7 @@ def test_the_float32_list_has_every_node_that_is_left(show):
     wide = bench.ask("list(editor.to_fp16().notes)")
     deploy = bench.tab("Deploy")
     expect(deploy).to_contain_text(f"{len(wide)} nodes kept in float32")
-    bench.click(f"Show the other {len(wide) - 30}")
+    bench.click(f"Show the other {len(wide) - 4}")
     expect(deploy.locator(".marked .link")).to_have_text(wide)
     bench.ask("editor.rewire('t20', 't2').id")
     expect(deploy.locator(".marked .link")).to_have_text(["up0", "down0", "up1", "down1"])

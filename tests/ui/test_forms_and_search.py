@@ -115,7 +115,8 @@ def test_forms_put_preprocessing_before_an_input_and_top_k_after_an_output(show)
     bench.fill("Preprocess", fields)
     expect(bench.dialog.get_by_role("alert")).to_contain_text("3 channels")
     expect(bench.dialog.get_by_label("Crop fraction")).to_be_hidden()
-    bench.dialog.get_by_label("Deviation").fill("0.2, 0.3, 0.4")
+    bench.dialog.get_by_label("Convention").select_option("ImageNet")
+    expect(bench.dialog.get_by_label("Deviation")).to_have_value("0.229, 0.224, 0.225")
     bench.click("Apply")
     bench.wait_for(steps=1)
     assert shapes(bench)[0][-1] == 3
@@ -154,6 +155,28 @@ def test_forms_add_an_input_and_a_node_rewire_and_join(show):
     bench.fill("Join a model after it", {"Second model": "second.onnx", "Links": "d0 -> x\nd0 -> mask"})
     bench.wait_for(steps=6)
     assert bench.ask("[it.op_type for it in editor.to_proto().graph.node].count('Softmax')") == 2
+
+
+def test_a_split_keeps_either_half_with_all_that_crosses_the_cut(show):
+    bench = show("models.layers(1)")
+    for half, side in (("0", "output"), ("1", "input")):
+        bench.go_to("b0")
+        bench.fill("Split here", {"Keep": half})
+        bench.wait_for(steps=1)
+        expected = bench.ask(f"surgery.open(models.layers(1)).split('b0')[{half}].to_proto().graph.{side}[0].name")
+        assert bench.ask(f"editor.to_proto().graph.{side}[0].name") == expected == "b0"
+        bench.click("Undo")
+        bench.wait_for(steps=0)
+
+
+def test_a_refusal_that_comes_after_its_form_was_closed_is_still_told(show):
+    bench = show("models.layers(1)")
+    bench.go_to("b0")
+    bench.click("Rewire")
+    bench.dialog.get_by_label("Tensor to read instead").fill("nowhere")
+    bench.button("Apply").evaluate("(apply) => (apply.click(), apply.previousSibling.click())")
+    expect(bench.dialog).to_have_count(0)
+    expect(bench.root.locator(".notice.error")).to_contain_text("nowhere")
 
 
 def test_search_goes_into_a_function(show):

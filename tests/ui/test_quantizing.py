@@ -58,6 +58,7 @@ def test_quantise_on_uploaded_data_then_pick_a_point_and_overrule_a_layer(bench,
     bench.click("Colour by harm")
     legend = bench.root.locator(".legend")
     expect(legend.locator(".top").first).to_have_attribute("title", "second")
+    expect(legend).not_to_contain_text(re.compile("under under|to under"))
     bench.root.get_by_label("Colour by").select_option("precision")
     expect(legend).to_contain_text("int8 (3)")
     bench.go_to("second")

@@ -66,6 +66,9 @@ def test_a_tensor_before_and_after_an_edit_on_a_dropped_feed(show_text, notebook
     assert brightest == convolved[0, 1].argmax()
     bench.click("Next maps")
     expect(bench.card).to_contain_text("13 to 14 of 14")
+    expect(bench.card).not_to_contain_text("Red is NaN")
+    drop_feed(bench, tmp_path / "same.npz", x=x)
+    expect(bench.card).to_contain_text(re.compile("On same.npz.*13 to 14 of 14"))
     assert bench.ask("editor.inputs") is None
 
     bench.ask("[editor.replace('act', 'Abs').id, editor.rename('x', 'picture').id, editor.rename('r', 'size').id]")
@@ -73,7 +76,7 @@ def test_a_tensor_before_and_after_an_edit_on_a_dropped_feed(show_text, notebook
     bench.go_to("size")
     lowest = f"{np.abs(convolved).min():.5g}"
     expect(row(bench, "Minimum")).to_have_text(["Minimum", "0", lowest])
-    expect(bench.card).to_contain_text(f"They differ by up to {figure(-convolved.min())}")
+    expect(bench.card).to_contain_text(f"Before and after differ by up to {figure(-convolved.min())}")
     bench.click("Enlarge After [0, 2, :, :]")
     expect(bench.dialog.locator("figcaption")).to_have_text(["Before [0, 2, :, :]", "After [0, 2, :, :]"])
     bench.click("Done", "Generated inputs")
@@ -180,7 +183,7 @@ def test_a_weight_is_read_page_by_page_and_saved(show_text):
     assert np.array_equal(np.load(saved.value.path()), weight)
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (3,), (131,), (17, 9), (3, 2, 4, 11), (2, 0, 3)])
+@pytest.mark.parametrize("shape", [(), (0,), (3,), (131,), (17, 9), (3, 2, 4, 11), (2, 0, 3), (4, 7, 1, 1), (9, 1, 1)])
 def test_the_pages_hold_every_value_once_and_an_index_finds_its_own(shape):
     array = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     height, width = pages.page(array, 0, 0)["size"]
@@ -194,6 +197,10 @@ def test_the_pages_hold_every_value_once_and_an_index_finds_its_own(shape):
         pages.cell_at(array, "0, 0, 0, 0, 0")
 
 
+def test_a_pointwise_convolutions_weight_is_a_matrix():
+    assert pages.page(np.zeros((24, 96, 1, 1)), 0, 0)["size"] == [24, 96]
+
+
 @pytest.mark.parametrize("kind", ["bfloat16", "float8_e4m3fn", "int4", "uint4"])
 def test_a_type_that_numpy_lacks_is_saved_in_one_that_it_has(kind, tmp_path):
     values = [0, 1, 7] if kind == "uint4" else [-3, 1, 7]
@@ -201,9 +208,10 @@ def test_a_type_that_numpy_lacks_is_saved_in_one_that_it_has(kind, tmp_path):
     assert np.load(tmp_path / "w.npy").tolist() == values
 
 
-def test_a_shrunk_map_keeps_its_peak_and_its_nan_and_both_sides_share_a_scale():
+def test_a_shrunk_map_keeps_its_peak_its_trough_and_its_nan_and_both_sides_share_a_scale():
     before = np.zeros((1, 1, 9, 9), np.float32)
-    before[0, 0, 1, 1], before[0, 0, 8, 7] = 2, np.nan
+    before[0, 0, 1, 1], before[0, 0, 1, 4], before[0, 0, 8, 7] = 2, -2, np.nan
     (plane,) = maps.maps([before, before / 2], (2, 3), 0, 1, 3)["planes"]
     levels = [list(base64.b64decode(each)) for each in plane["levels"]]
-    assert levels == [[peak, *[0] * 7, maps.NOT_FINITE] for peak in (254, 127)]
+    assert levels == [[*ends, *[127] * 6, maps.NOT_FINITE] for ends in ((254, 0), (190, 64))]
+    assert not plane["isFinite"]

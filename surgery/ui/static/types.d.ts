@@ -110,7 +110,7 @@ interface SavedReview {
 interface Mark {
   node: string;
   op: string;
-  kind: "unsupported" | "approximate" | "wide" | "miss";
+  kind: "unsupported" | "warning" | "wide" | "miss";
   label: string;
   text: string;
 }
@@ -132,6 +132,8 @@ interface Table {
 interface ParityResult {
   /** Whether an export wrote the model. */
   written: boolean;
+  /** How many nodes the target cannot run. */
+  obstacles: number;
   verdict: string;
   reason: string;
   stale: boolean;

@@ -55,7 +55,7 @@ def maps(sides: Sequence[Array], axes: tuple[int, int], start: int, count: int, 
         index = np.unravel_index(number, leading) if leading else ()
         values = [side[index].astype(np.float64) for side in moved]
         finite = np.concatenate([each[np.isfinite(each)] for each in values])
-        low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+        low, usual, high = (finite.min(), float(np.median(finite)), finite.max()) if finite.size else (0.0, 0.0, 0.0)
         others = iter(index)
         planes.append(
             {
@@ -63,18 +63,22 @@ def maps(sides: Sequence[Array], axes: tuple[int, int], start: int, count: int, 
                 "index": f"[{', '.join(':' if a in axes else str(next(others)) for a in range(sides[0].ndim))}]",
                 "low": f"{low:.4g}",
                 "high": f"{high:.4g}",
-                "levels": [_levels(_shrunk(each, strides), low, high) for each in values],
+                "levels": [_levels(_shrunk(each, strides, usual), low, high) for each in values],
+                "isFinite": finite.size == sum(each.size for each in values),
             }
         )
     size = [math.ceil(width / strides[1]), math.ceil(height / strides[0])]
     return {"planes": planes, "total": total, "size": size, "shape": [height, width], "shrunk": max(strides) > 1}
 
 
-def _shrunk(plane: Array, strides: Sequence[int]) -> Array:
-    """The largest value of each block, so that a peak or a NaN is never lost."""
+def _shrunk(plane: Array, strides: Sequence[int], usual: float) -> Array:
+    """The value of each block that is farthest from the usual one, so that no peak, dark stroke or NaN is lost."""
+    highest = lowest = plane
     for axis, stride in enumerate(strides):
-        plane = np.maximum.reduceat(plane, np.arange(0, plane.shape[axis], stride), axis)
-    return plane
+        starts = np.arange(0, plane.shape[axis], stride)
+        highest, lowest = np.maximum.reduceat(highest, starts, axis), np.minimum.reduceat(lowest, starts, axis)
+    with np.errstate(all="ignore"):
+        return np.where(usual - lowest > highest - usual, lowest, highest)
 
 
 def _levels(plane: Array, low: float, high: float) -> str:

@@ -15,8 +15,16 @@ ROWS, COLUMNS = 16, 5
 _LONGEST_TEXT = 60
 
 
+def _trimmed(array: Array) -> Array:
+    """Without the last axes of size 1, which would make a 1x1 convolution's weight one long column."""
+    while array.ndim > 1 and array.shape[-1] == 1:
+        array = array[..., 0]
+    return array
+
+
 def page(array: Array, row: int, column: int) -> dict[str, Any]:
-    """The page that holds a cell. The last axis runs along the columns, and all others down the rows."""
+    """The page that holds a cell. The last long axis runs along the columns, and those before it down the rows."""
+    array = _trimmed(array)
     leading, width = array.shape[:-1], array.shape[-1] if array.ndim else 1
     if array.ndim == 1:  # a vector is folded into rows, so that a page is not a single line
         height, width = math.ceil(array.size / COLUMNS), min(width, COLUMNS)
@@ -48,6 +56,8 @@ def cell_at(array: Array, index: str) -> tuple[int, int]:
     except (ValueError, IndexError):
         last = ", ".join(str(size - 1) for size in array.shape)
         raise SurgeryError(f"{index.strip()!r} is not an index of this weight. The last one is {last}.") from None
+    array = _trimmed(array)
+    place = place[: array.ndim]
     if array.ndim < 2:
         return divmod(sum(place), COLUMNS)
     return int(np.ravel_multi_index(place[:-1], array.shape[:-1])), place[-1]

@@ -12,6 +12,7 @@ from surgery.run import measure
 from surgery.run.runner import Runner
 from surgery.ui import details
 from surgery.ui.drawing import diff
+from surgery.ui.drawing.text import TIMES
 from surgery.ui.state import figure
 from surgery.ui.values import maps
 from surgery.ui.values.runs import Run, Side
@@ -71,7 +72,7 @@ class Sides:
     def describe(self) -> dict[str, Any]:
         span = details.finite_span(list(self.mapped.values()))
         sides = [
-            {"label": label, "type": measure.describe(array)}
+            {"label": label, "type": _type_rows(array)}
             | details.array_details(array, array.nbytes, span if label in self.mapped else None)
             for label, array in self.arrays.items()
         ]
@@ -91,7 +92,15 @@ class Sides:
             return "No value differs."
         if not measure.is_float(before):
             return f"{found.error:.2%} of the values differ."
-        return f"They differ by up to {figure(found.absolute)}, which is {figure(found.error)} of the largest value."
+        absolute, relative = figure(found.absolute), figure(found.error)
+        return f"Before and after differ by up to {absolute}, which is {relative} of the largest value."
+
+
+def _type_rows(array: Array) -> list[tuple[str, str]]:
+    return [
+        ("Type", measure.describe(array).partition("[")[0]),
+        ("Shape", TIMES.join(map(str, array.shape)) or "scalar"),
+    ]
 
 
 def _inlined_name(run: Run, call: str, position: int, result: int) -> str:

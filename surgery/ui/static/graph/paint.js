@@ -1,13 +1,14 @@
 // A tile as SVG.
 import { s } from "../dom.js";
 import { edgeLabels, textWidth } from "./labels.js";
-import { grow, seams } from "./scene.js";
+import { grow, overlaps, seams } from "./scene.js";
 
 /**
  * @typedef {object} Piece
  * @property {Box} box
  * @property {() => SVGElement} paint
  * @property {NodeData} [node]
+ * @property {(box: Box) => boolean} [isFree] for a node: whether a box, given from its corner, is clear of the others
  * @property {() => string} [look] equal for two pieces whose elements differ only by a move to their box
  */
 
@@ -77,21 +78,23 @@ function paintNode(node) {
         s("circle", { r: 8 }),
         s("path", { d: node.members ? "M-3.5 0h7M0-3.5v7" : "m-1.5-3.5 3.5 3.5-3.5 3.5" }),
       ),
-    node.status && badge(STATUS_SIGNS[node.status], `sign ${node.status}`, -9, -9),
+    node.status && badge(STATUS_SIGNS[node.status], `sign ${node.status}`, () => [[-9, -9]]),
   );
 }
 
 /**
- * A small pill of text, wrapped if it is long, whose left edge is at x.
+ * A small pill of text, wrapped if it is long, in the first of some places that is free, or else in the last.
  * @param {string} text
  * @param {string} style
- * @param {number} x
- * @param {number} y
+ * @param {(width: number, height: number) => number[][]} places of its top left corner
+ * @param {Piece["isFree"]} isFree
  */
-export function badge(text, style, x, y) {
+export function badge(text, style, places, isFree = () => true) {
   const lines = (text.match(/\S.{0,27}(?=\s|$)|\S{1,28}/g) ?? []).slice(0, 6);
   const width = Math.max(17, ...lines.map((line) => textWidth(line, 10, 600) + 11));
   const height = 4 + 13 * lines.length;
+  const all = places(width, height);
+  const [x, y] = all.find(([x, y]) => isFree({ x, y, w: width, h: height })) ?? all[all.length - 1];
   return s(
     "g",
     { class: `badge ${style}`, transform: `translate(${x} ${y})` },
@@ -163,6 +166,10 @@ export function piecesOf(tile, { compact = false } = {}) {
       box: node,
       node,
       paint: () => paintNode(node),
+      isFree: (/** @type {Box} */ box) =>
+        !data.nodes.some(
+          (other) => other !== node && overlaps(other, { ...box, x: node.x + box.x, y: node.y + box.y }),
+        ),
       look: () => JSON.stringify({ ...node, x: 0, y: 0, ins: 0, outs: 0 }),
     })),
   ];

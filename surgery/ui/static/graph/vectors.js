@@ -187,7 +187,7 @@ export class Vectors {
    * @param {Piece} piece
    * @param {SVGElement} element
    */
-  #decorate({ node }, element) {
+  #decorate({ node, isFree }, element) {
     const { selected, tensor, traced, overlay, marks } = this.emphasis;
     if (!node) {
       const { from = "", to, tensor: name } = element.dataset;
@@ -203,10 +203,12 @@ export class Vectors {
     if (element.getAttribute("class") !== styles) element.setAttribute("class", styles);
     const ring = { class: "note ring", x: -3.5, y: -3.5, width: w + 7, height: h + 7 };
     if (selected.has(id)) element.append(s("rect", { ...ring, rx: node.tensor === undefined ? 9 : 17 }));
-    if (paint) element.append(badge(paint[1], "note value", w + 5, 4.5));
+    /** @type {(first: number[]) => (width: number, height: number) => number[][]} A neighbour would cover it. */
+    const orAbove = (first) => (width, height) => [first, [w - 20, -height - 1], [w + 4 - width, 4 - height]];
+    if (paint) element.append(badge(paint[1], "note value", orAbove([w + 5, 4.5]), isFree));
     const mark = marks.get(id);
     if (mark && !overlay) {
-      const flag = badge(mark.label, `note ${mark.kind}`, w - 8, -9);
+      const flag = badge(mark.label, `note ${mark.kind}`, orAbove([w - 8, -9]), isFree);
       flag.prepend(s("title", {}, mark.text));
       element.append(flag);
     }

@@ -2,6 +2,7 @@
 import { actions, section } from "../controls.js";
 import { NEW_NODE } from "./edits.js";
 import { asking, direct } from "./perform.js";
+import { NORMALISING, RESIZING } from "./pictures.js";
 import { attributes, filledIn, lines, links, operandsIn, tensorNames } from "./typed.js";
 
 /** @import { App } from "../app.js" */
@@ -20,29 +21,19 @@ const is =
 
 /** @type {Field[]} Each is named as the edit's argument. */
 const PREPROCESS = [
-  { name: "dtype", label: "Type", options: optional("As it is", TYPES), narrow: true },
-  { name: "layout", label: "Layout", options: optional("As it is", ["NCHW", "NHWC", "CHW", "HWC"]), narrow: true },
-  { name: "resize", label: "Resize", options: optional("None", ["stretch", "letterbox", "crop"]), narrow: true },
-  {
-    name: "size",
-    label: "Size",
-    hint: "Height x width, unless the model fixes it",
-    narrow: true,
-    when: ({ resize }) => resize !== "",
-  },
+  { name: "dtype", label: "Type", options: optional("As it is", TYPES) },
+  { name: "layout", label: "Layout", options: optional("As it is", ["NCHW", "NHWC", "CHW", "HWC"]) },
+  ...RESIZING,
   {
     name: "fill",
     label: "Fill",
     hint: "The border's value, such as 114",
-    narrow: true,
+    width: "third",
     when: is("resize", "letterbox"),
   },
-  { name: "crop_fraction", label: "Crop fraction", hint: "Such as 224/256", narrow: true, when: is("resize", "crop") },
   { name: "antialias", label: "Antialias", value: true, when: ({ resize }) => resize !== "" },
-  { name: "scale", label: "Scale", hint: "Such as 1/255", narrow: true },
-  { name: "mean", label: "Mean", hint: "One number, or one for each channel", narrow: true },
-  { name: "std", label: "Deviation", hint: "Both in the model's own channel order", narrow: true },
   { name: "swap_channels", label: "Swap red and blue", value: false },
+  ...NORMALISING,
 ];
 
 const isNms = is("kind", "nms");
@@ -51,6 +42,7 @@ const POSTPROCESS = [
   {
     name: "kind",
     label: "Kind",
+    width: "whole",
     options: [
       ["softmax", "Softmax"],
       ["top-k", "Top k"],
@@ -74,12 +66,12 @@ const POSTPROCESS = [
     hint: "The input that marks real tokens",
     when: is("kind", "mean-pool", "last-token"),
   },
-  { name: "score_threshold", label: "Score threshold", value: 0.25, narrow: true, when: isNms },
-  { name: "iou_threshold", label: "IoU threshold", value: 0.45, narrow: true, when: isNms },
-  { name: "max_boxes", label: "Most boxes", value: 300, narrow: true, when: isNms },
-  { name: "box_format", label: "Box format", options: ["cxcywh", "xyxy"], narrow: true, when: isNms },
-  { name: "objectness", label: "Objectness", options: optional("Detect", ["yes", "no"]), narrow: true, when: isNms },
-  { name: "box_axis", label: "Box axis", options: optional("Detect", ["1", "2"]), narrow: true, when: isNms },
+  { name: "score_threshold", label: "Score threshold", value: 0.25, width: "third", when: isNms },
+  { name: "iou_threshold", label: "IoU threshold", value: 0.45, width: "third", when: isNms },
+  { name: "max_boxes", label: "Most boxes", value: 300, width: "third", when: isNms },
+  { name: "box_format", label: "Box format", options: ["cxcywh", "xyxy"], width: "third", when: isNms },
+  { name: "objectness", label: "Objectness", options: optional("Detect", ["yes", "no"]), width: "third", when: isNms },
+  { name: "box_axis", label: "Box axis", options: optional("Detect", ["1", "2"]), width: "third", when: isNms },
   { name: "scores", label: "Scores", hint: "Only if they are an output of their own", when: isNms },
   { name: "per_class", label: "Suppress each class on its own", value: true, when: isNms },
 ];
@@ -144,7 +136,7 @@ function split(app, name) {
 export function tensorBuilding(app, name, { isInput, isWeight, inMainGraph, outputs }) {
   const isOutput = outputs.includes(name);
   const before = {
-    note: "Say what the caller will send. The model then gets (x · scale − mean) / deviation of it.",
+    note: "Say what the caller will send. The model then gets (value × scale − mean) / deviation of it.",
     fields: PREPROCESS,
   };
   const rewiring = {
@@ -164,7 +156,10 @@ export function tensorBuilding(app, name, { isInput, isWeight, inMainGraph, outp
   };
   return building(
     isInput &&
-      asking(app, "Preprocess", before, (values) => ({ call: ["preprocess", name], keywords: filledIn(values) })),
+      asking(app, "Preprocess", before, (values) => ({
+        call: ["preprocess", name],
+        keywords: filledIn({ ...values, convention: "" }),
+      })),
     isOutput &&
       asking(app, "Postprocess", { fields: POSTPROCESS }, ({ kind, objectness, ...options }) => ({
         call: ["postprocess", name, kind],

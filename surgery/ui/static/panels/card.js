@@ -154,8 +154,8 @@ export function proposalCard(app, proposal) {
     h("p", {}, summary),
     evidence(app, id),
     h("p", { class: "becomes" }, becomes, " ", opsetOffer(app, betterOpset)),
-    preview(app, id),
     copyAsRule(app, proposal.rule),
+    preview(app, id),
     h("div", { class: "identity" }, tail(id)),
   ];
 }
@@ -182,8 +182,8 @@ export function stepCard(app, id) {
       {},
       button("Take this step back", () => undoStep(app, step), { icon: "undo", once: true }),
     ),
-    preview(app, id),
     copyAsRule(app, step.rule),
+    preview(app, id),
     h("div", { class: "identity" }, tail(step.place)),
   ];
 }

@@ -11,7 +11,8 @@ import { quantizeButton } from "./quantize.js";
 /** @import { App } from "../app.js" */
 /** @typedef {{name: string, type: string, points: string[]}} DynamicInput */
 
-const MOST_LISTED = 30;
+/** A list starts short, so that the sections below it stay in reach. */
+const FIRST_ROWS = 4;
 const POINTS = ["min", "opt", "max"];
 
 /** @param {string} text */
@@ -25,8 +26,9 @@ const printed = (text) => h("div", { class: "code printed" }, text);
 function markList(app, kinds) {
   /** @type {Map<string, Mark[]>} */
   const byReason = new Map();
+  const keyOf = (/** @type {Mark} */ { op, text }) => op + text;
   for (const mark of app.state.marks.filter(({ kind }) => kinds.includes(kind)))
-    byReason.set(mark.op + mark.text, [...(byReason.get(mark.op + mark.text) ?? []), mark]);
+    byReason.set(keyOf(mark), [...(byReason.get(keyOf(mark)) ?? []), mark]);
   const row = (/** @type {Mark[]} */ marks) => {
     let visits = 0;
     const name = marks.length > 1 ? `${marks[0].op} ×${marks.length}` : marks[0].op;
@@ -37,7 +39,7 @@ function markList(app, kinds) {
       h("small", {}, marks[0].text),
     );
   };
-  return paged([...byReason.values()], row, MOST_LISTED);
+  return paged([...byReason.values()], row, { first: FIRST_ROWS });
 }
 
 /**
@@ -53,7 +55,7 @@ function targetSection(app, { title, summary, missing }) {
     blocked
       ? callout("fail", `${count(blocked, "obstacle")} to running it`)
       : callout("pass", null, "No node is known to be in its way."),
-    markList(app, ["unsupported", "approximate"]),
+    markList(app, ["unsupported", "warning"]),
   );
 }
 
@@ -142,7 +144,7 @@ function shapesSection(app, { inputs, ranges }) {
           name: `${input} ${point}`,
           label: `${name} ${point}`,
           value: points[at] ?? "",
-          narrow: true,
+          width: "third",
         })),
       ),
       submit: "Apply",
@@ -164,16 +166,16 @@ function shapesSection(app, { inputs, ranges }) {
       action: "collect_ranges",
       draw: (number) => callout("pass", null, `The inspector now shows the range of ${count(number, "tensor")}.`),
     });
+  const row = (/** @type {DynamicInput} */ { name, type, points }) =>
+    h(
+      "div",
+      { class: "marked" },
+      h("b", {}, name),
+      points.length ? facts(POINTS.map((point, at) => [point, points[at]])) : h("div", { class: "type" }, type),
+    );
   return section(
     "Shape profile",
-    inputs.map(({ name, type, points }) =>
-      h(
-        "div",
-        { class: "marked" },
-        h("b", {}, name),
-        points.length ? facts(POINTS.map((point, at) => [point, points[at]])) : h("div", { class: "type" }, type),
-      ),
-    ),
+    paged(inputs, row, { first: FIRST_ROWS }),
     ranges === "stale" && callout("warning", null, "The ranges were collected before the last change."),
     actions(
       button("Edit…", edit, { style: "small", name: "Edit the shape profile" }),

@@ -131,7 +131,8 @@ export function refusal(error) {
  * @property {string[]} [suggestions]
  * @property {string} [hint]
  * @property {number} [lines]
- * @property {boolean} [narrow] three fit on a row
+ * @property {"whole" | "half" | "third"} [width] of a row. A menu takes half unless it says otherwise.
+ * @property {Record<string, Record<string, string>>} [presets] for a menu: what each choice fills in, by field
  * @property {(values: Record<string, any>) => boolean} [when] whether it applies. If not, it is hidden and has no value.
  */
 
@@ -143,7 +144,7 @@ export function fieldset(fields) {
     if (lines) return h("textarea", { rows: lines, spellcheck: "false", "aria-label": label }, value);
     return h("input", { type: "text", value, spellcheck: "false", autocomplete: "off", "aria-label": label });
   });
-  const rows = fields.map(({ label, value, hint, suggestions, narrow }, at) => {
+  const rows = fields.map(({ label, value, hint, suggestions, options, width }, at) => {
     const list =
       suggestions &&
       h(
@@ -152,8 +153,17 @@ export function fieldset(fields) {
         suggestions.map((text) => h("option", { value: text })),
       );
     if (list) controls[at].setAttribute("list", list.id);
-    const style = typeof value === "boolean" ? "field check" : narrow ? "field narrow" : "field";
+    const style = typeof value === "boolean" ? "field check" : `field ${width ?? (options ? "half" : "whole")}`;
     return h("label", { class: style }, h("span", {}, label), controls[at], list, hint && h("small", {}, hint));
+  });
+  fields.forEach(({ presets }, at) => {
+    if (!presets) return;
+    const [menu, names] = [controls[at], Object.keys(Object.values(presets)[0])];
+    for (const name of names) {
+      const control = controls[fields.findIndex((field) => field.name === name)];
+      menu.addEventListener("change", () => (control.value = presets[menu.value]?.[name] ?? control.value));
+      control.addEventListener("input", () => (menu.value = ""));
+    }
   });
   const valueOf = (/** @type {(typeof controls)[number]} */ control) =>
     control instanceof HTMLInputElement && control.type === "checkbox" ? control.checked : control.value;

@@ -1,5 +1,6 @@
 // Hand edits on what is selected. Each is one call on the Editor, which refuses what it cannot show to be valid.
 import { actions, section } from "../controls.js";
+import { h } from "../dom.js";
 import { asking, direct } from "./perform.js";
 import { findAllButton } from "./teach.js";
 import { NO_INPUT, attributes, lines, literal, namedShape, operandsIn, tensorNames } from "./typed.js";
@@ -98,7 +99,7 @@ export function nodeEdits(app, { id, op }, { settable, expandable, operands, pas
     options: passable.map(([position, name]) => [String(position), name]),
     hint: "What read this node will read that tensor instead.",
   };
-  return edits(
+  const buttons = actions(
     first &&
       asking(app, "Set an attribute", attributeForm, ({ name, value }) => [
         "set_attribute",
@@ -120,6 +121,7 @@ export function nodeEdits(app, { id, op }, { settable, expandable, operands, pas
     direct(app, "Delete", ["delete", [id]]),
     expandable && direct(app, "Expand into its parts", ["expand", [id]]),
   );
+  return section("Edit", buttons, h("small", {}, "Shift + click more nodes to fuse them, or to find all like them."));
 }
 
 /**

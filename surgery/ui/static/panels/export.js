@@ -25,8 +25,10 @@ const fileList = (files) =>
  * @param {Outcome} outcome
  * @param {import("../notices.js").Offer} offer
  */
-function announce(app, { written, verdict, request }, offer) {
+function announce(app, { written, verdict, obstacles, request }, offer) {
   if (!written) app.notices.error(`${request.path} was not written, because parity failed.`, offer);
+  else if (verdict === "pass" && obstacles)
+    app.notices.error(`Exported ${request.path}, but ${request.target} cannot run it yet. Parity: pass`, offer);
   else if (verdict === "pass") app.notices.say(`Exported ${request.path}. Parity: pass`, offer);
   else app.notices.error(`Exported ${request.path}, but it has not passed. Parity: ${verdict}`, offer);
 }

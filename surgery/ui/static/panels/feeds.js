@@ -4,51 +4,12 @@ import { count, h } from "../dom.js";
 import { dropZone, onDrop } from "../drop.js";
 import { bytesSoFar, sendFiles } from "../transfer.js";
 import { fieldset, openDialog, refusal } from "./dialog.js";
+import { NORMALISING, RESIZING } from "./pictures.js";
 import { progressBox } from "./progress.js";
 
 /** @import { App } from "../app.js" */
 /** @import { Field } from "./dialog.js" */
 /** @typedef {{folder: string, names: string[]}} Source Files of an upload, or with no folder one path on the server. */
-
-/** @type {Record<string, [string, string, string]>} The scale, mean and deviation of the common conventions. */
-const CONVENTIONS = {
-  "0 to 1": ["1/255", "0", "1"],
-  "-1 to 1": ["1/255", "0.5", "0.5"],
-  "0 to 255": ["1", "0", "1"],
-  ImageNet: ["1/255", "0.485, 0.456, 0.406", "0.229, 0.224, 0.225"],
-};
-
-/** @type {Field[]} None has a default: a wrong guess gives results that look right. */
-const NUMBERS = [
-  {
-    name: "convention",
-    label: "Convention",
-    options: [["", "Choose one, or type below"], ...Object.keys(CONVENTIONS)],
-  },
-  { name: "scale", label: "Scale", narrow: true },
-  { name: "mean", label: "Mean", narrow: true },
-  { name: "std", label: "Deviation", narrow: true },
-];
-
-/** @type {Field[]} */
-const FITTING = [
-  { name: "resize", label: "Resize", options: [["", "Do not resize"], "stretch", "letterbox", "crop"], narrow: true },
-  {
-    name: "size",
-    label: "Size",
-    narrow: true,
-    hint: "Height x width, unless the model fixes it",
-    when: ({ resize }) => resize !== "",
-  },
-  {
-    name: "crop_fraction",
-    label: "Crop fraction",
-    narrow: true,
-    hint: "Such as 224/256",
-    when: ({ resize }) => resize === "crop",
-  },
-  { name: "swap_channels", label: "The model takes BGR, not RGB", value: false },
-];
 
 /** @type {WeakMap<App, Record<string, any>>} What the user said last about this model's pictures. */
 const lastPreparation = new WeakMap();
@@ -147,19 +108,14 @@ class InputsDialog {
   #askHowPrepared(source, said, error) {
     const filled = (/** @type {Field[]} */ fields) =>
       fieldset(fields.map((field) => ({ ...field, value: said[field.name] ?? field.value })));
-    const [numbers, fitting] = [filled(NUMBERS), filled(FITTING)];
-    const [convention, ...typed] = numbers.controls;
-    convention.closest("label")?.classList.add("whole");
-    convention.addEventListener("change", () =>
-      CONVENTIONS[convention.value]?.forEach((text, at) => (typed[at].value = text)),
-    );
-    for (const number of typed) number.addEventListener("input", () => (convention.value = ""));
+    const bgr = { name: "swap_channels", label: "The model takes BGR, not RGB", value: false };
+    const groups = [...(this.#needsNumbers ? [filled(NORMALISING)] : []), filled([...RESIZING, bgr])];
     const note = this.#needsNumbers
       ? "The model's file does not say how its pictures are prepared, so take this from its training. " +
         "It gets (pixel × scale − mean) / deviation, with pixels from 0 to 255."
       : "The model takes pictures of another size.";
-    this.#show([h("p", { class: "muted" }, note), this.#needsNumbers && numbers.element, fitting.element], error, () =>
-      this.#use(source, { ...(this.#needsNumbers && numbers.values()), ...fitting.values() }),
+    this.#show([h("p", { class: "muted" }, note), ...groups.map(({ element }) => element)], error, () =>
+      this.#use(source, Object.assign({}, ...groups.map((group) => group.values()))),
     );
   }
 

@@ -114,7 +114,11 @@ export function nodeInspector(app, node) {
       ),
     app.state.marks
       .filter((mark) => mark.node === id)
-      .map(({ label, text }) => callout("warning", capital(label), h("small", {}, text))),
+      .map(({ kind, label, text }) =>
+        kind === "wide"
+          ? callout("note", `Why it is ${label}`, h("small", {}, capital(text)))
+          : callout("warning", capital(label), h("small", {}, text)),
+      ),
     app.state.nearMisses
       .filter(({ culprit }) => culprit === id)
       .map((miss) => callout("warning", `Not fused: ${miss.title}`, h("small", {}, miss.reason))),
@@ -160,8 +164,9 @@ export function selectionInspector(app) {
  */
 export function tensorInspector(app, name, terminal) {
   const { producer, readers, port } = app.scene.tensor(name);
-  const eyebrow = terminal
-    ? ({ input: "Input", output: "Output" }[terminal.kind] ?? "From the outer graph")
+  const box = terminal ?? (producer?.data.tensor === undefined ? undefined : producer.data);
+  const eyebrow = box
+    ? ({ input: "Input", output: "Output" }[box.kind] ?? "From the outer graph")
     : port?.[3] === undefined
       ? "Tensor"
       : "Weight";
@@ -183,7 +188,7 @@ export function tensorInspector(app, name, terminal) {
       factSection("Shape range", answer.range),
       factSection("Metadata", answer.metadata),
     ]),
-    producer && producer.data !== terminal && section("Made by", nodeRows(app, [producer.data])),
+    producer && producer.data !== box && section("Made by", nodeRows(app, [producer.data])),
     readers.length > 0 &&
       terminal?.kind !== "output" &&
       section(

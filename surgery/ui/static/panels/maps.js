@@ -5,7 +5,7 @@ import { openDialog } from "./dialog.js";
 import { later } from "./later.js";
 
 /** @import { App } from "../app.js" */
-/** @typedef {{number: number, index: string, low: string, high: string, levels: string[]}} Plane */
+/** @typedef {{number: number, index: string, low: string, high: string, levels: string[], isFinite: boolean}} Plane */
 /** @typedef {{planes: Plane[], total: number, size: number[], shape: number[], shrunk: boolean, sides: string[]}} Maps */
 
 /** From the lowest value to the highest. It brightens all the way, so it reads without colour vision too. */
@@ -26,16 +26,17 @@ const COLOURS = Array.from({ length: 256 }, (_, level) => {
 
 /**
  * @param {string} levels one byte a pixel, in base 64
- * @param {number[]} size
+ * @param {Maps} maps
  */
-function picture(levels, [width, height]) {
+function picture(levels, { size: [width, height], shape }) {
+  const ratio = shape[1] / shape[0];
   const [image, bytes] = [new ImageData(width, height), atob(levels)];
   for (let at = 0; at < bytes.length; at++) image.data.set(COLOURS[bytes.charCodeAt(at)], 4 * at);
   const canvas = h("canvas", {
     width,
     height,
-    class: width > 2 * height && "wide",
-    style: `aspect-ratio: ${Math.min(8, Math.max(0.8, width / height))}`,
+    class: ratio > 2 && "wide",
+    style: `aspect-ratio: ${Math.min(8, Math.max(0.8, ratio))}`,
   });
   canvas.getContext("2d")?.putImageData(image, 0, 0);
   return canvas;
@@ -63,7 +64,7 @@ function pagesOfMaps(app, request, draw, placeholder) {
     app,
     ["value_maps", request],
     (/** @type {Maps} */ maps) => {
-      const { start, count } = request;
+      const [start, count] = [maps.planes[0].number, request.count];
       const turn = (/** @type {number} */ way) => {
         const label = way < 0 ? "Previous maps" : "Next maps";
         const next = Math.max(0, start + way * count);
@@ -84,8 +85,10 @@ function pagesOfMaps(app, request, draw, placeholder) {
 }
 
 /** @param {Maps} maps */
-const sizeNote = ({ shape, shrunk }) =>
-  `${shape.join("×")}${shrunk ? ", shrunk to each block's largest value" : ""}. Red is NaN or Inf.`;
+function sizeNote({ shape, shrunk, planes }) {
+  const red = planes.every(({ isFinite }) => isFinite) ? "" : " Red is NaN or Inf.";
+  return `${shape.join("×")}${shrunk ? ", shrunk to each block's extreme" : ""}.${red}`;
+}
 
 /**
  * @param {App} app
@@ -97,7 +100,7 @@ function enlarge(app, name, start) {
   const draw = (/** @type {Maps} */ maps) => {
     const [{ index, low, high, levels }] = maps.planes;
     const figures = maps.sides.map((side, at) =>
-      h("figure", {}, h("figcaption", {}, maps.sides.length > 1 && `${side} `, index), picture(levels[at], maps.size)),
+      h("figure", {}, h("figcaption", {}, maps.sides.length > 1 && `${side} `, index), picture(levels[at], maps)),
     );
     return [h("div", { class: "sides enlarged" }, figures), colourKey(low, high), h("small", {}, sizeNote(maps))];
   };
@@ -107,6 +110,9 @@ function enlarge(app, name, start) {
   );
 }
 
+/** @type {WeakMap<App, {name: string, start: number}>} So that another feed or an edit shows the same channels. */
+const lastShown = new WeakMap();
+
 /**
  * @param {App} app
  * @param {string} name
@@ -114,18 +120,18 @@ function enlarge(app, name, start) {
  * @param {number} sides
  */
 export function mapsSection(app, name, title, sides) {
+  const count = 12 / sides;
+  const last = lastShown.get(app);
+  const start = last?.name === name ? last.start - (last.start % count) : 0;
   const draw = (/** @type {Maps} */ maps) => {
-    const isWide = maps.size[0] > 3 * maps.size[1];
+    lastShown.set(app, { name, start: maps.planes[0].number });
+    const isWide = maps.shape[1] > 3 * maps.shape[0];
     const columns = Math.min(maps.total, (isWide ? 2 : 4) / maps.sides.length);
     const figures = maps.sides.map((side, at) => {
       const tiles = maps.planes.map(({ number, index, low, high, levels }) => {
         const label = `${maps.sides.length > 1 ? `${side} ` : ""}${index}`;
         const attributes = { type: "button", "aria-label": `Enlarge ${label}`, title: `${label}: ${low} to ${high}` };
-        return h(
-          "button",
-          { ...attributes, onclick: () => enlarge(app, name, number) },
-          picture(levels[at], maps.size),
-        );
+        return h("button", { ...attributes, onclick: () => enlarge(app, name, number) }, picture(levels[at], maps));
       });
       const grid = h("div", { class: "maps", style: `grid-template-columns: repeat(${columns}, 1fr)` }, tiles);
       return h("figure", {}, maps.sides.length > 1 && h("figcaption", {}, side), grid);
@@ -133,5 +139,5 @@ export function mapsSection(app, name, title, sides) {
     const scale = maps.total > 1 ? "Each map has its own scale, dark to bright. " : "Dark is low. ";
     return [h("div", { class: "sides" }, figures), h("small", {}, scale, sizeNote(maps))];
   };
-  return section(title, pagesOfMaps(app, { name, start: 0, count: 12 / sides, pixels: 96 }, draw));
+  return section(title, pagesOfMaps(app, { name, start, count, pixels: 96 }, draw));
 }

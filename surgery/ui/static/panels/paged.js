@@ -7,18 +7,17 @@ import { hasFocus } from "../dom.js";
  * @template T
  * @param {T[]} items
  * @param {(item: T) => HTMLElement} draw
- * @param {number} size of a page
- * @param {number} start
+ * @param {{first?: number, size?: number}} rows how many to start with, and how many each click adds
  * @returns {HTMLElement[]}
  */
-export function paged(items, draw, size = 50, start = 0) {
-  const rows = items.slice(start, start + size).map((item) => draw(item));
-  const left = items.length - start - size;
+export function paged(items, draw, { size = 50, first = size } = {}) {
+  const rows = items.slice(0, first).map((item) => draw(item));
+  const left = items.length - first;
   if (left <= 0) return rows;
   const more = link(left > size ? `Show ${size} more of the other ${left}` : `Show the other ${left}`, () => {
     if (hasFocus(more))
       /** @type {HTMLElement | null} */ (more.closest(".dialog, .surgery"))?.focus({ preventScroll: true });
-    more.replaceWith(...paged(items, draw, size, start + size));
+    more.replaceWith(...paged(items.slice(first), draw, { size }));
   });
   return [...rows, more];
 }

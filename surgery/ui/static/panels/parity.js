@@ -1,6 +1,6 @@
 // The last parity check, and the way to run the next.
 import { button, callout, capital, section, table } from "../controls.js";
-import { fill, h } from "../dom.js";
+import { count, fill, h } from "../dom.js";
 import { downloadList } from "./downloads.js";
 import { inputLinks } from "./feeds.js";
 import { startJob } from "./job.js";
@@ -8,9 +8,16 @@ import { openReport } from "./report.js";
 
 /** @import { App } from "../app.js" */
 
-/** @param {ParityResult} result */
-export function verdict(result) {
-  return callout(result.verdict, `Parity: ${result.verdict}`, h("small", {}, capital(result.reason)));
+/**
+ * A pass says that the results agree, which must not read as "ready to ship" while the target cannot run the model.
+ * @param {ParityResult} result
+ */
+export function verdict({ verdict, reason, obstacles }) {
+  const advice = h("small", {}, `The full report lists ${count(obstacles, "obstacle")}.`);
+  return [
+    callout(verdict, `Parity: ${verdict}`, h("small", {}, capital(reason))),
+    obstacles > 0 && callout("warning", "The target cannot run it yet", advice),
+  ];
 }
 
 /** @param {App} app */
@@ -35,7 +42,7 @@ export function parityTab(app) {
     const results = parity
       ? [
           parity.stale && callout("warning", null, "The model has changed since this check."),
-          verdict(parity),
+          ...verdict(parity),
           parity.files.length > 0 && section("Written", downloadList(app, parity.files)),
           ...parity.sections.map(([title, finding, text, command]) =>
             callout(finding ?? "note", title, h("small", {}, text), command && h("div", { class: "code" }, command)),

@@ -28,6 +28,10 @@ function groupsOf(app) {
   return [...byRule.values(), ...rest.filter(({ members }) => members.length)];
 }
 
+/** @param {string} title which may then wrap inside a long name, such as BatchNormalization */
+const breakable = (title) =>
+  title.split(/(?<=[a-z])(?=[A-Z][a-z]{6})/).flatMap((part, at) => [at > 0 && h("wbr"), part]);
+
 /** @param {Proposal} proposal */
 const holders = ({ heldBy }) => [...new Set(heldBy.map(({ title }) => title))].join(", ");
 
@@ -52,6 +56,9 @@ function row(app, finding, group) {
 /** @param {App} app */
 function whyNoneIsOpen({ heldProposals, rejectedProposals, state }) {
   if (heldProposals.length) return "What is left would rewrite something that you rejected.";
+  const obstacles = state.marks.filter(({ kind }) => kind === "unsupported").length;
+  if (obstacles)
+    return `No proposal is left, but the Deploy tab lists ${count(obstacles, "obstacle")} on ${state.target}.`;
   if (state.steps.length || rejectedProposals.length)
     return "Every proposal is decided. Export writes the model with its parity report.";
   return "No rule finds anything to rewrite in this model.";
@@ -100,7 +107,7 @@ export function proposalsTab(app) {
           "button",
           { type: "button", class: "toggle", title, onclick: () => setLimit(key, shown.get(key) ? 0 : PAGE) },
           icon("chevron"),
-          h("span", { class: "main" }, title),
+          h("span", { class: "main" }, breakable(title)),
           h("span", { class: "count" }),
         ),
         canApprove &&

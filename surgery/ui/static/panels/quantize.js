@@ -16,7 +16,7 @@ import { tradeOffPlot } from "./tradeoff.js";
  * @typedef {ReturnType<typeof openDialog>} Dialog
  */
 
-const LAYERS_A_PAGE = 8;
+const FIRST_LAYERS = 8;
 
 /** @type {import("./dialog.js").Field[]} */
 const FIELDS = [
@@ -48,14 +48,14 @@ const FIELDS = [
     name: "budget",
     label: "Budget",
     value: "0.02",
-    narrow: true,
+    width: "third",
     hint: "The largest mean loss by that metric. Leave it empty to quantise every layer.",
   },
   {
     name: "time_limit",
     label: "Time limit in seconds",
     value: "600",
-    narrow: true,
+    width: "third",
     hint: "The search then settles for the best so far.",
   },
 ];
@@ -80,7 +80,7 @@ export function figureTiles(now, before) {
     "div",
     { class: "quantized" },
     h("div", { class: "figures" }, tiles),
-    h("small", {}, `${capital(now.measured)}${budget}. Size and time are against the float model.`),
+    h("small", {}, `${capital(now.measured)}${budget}. The float model is 100%.`),
   );
 }
 
@@ -95,12 +95,23 @@ function layerList(app, dialog, layers) {
     return h(
       "div",
       { class: "layer" },
-      h("div", {}, nodes.length ? link(name, show) : name, h("small", {}, op, reason && `: ${reason}`)),
+      h(
+        "div",
+        {},
+        nodes.length ? link(name, show) : name,
+        h("span", { class: "muted" }, ` ${op}`),
+        reason && h("small", {}, capital(reason)),
+      ),
       [precision, harm, work].map((text) => h("span", {}, text)),
     );
   };
   const head = ["Layer", "Precision", "Harm", "Work"].map((text) => h("span", {}, text));
-  return h("div", { class: "layers" }, h("div", { class: "layer muted" }, head), paged(layers, row, LAYERS_A_PAGE));
+  return h(
+    "div",
+    { class: "layers" },
+    h("div", { class: "layer muted" }, head),
+    paged(layers, row, { first: FIRST_LAYERS }),
+  );
 }
 
 /**
@@ -138,7 +149,12 @@ function showReview(app, dialog, review, error) {
           "div",
           {},
           tradeOffPlot(review.plot, pick),
-          h("small", {}, "Each point is a mix, measured on the search's feeds. Click one to use it and measure it."),
+          h(
+            "small",
+            {},
+            "Each point is a mix, measured on the search's feeds. Click one to use it and measure it.",
+            !review.points.some(({ chosen }) => chosen) && " The mix in use is not among them.",
+          ),
           h("details", {}, h("summary", {}, `The ${count(review.points.length, "point")} as a table`), points),
         ),
       review.cautions.length > 0 && callout("warning", null, review.cautions.join("\n")),

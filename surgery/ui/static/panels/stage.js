@@ -12,6 +12,9 @@ import { searchBox } from "./search.js";
 
 /** @import { App } from "../app.js" */
 
+/** Pixels. On a narrower stage, a tall legend would cover the middle of the graph. */
+const ROOM_FOR_A_LIST = 560;
+
 /** @type {[string, string][]} */
 const OVERLAYS = [
   ["", "Op kind"],
@@ -147,7 +150,7 @@ function legend(app) {
     overlay.top.length > 0 &&
       h(
         "details",
-        { open: ["latency", "harm"].includes(app.overlay.name) },
+        { open: ["latency", "harm"].includes(app.overlay.name) && app.canvas.surface.clientWidth > ROOM_FOR_A_LIST },
         h("summary", {}, app.overlay.name === "latency" ? "Slowest" : "Largest"),
         overlay.top.map(([id, op, text]) =>
           h(

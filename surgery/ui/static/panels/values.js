@@ -8,7 +8,7 @@ import { mapsSection } from "./maps.js";
 
 /** @import { App } from "../app.js" */
 /**
- * @typedef {{label: string, type: string, statistics: [string, string][], values?: string, histogram?: import("./histogram.js").Histogram}} Side
+ * @typedef {{label: string, type: [string, string][], statistics: [string, string][], values?: string, histogram?: import("./histogram.js").Histogram}} Side
  * @typedef {{label: string, number: number, count: number}} Feed
  * @typedef {{sides: Side[], notes: string[], difference: string, maps: string | null, feed: Feed}} Values
  */
@@ -30,7 +30,7 @@ function feedLine(app, { label, number, count }) {
 
 /** @param {Side[]} sides */
 function statistics(sides) {
-  const columns = sides.map((side) => new Map([["Type", side.type], ...side.statistics]));
+  const columns = sides.map((side) => new Map([...side.type, ...side.statistics]));
   const names = new Set(columns.flatMap((column) => [...column.keys()]));
   for (const name of ["Elements", "Size"]) names.delete(name);
   const absent = (/** @type {string} */ name) => (name === "NaN or infinite" ? "0" : "");
