@@ -35,6 +35,7 @@ NORMALISING = names(  # by statistics of their own input
     "GroupNormalization InstanceNormalization LayerNormalization LogSoftmax LpNormalization RMSNormalization Softmax"
 )
 PRODUCTS = names("Conv ConvTranspose MatMul Gemm Einsum")
+ATTENTIONS = names("Attention MultiHeadAttention GroupQueryAttention")
 RECURRENT = names("LSTM GRU RNN")
 SHAPE_READERS = names("Shape Size")  # they read no element
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache, lru_cache
@@ -33,6 +34,23 @@ PRECISIONS = {
     "bfloat16": Precision(3e-2, 1e-1),
 }
 EXACT = Precision(0.0, 5e-4)
+
+
+class NotFinite(Enum):
+    NAN = auto()
+    PLUS_INF = auto()
+    MINUS_INF = auto()
+
+    def among(self, values: Array) -> Array:
+        if self is NotFinite.NAN:
+            return np.asarray(np.isnan(values))
+        return np.asarray(values == (np.inf if self is NotFinite.PLUS_INF else -np.inf))
+
+    @staticmethod
+    def in_any(tensors: Iterable[Any]) -> set[NotFinite]:
+        arrays = [widen(tensor) for tensor in tensors if is_float(tensor)]
+        arrays = [array for array in arrays if not np.isfinite(array).all()]
+        return {kind for kind in NotFinite if any(kind.among(array).any() for array in arrays)}
 
 
 class Fault(Enum):
@@ -112,8 +130,8 @@ def precision(program: Program, value: Any) -> Precision:
     return max((PRECISIONS.get(name, PRECISIONS["bfloat16"]) for name in floats), key=lambda found: found.limit)
 
 
-def difference(want: Any, got: Any, *, where_finite: bool = False) -> Difference:
-    """Compare structure, type and shape, and then values. `where_finite` skips the reference's NaN and Inf."""
+def difference(want: Any, got: Any, *, skipping: Collection[NotFinite] = ()) -> Difference:
+    """Compare structure, type and shape, and then values, except where the reference has one of `skipping`."""
     if isinstance(want, np.ndarray) and isinstance(got, np.ndarray) and want.size == got.size == 0:
         got = got.reshape(want.shape)  # the other sizes of an empty result are the runtime's guess
     if describe(want) != describe(got):
@@ -123,13 +141,13 @@ def difference(want: Any, got: Any, *, where_finite: bool = False) -> Difference
             return Difference(math.inf, fault=Fault.MAP_KEYS)
         want, got = leaves(want)[0], leaves(got)[0]
     if isinstance(want, list):
-        parts = (difference(a, b, where_finite=where_finite) for a, b in zip(want, got, strict=True))
+        parts = (difference(a, b, skipping=skipping) for a, b in zip(want, got, strict=True))
         return max(parts, key=lambda part: part.error, default=Difference(0.0))
     if want is None or want.size == 0:
         return Difference(0.0)
     if not is_float(want):
         return Difference(float(np.count_nonzero(want != got)) / want.size)
-    return _float_difference(widen(want).ravel(), widen(got).ravel(), where_finite)
+    return _float_difference(widen(want).ravel(), widen(got).ravel(), skipping)
 
 
 def widen(value: Array) -> Array:
@@ -137,7 +155,7 @@ def widen(value: Array) -> Array:
     return value if value.dtype in (np.float32, np.float64) else value.astype(np.float32)
 
 
-def _float_difference(want: Array, got: Array, where_finite: bool) -> Difference:
+def _float_difference(want: Array, got: Array, skipping: Collection[NotFinite]) -> Difference:
     if np.array_equal(want, got):
         return Difference(0.0)
     with np.errstate(all="ignore"):
@@ -145,8 +163,8 @@ def _float_difference(want: Array, got: Array, where_finite: bool) -> Difference
         if math.isfinite(gap) and low > _MASK:
             return Difference(_ratio(gap, max(-low, high)), gap)
         equal = (want == got) | (np.isnan(want) & np.isnan(got)) | ((want < -1e30) & (got < -1e30))
-        if where_finite:
-            equal |= ~np.isfinite(want)
+        for kind in skipping:
+            equal |= kind.among(want)
         if count := np.count_nonzero(~equal & ~(np.isfinite(want) & np.isfinite(got))):
             fault = Fault.NEW_NON_FINITE if np.isfinite(want[~equal]).all() else Fault.LOST_NON_FINITE
             return Difference(math.inf, fault=fault, count=int(count))

@@ -20,7 +20,7 @@ from surgery.run.program import KEEPS_VALUES, Op, Program, upstream
 from surgery.run.runner import Runner
 from surgery.run.sketches import Sketches
 
-_ROUNDS = 32  # of growing a region that fails, to see whether what follows makes up for it
+_ROUNDS = 64  # of growing a region that fails, to see whether what follows makes up for it
 _OPENINGS = 6  # of growing a region upstream, until both sides read the same data
 
 

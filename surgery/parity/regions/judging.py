@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
+from surgery.graph.ops import ATTENTIONS, PRODUCTS
 from surgery.parity.regions.aiming.aim import Run, Trial
 from surgery.parity.regions.aiming.sides import Sides
 from surgery.parity.regions.one_number import changed_number
@@ -18,7 +20,8 @@ from surgery.run.batching import run_jobs
 from surgery.run.emit import Mode
 from surgery.run.failure import Failure
 from surgery.run.inputs import synthetic
-from surgery.run.program import FLOATS
+from surgery.run.measure import NotFinite
+from surgery.run.program import FLOATS, Program
 
 _NOISE_RUNS = 3
 _FLIPPED_SHARE = 0.1  # of a quantised result's elements may sit one step away
@@ -63,6 +66,8 @@ class Judge:
 
     def overflows(self, trial: Trial) -> bool:
         """Whether a trial's finite values overflow inside the original, which makes its result no reference."""
+        if NotFinite.PLUS_INF in self._stated:
+            return False
         program, feed = self.sides.programs[0], self.region.feed(0, trial.tensors)
         inner = tuple(name for op in program.ops for name in op.outputs if program.dtypes.get(name) in FLOATS)
         ((result,),) = run_jobs(self.sides.runner, [(program.replace(outputs=inner), [feed])])
@@ -71,10 +76,30 @@ class Judge:
     def pair(self, run: Run, index: int) -> tuple[Any, Any]:
         return run.values[0][self.region.before.outputs[index]], run.values[1][self.region.after.outputs[index]]
 
+    def _accidental(self, trial: Trial) -> set[NotFinite]:
+        """What made-up values may cause in the original, and the edit need not repeat.
+
+        One that the region states or is given is meant, as a mask's minus infinity is, and so is a NaN that follows.
+        """
+        if trial.captured or trial.strict:
+            return set()
+        if not (meant := self._stated | NotFinite.in_any(trial.tensors.values())):
+            return set(NotFinite)
+        # An attention op gives a row that is masked throughout a result, where a plain Softmax gives NaN.
+        fuses_attention = any(op.kind in ATTENTIONS for op in self.sides.own[1])
+        return set(NotFinite) - meant - (set() if fuses_attention else {NotFinite.NAN})
+
+    @cached_property
+    def _stated(self) -> set[NotFinite]:
+        program = self.sides.programs[0]
+        fills = [op.get("value") for op in program.all_ops if op.kind == "ConstantOfShape" and "value" in op.attributes]
+        weights = (program.weights[name].numpy() for name in program.used_weights if _may_mask(program, name))
+        return NotFinite.in_any([*(ir.from_proto(fill).numpy() for fill in fills), *weights])
+
     def _compare(self, run: Run, index: int) -> Comparison:
         want, have = self.pair(run, index)
         before = self.region.before
-        difference = measure.difference(want, have, where_finite=not (run.trial.captured or run.trial.strict))
+        difference = measure.difference(want, have, skipping=self._accidental(run.trial))
         limit = max(measure.precision(before, want).limit, self.tolerance or 0)
         if before.quantises and not difference.fault and difference.error > limit:
             errors = measure.element_errors(want, have)
@@ -104,7 +129,7 @@ class Judge:
             for run, index in noise:
                 if not isinstance(result := results[runs.index(run)], Failure):
                     want, name = self.pair(run, index)[0], self.region.before.outputs[index]
-                    error = measure.difference(want, result[name], where_finite=True).error
+                    error = measure.difference(want, result[name], skipping=list(NotFinite)).error
                     noise[run, index] = max(noise[run, index], error)
 
         def allowed(one: Comparison) -> Comparison:
@@ -122,6 +147,11 @@ class Judge:
             key: synthetic.nudged(value, rng) if key in data and synthetic.is_maskless(value) else value
             for key, value in trial.tensors.items()
         }
+
+
+def _may_mask(program: Program, weight: str) -> bool:
+    """False for the weights of products, which are large and never hold a fill."""
+    return any(op.kind not in PRODUCTS for op in program.readers.get(weight, ()))
 
 
 def _any_infinite(tensors: Iterable[Any]) -> bool:

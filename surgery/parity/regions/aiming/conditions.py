@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
+from surgery.graph.ops import ATTENTIONS
 from surgery.parity.regions.aiming.aim import Aim, Run, Settled, Trial
 from surgery.parity.regions.aiming.domain import Domain
 from surgery.parity.regions.aiming.mixing import joint_ties, mixtures
@@ -15,7 +16,6 @@ from surgery.parity.regions.aiming.steering import Path, base_run
 from surgery.run import measure
 from surgery.run.program import Op, Program, walk
 
-_ATTENTION_OPS = ("Attention", "MultiHeadAttention", "GroupQueryAttention")
 _PRODUCTS = ("MatMul", "Einsum")
 _SCORE_OPS = ("Mul", "Div", "Add", "Where", "Cast", "Reshape")
 _CONDITION_SLOTS = {"If": 0, "Where": 0, "Compress": 1}
@@ -71,7 +71,7 @@ def _guards_attention(domain: Domain, side: int, op: Op | None) -> bool:
         source = domain.sides.programs[side].producers.get(source.inputs[0])
     if source is None or source.kind != "Softmax":
         return False
-    fused = any(other.kind in _ATTENTION_OPS for other in domain.sides.own[1 - side])
+    fused = any(other.kind in ATTENTIONS for other in domain.sides.own[1 - side])
     alike = all(map(_zeroes_masked_rows, domain.sides.programs))
     return fused or alike or _is_unmasked(domain, side, source.inputs[0])
 

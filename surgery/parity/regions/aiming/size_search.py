@@ -145,7 +145,7 @@ class SizeSearch:
                 found[index] = Outcome.UNKNOWN if have.lost else math.inf
             else:
                 pairs = [(want[a], have[b]) for a, b in zip(before.outputs, after.outputs, strict=True)]
-                errors = [(measure.difference(a, b, where_finite=True).error, a) for a, b in pairs]
+                errors = [(measure.difference(a, b).error, a) for a, b in pairs]
                 counted = (e for e, a in errors if index == unfiltered or e > measure.precision(before, a).limit)
                 found[index] = max(counted, default=0.0)
         return found
