@@ -223,7 +223,9 @@ def _region(name: str, region: Region, evidence: Evidence) -> StepResult:
     """A region's entry. Its title names ops, also those in functions, and its evidence the nodes of the models."""
     ours, theirs = ({op.name: op for op in side.ops} for side in (region.before, region.after))
     old, new = [ours[name] for name in evidence.nodes], [theirs[name] for name in evidence.edited_nodes]
-    if _first_of(old) == _first_of(new):
+    if not old and not new:
+        title = "a change of wiring"
+    elif _first_of(old) == _first_of(new):
         title = _first_of(old)
     elif old:
         title = f"{_first_of(old)}, now {_first_of(new)}"

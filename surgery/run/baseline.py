@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import math
+import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -46,6 +48,7 @@ class Baseline:
         self._capture: Capture | None = None
         self._sketches: Sketches | None = None
         self._generation: Generation | Failure | None = None
+        self._refusals: dict[bytes, Failure | None] = {}
         self._noise: list[dict[str, float]] = []
 
     @property
@@ -104,6 +107,15 @@ class Baseline:
                     if not isinstance(found, Failure) or found.lost:
                         break
         return self._generation
+
+    def refusals(self, runner: Runner, feeds: Sequence[Feed]) -> list[Failure | None]:
+        """Why the program stops on each feed, or None. Like regions of every layer ask about the same feeds."""
+        keys = [hashlib.sha256(pickle.dumps(feed)).digest() for feed in feeds]
+        new = {key: feed for key, feed in zip(keys, feeds, strict=True) if key not in self._refusals}
+        results = runner.run(self.program, list(new.values())) if new else []
+        found = {key: each if isinstance(each, Failure) else None for key, each in zip(new, results, strict=True)}
+        self._refusals |= {key: each for key, each in found.items() if each is None or not each.lost}
+        return [found[key] if key in found else self._refusals[key] for key in keys]
 
     def capture(self, runner: Runner) -> Capture:
         self._capture = self._capture or Capture(self.program, self.trials(runner).feeds)

@@ -234,3 +234,10 @@ def test_a_loop_that_may_not_run_at_all_agrees_with_itself(tmp_path):
         d = Identity(c)  t = Sin(s)  u = Cos(s) }> }"""
     onnx.save(model(text), path := tmp_path / "loop.onnx")
     assert surgery.compare(path, path).verdict == "pass"
+
+
+def test_swapped_outputs_are_named_as_a_change_of_wiring():
+    text = "g (float[8] x, float[8] z) => (float[8] a, float[8] b) {{ {} = Identity(x) {} = Identity(z) }}"
+    report = surgery.compare(model(text.format("a", "b")), model(text.format("b", "a")))
+    assert report.verdict == "fail"
+    assert "first part at a change of wiring" in report.reason

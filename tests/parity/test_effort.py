@@ -1,11 +1,16 @@
 """A check spends no runs on what is proved, or on what has failed for good."""
 
+import numpy as np
 import pytest
 from onnx import numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
 import surgery
+from surgery import graph
 from surgery.parity.align import alignment
+from surgery.run.baseline import Baseline
+from surgery.run.reading import read
+from surgery.run.runner import Runner
 from tests.text_models import model
 
 LAYERS = """g (float[N,16] x, float[16,16] u, float[16,16] v) => (float[N,16] y) {
@@ -33,3 +38,15 @@ def test_large_weights_are_compared_in_every_byte(change, verdict):
     edited.graph.initializer[0].CopyFrom(numpy_helper.from_array(weight, "w"))
     report = surgery.compare(original, edited)
     assert (report.verdict, len(report.steps)) == (verdict, 1 if change else 0)
+
+
+def test_the_original_is_asked_once_whether_it_takes_a_feed(monkeypatch):
+    program = read(graph.load(model("g (float[N] x, float[4] w) => (float[4] y) { y = Add(x, w) }", weights="w")))
+    baseline, counts = Baseline(program, [], {}, 0), []
+    with Runner() as runner:
+        run = runner.run
+        monkeypatch.setattr(runner, "run", lambda program, feeds: counts.append(len(feeds)) or run(program, feeds))
+        for sizes in ((4, 3), (3, 1, 4)):
+            refusals = baseline.refusals(runner, [{"x": np.ones(size, np.float32)} for size in sizes])
+            assert [each is not None for each in refusals] == [size == 3 for size in sizes]
+    assert counts == [2, 1]

@@ -21,10 +21,10 @@ _NOT_ENTERED = Failure("the feed does not lead to the region")
 
 def captured(runner: Runner, sized: SizedRegion, feeds: Sequence[Feed]) -> list[Tensors | Failure]:
     """The region's inputs on each feed, or a failure if the whole original refuses it or does not enter the region."""
-    whole = runner.run(sized.origin.baseline.program, feeds) if feeds else []
-    taken = [feed for feed, result in zip(feeds, whole, strict=True) if not isinstance(result, Failure)]
+    refusals = sized.origin.baseline.refusals(runner, feeds)
+    taken = [feed for feed, refusal in zip(feeds, refusals, strict=True) if refusal is None]
     found = iter(_inputs(runner, sized, sized.origin.program, taken))
-    return [result if isinstance(result, Failure) else next(found) for result in whole]
+    return [next(found) if refusal is None else refusal for refusal in refusals]
 
 
 def _inputs(runner: Runner, sized: SizedRegion, program: Program, feeds: Sequence[Feed]) -> list[Tensors | Failure]:
