@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.edits.test_quantize import FEEDS
+from tests.ui.test_opening import drop
 
 pytestmark = pytest.mark.browser
 CALL = re.compile(r"`|\w=|\w_\w|\(\)")
@@ -39,8 +40,10 @@ def test_quantise_on_uploaded_data_then_pick_a_point_and_overrule_a_layer(bench,
     files = [tmp_path / f"{number}.npz" for number in range(len(FEEDS))]
     for file, feed in zip(files, FEEDS, strict=True):
         np.savez(file, **feed)
-    bench.click("Use your own…")
+    drop(bench.dialog, files[0])
+    bench.click("Change them…")
     bench.dialog.get_by_label("Input files").set_input_files(files)
+    expect(bench.root.locator(".notice")).to_contain_text(f"{len(files)} feeds")
     expect(bench.dialog).to_contain_text("Half of your own inputs calibrate")
     bench.click("Start")
     expect(bench.dialog).to_contain_text("on 4 held-out feeds, within the budget of 0.05")

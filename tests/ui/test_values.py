@@ -85,6 +85,16 @@ def test_a_tensor_before_and_after_an_edit_on_a_dropped_feed(show_text, notebook
 
 
 @browser_test
+def test_a_shrunk_map_keeps_its_proportions(show_text):
+    bench = show_text("g (float[1,96,150] x) => (float[1,96,150] y) { [neg] y = Neg(x) }")
+    bench.go_to("neg")
+    bench.click("Run it and look")
+    expect(bench.card).to_contain_text("shrunk")  # in its width alone
+    box = bench.card.locator("canvas").first.bounding_box()
+    assert box["width"] / box["height"] == pytest.approx(150 / 96, rel=0.02)
+
+
+@browser_test
 def test_a_picture_is_prepared_as_the_user_says_and_never_by_a_guess(show_text, tmp_path):
     bench = show_text("g (float[1,3,4,6] x) => (float[1,3,4,6] y) { y = Neg(x) }")
     Image.new("RGB", (12, 8), (255, 0, 51)).save(tmp_path / "red.png")

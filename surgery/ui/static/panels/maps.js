@@ -27,15 +27,17 @@ const COLOURS = Array.from({ length: 256 }, (_, level) => {
 /**
  * @param {string} levels one byte a pixel, in base 64
  * @param {Maps} maps
+ * @param {number} room the most columns whose pixels show as squares
  */
-function picture(levels, { size: [width, height], shape }) {
+function picture(levels, { size: [width, height], shape }, room) {
   const ratio = shape[1] / shape[0];
   const [image, bytes] = [new ImageData(width, height), atob(levels)];
   for (let at = 0; at < bytes.length; at++) image.data.set(COLOURS[bytes.charCodeAt(at)], 4 * at);
   const canvas = h("canvas", {
     width,
     height,
-    class: ratio > 2 && "wide",
+    // Hard pixels on a map that the browser shrinks would make equal maps look different.
+    class: `${ratio > 2 ? "wide" : ""} ${width <= room ? "coarse" : ""}`,
     style: `aspect-ratio: ${Math.min(8, Math.max(0.8, ratio))}`,
   });
   canvas.getContext("2d")?.putImageData(image, 0, 0);
@@ -100,7 +102,7 @@ function enlarge(app, name, start) {
   const draw = (/** @type {Maps} */ maps) => {
     const [{ index, low, high, levels }] = maps.planes;
     const figures = maps.sides.map((side, at) =>
-      h("figure", {}, h("figcaption", {}, maps.sides.length > 1 && `${side} `, index), picture(levels[at], maps)),
+      h("figure", {}, h("figcaption", {}, maps.sides.length > 1 && `${side} `, index), picture(levels[at], maps, 170)),
     );
     return [h("div", { class: "sides enlarged" }, figures), colourKey(low, high), h("small", {}, sizeNote(maps))];
   };
@@ -131,7 +133,11 @@ export function mapsSection(app, name, title, sides) {
       const tiles = maps.planes.map(({ number, index, low, high, levels }) => {
         const label = `${maps.sides.length > 1 ? `${side} ` : ""}${index}`;
         const attributes = { type: "button", "aria-label": `Enlarge ${label}`, title: `${label}: ${low} to ${high}` };
-        return h("button", { ...attributes, onclick: () => enlarge(app, name, number) }, picture(levels[at], maps));
+        return h(
+          "button",
+          { ...attributes, onclick: () => enlarge(app, name, number) },
+          picture(levels[at], maps, isWide ? 96 : 32),
+        );
       });
       const grid = h("div", { class: "maps", style: `grid-template-columns: repeat(${columns}, 1fr)` }, tiles);
       return h("figure", {}, maps.sides.length > 1 && h("figcaption", {}, side), grid);

@@ -1,8 +1,9 @@
 // Quantising: the form, and the review of the result with its plot and its layers.
 import { button, callout, capital, link, section, table } from "../controls.js";
 import { count, h } from "../dom.js";
+import { onDrop } from "../drop.js";
 import { fieldset, openDialog, refusal } from "./dialog.js";
-import { inputLinks } from "./feeds.js";
+import { chooseInputs, inputLinks } from "./feeds.js";
 import { startJob } from "./job.js";
 import { paged } from "./paged.js";
 import { tradeOffPlot } from "./tradeoff.js";
@@ -216,6 +217,11 @@ function openQuantize(app) {
       (error) => (dialog.isOpen() ? ask(error) : app.notices.error(error)),
     );
   };
+  // Files that are dropped on this form are meant for it, and not only to be looked at.
+  onDrop(
+    dialog.veil,
+    (files) => form.element.isConnected && chooseInputs(app, { files, forChecks: true, onDone: ask }),
+  );
   ask();
 }
 
