@@ -1,6 +1,7 @@
 """Make the pictures in docs/images from the real workbench: `python -m scripts.pictures [NAME ...]`."""
 
 import io
+import random
 import shutil
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from playwright.sync_api import expect
 from tests import corpus
 from tests.ui.jupyter import Server, chromium
 from tests.ui.page import Bench
+from tests.ui.test_opening import drop
 
 FOLDER = Path(__file__).parents[1] / "docs" / "images"
 WIDTH, HEIGHT = 1280, 760
@@ -36,7 +38,14 @@ def frame(bench):
 
 def save(bench, name):
     bench.page.mouse.move(WIDTH / 2, 20)
-    frame(bench).save(FOLDER / f"{name}.png", optimize=True)
+    # A palette takes a third of the space, and a screen of flat colours looks the same in it.
+    image = frame(bench).quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2, dither=Image.Dither.NONE)
+    image.save(FOLDER / f"{name}.png", optimize=True)
+
+
+def approve_all(bench):
+    bench.click("Approve all exact")
+    expect(bench.button("Approve all exact")).to_have_count(0)
 
 
 def workbench(notebook):
@@ -81,7 +90,7 @@ def history(notebook):
     bench.press("a", "a", "r")
     bench.wait_for(steps=2, rejected=1)
     bench.root.get_by_label("Opset", exact=True).select_option("17")
-    expect(bench.root.locator(".notice")).to_contain_text("opset 17")
+    expect(bench.root.locator(".notice")).to_contain_text("opset is now 17")
     bench.ask("editor.replace(next(n.name for n in editor.to_proto().graph.node if n.op_type == 'Relu'), 'Elu').id")
     bench.wait_for(steps=3, rejected=1)
     bench.tab("History").locator(".row").first.click()
@@ -89,29 +98,42 @@ def history(notebook):
     save(bench, "history")
 
 
+def values(notebook):
+    page = Image.new("RGB", (480, 320), "#ebe4d2")
+    for row, words in enumerate(["Run it", "and look", "inside"]):
+        ImageDraw.Draw(page).text((30 + 40 * row, 10 + 100 * row), words, fill="#141e46", font_size=84)
+    page.save(file := notebook.server.folder / "page.png")
+    bench = show(notebook, "ppocr_v3_det")
+    approve_all(bench)
+    drop(bench.root, file)
+    bench.dialog.get_by_label("Convention").select_option("ImageNet")
+    bench.click("Use them")
+    expect(bench.card).to_contain_text("On page.png")
+    bench.root.get_by_label("Colour by").select_option("values")
+    expect(bench.root.locator(".legend")).to_be_visible()
+    bench.go_to("Conv_3")
+    bench.tab("History")
+    expect(bench.root.locator(".notice")).to_have_count(0)
+    save(bench, "values")
+
+
 def quantize(notebook):
-    """Also makes values.png, from the same quantised model."""
-    (folder := notebook.server.folder / "words").mkdir()
-    for number, word in enumerate(["Surgery", "Quantise", "Softmax", "Conv 3x3", "Parity", "Opset 23"] * 4):
-        picture = Image.new("RGB", (192, 48), (240 - 4 * number, 235, 150 + 4 * number))
-        ImageDraw.Draw(picture).text((4 + number, 4), word, fill=(5 * number, 30, 60), font_size=34)
-        picture.rotate(180 * (number // 6 % 2)).save(folder / f"{number:02}.png")
-    bench = show(notebook, "ppocr_cls")
-    bench.click("Approve all exact")
-    expect(bench.button("Approve all exact")).to_have_count(0)
+    (folder := notebook.server.folder / "lines").mkdir()
+    rng, words = random.Random(0), ["graph", "node", "tensor", "weight", "parity", "fusion", "layer", "budget", "shape"]
+    for number in range(32):
+        line = Image.new("RGB", (320, 48), tuple(rng.randint(180, 255) for _ in range(3)))
+        ImageDraw.Draw(line).text((6, 4), " ".join(rng.sample(words, 3)), fill="#141430", font_size=32)
+        line.save(folder / f"{number:02}.png")
+    bench = show(notebook, "ppocr_v3_rec")
+    approve_all(bench)
     bench.tab("Deploy")
-    bench.fill("Quantise", {"Scheme": "int8-weights", "Budget": "0.002"}, submit="Use your own…")
-    bench.dialog.get_by_label("Or a path on the server").fill("words")
+    bench.fill("Quantise", {"Metric": "top1"}, submit="Use your own…")
+    bench.dialog.get_by_label("Or a path on the server").fill("lines")
     bench.click("Use them")
     bench.dialog.get_by_label("Convention").select_option("-1 to 1")
     bench.click("Use them", "Start")
     bench.button("Done").wait_for(timeout=600_000)
     save(bench, "quantize")
-    bench.click("Colour by precision")
-    bench.go_to("relu_4.tmp_0")
-    bench.click("Run it and look")
-    bench.card.locator("canvas").first.wait_for()
-    save(bench, "values")
 
 
 def recording(notebook):
@@ -146,7 +168,8 @@ def recording(notebook):
 
 
 def main():
-    makers = {maker.__name__: maker for maker in (workbench, inspector, layers, diff, history, quantize, recording)}
+    every = workbench, inspector, layers, diff, history, values, quantize, recording
+    makers = {maker.__name__: maker for maker in every}
     with tempfile.TemporaryDirectory() as home, Server(home) as server, chromium() as browser:
         options = {"width": WIDTH, "height": HEIGHT, "device_scale_factor": 1.5, "reduced_motion": "reduce"}
         notebook = server.new_notebook(browser, **options)
