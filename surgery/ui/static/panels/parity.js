@@ -1,6 +1,6 @@
 // The last parity check, and the way to run the next.
 import { button, callout, capital, section, table } from "../controls.js";
-import { count, fill, h } from "../dom.js";
+import { fill, h } from "../dom.js";
 import { downloadList } from "./downloads.js";
 import { inputLinks } from "./feeds.js";
 import { startJob } from "./job.js";
@@ -13,7 +13,7 @@ import { openReport } from "./report.js";
  * @param {ParityResult} result
  */
 export function verdict({ verdict, reason, obstacles }) {
-  const advice = h("small", {}, `The full report lists ${count(obstacles, "obstacle")}.`);
+  const advice = h("small", {}, "The full report says what is in its way.");
   return [
     callout(verdict, `Parity: ${verdict}`, h("small", {}, capital(reason))),
     obstacles > 0 && callout("warning", "The target cannot run it yet", advice),
