@@ -48,7 +48,8 @@ class Options:
     def rules(self) -> list[Rule]:
         """The user's rules go first, and take the place of any other with the same name."""
         target = targets.load(self.target)
-        built_in = [rule for rule in RULES if rule.name not in target.withheld_rules]
+        variants = {rule.name: rule for rule in target.rules}
+        built_in = [variants.get(rule.name, rule) for rule in RULES if rule.name not in target.withheld_rules]
         chosen: dict[str, Rule] = {}
         own = [replace(rule, own=True) for rule in (*self.own_rules, *self._taught(), *_installed_rules())]
         for rule in (*own, *built_in, *target.rules, *self._grouping()):

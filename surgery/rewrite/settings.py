@@ -115,7 +115,17 @@ def _keeps_values(node: ir.Node, value: Any) -> bool:
 
 
 def _is_unpadded(node: ir.Node, value: Any) -> bool:
-    return not any(param(node, "pads", [])) and param(node, "auto_pad") in ("NOTSET", "VALID")
+    return pads_nothing(node)
+
+
+def pads_nothing(node: ir.Node) -> bool:
+    """Whether a Conv or a pool adds no border. SAME adds none to a window of one element that visits every place."""
+    if not param(node, "auto_pad", "").startswith("SAME"):
+        return not any(param(node, "pads", []))
+    weight = node.inputs[1] if node.op_type == "Conv" else None
+    window = param(node, "kernel_shape") or (dims(weight) or ())[2:]
+    is_pointwise = set(window) == {1} and set(param(node, "strides", [])) <= {1}
+    return is_pointwise and node.op_type != "ConvTranspose"
 
 
 def _is_inference(node: ir.Node, value: Any) -> bool:
@@ -144,7 +154,7 @@ _TESTS: list[tuple[str, str, Test]] = [
     # These are the default, which the schema gives only in words.
     (_WINDOWS, "strides dilations", _all(1)),
     (_WINDOWS, "pads output_padding", _all(0)),
-    (_WINDOWS, "auto_pad", lambda node, value: value == "VALID" and not any(param(node, "pads", []))),
+    (_WINDOWS, "auto_pad", _is_unpadded),
     ("Slice", "steps", _all(1)),
     ("Slice", "axes", _counts_up),
     ("Transpose", "perm", lambda node, value: isinstance(value, list) and _counts_up(node, value[::-1])),

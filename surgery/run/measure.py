@@ -34,6 +34,7 @@ PRECISIONS = {
     "bfloat16": Precision(3e-2, 1e-1),
 }
 EXACT = Precision(0.0, 5e-4)
+_HALF = np.finfo(np.float16)
 
 
 class NotFinite(Enum):
@@ -147,7 +148,11 @@ def difference(want: Any, got: Any, *, skipping: Collection[NotFinite] = ()) -> 
         return Difference(0.0)
     if not is_float(want):
         return Difference(float(np.count_nonzero(want != got)) / want.size)
-    return _float_difference(widen(want).ravel(), widen(got).ravel(), skipping)
+    found = _float_difference(widen(want).ravel(), widen(got).ravel(), skipping)
+    if want.dtype == np.float16 and 0 < found.absolute <= _HALF.smallest_subnormal:
+        # Neighbours in the type are one rounding apart, also below 6e-5, where its numbers have few digits.
+        return Difference(min(found.error, float(_HALF.eps)), found.absolute)
+    return found
 
 
 def widen(value: Array) -> Array:

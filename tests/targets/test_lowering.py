@@ -58,6 +58,7 @@ EXACT = """
     x[N,5,4] w[4,3] | [N,5,3] | y = MatMul(x, w) | Reshape Reshape Gemm
     x[2,5,4] w[4,3] | [2,5,3] | y = MatMul(x, w) | Reshape Reshape Conv
     x[2,4,3,5] w[6,4,1,1] b[6] | [2,6,3,5] | y = Conv(x, w, b) | Reshape Reshape MatMul Add
+    x[2,4,3,5] w[6,4,1,1] | [2,6,3,5] | y = Conv<auto_pad="SAME_UPPER">(x, w) | Reshape Reshape MatMul
     x[1,4,3,5] w[4,3,2,2] b[3] | [1,3,6,10] | y = ConvTranspose<strides=[2,2]>(x, w, b) | Conv DepthToSpace
     x[N,4,3,5] | [N,4,1,1] | y = GlobalAveragePool(x) | AveragePool
     x[N,4,H,W] | [N,4,1,1] | y = GlobalMaxPool(x) | ReduceMax
@@ -232,3 +233,21 @@ def test_the_rank_of_an_input_is_left_to_the_user():
     editor = lowered(model_of("x[1,2,3,4,5]", "[1,2,3,4,5]", "y = Relu(x)"))
     assert "rank 5" in editor.obstacles[0].reason
     assert "x is an input or output" in editor.near_misses[0].reason
+
+
+@pytest.mark.parametrize(
+    ("node", "op_list", "exact"),
+    [
+        ("Gelu(x)", "Mul Add Div Erf", True),
+        ("HardSwish(x)", "Mul Add Clip", True),
+        ("Elu(x)", "Relu Sub Exp Add Where Less Mul", False),
+        ("Div(x, z)", "Mul Reciprocal", False),
+        ("ReduceMean(x)", "ReduceSum Mul", False),
+    ],
+)
+def test_a_form_is_exact_in_float16_only_if_its_parts_fit_the_type(node, op_list, exact):
+    original = model(f"g (float16[8,64] x, float16[8,64] z) => (float16[?,?] y) {{ y = {node} }}", opset=20)
+    editor = surgery.open(original, target=surgery.Target("npu", op_list))
+    (proposal,) = editor.proposals
+    assert proposal.exact == exact
+    assert not exact or editor.evidence(proposal).verdict == "pass"

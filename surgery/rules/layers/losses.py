@@ -80,16 +80,24 @@ def smooth_l1(match: Match, build: Builder) -> Replacement:
         sides = [_widened(match, build, side) for side in difference.inputs]
         inputs = {"prediction": sides[0][0], "target": sides[1][0]}
         difference = build.op.Sub(sides[0][1], sides[1][1])
-    absolute = build.op.Abs(difference)
-    curved = build.op.Mul(build.op.Mul(absolute, absolute), loss.slope / loss.beta / 2)
-    straight = build.op.Sub(absolute, loss.beta / 2)
-    straight = straight if loss.slope == 1 else build.op.Mul(straight, loss.slope)
-    end, result = match.root, build.op.Where(build.op.Less(absolute, loss.beta), curved, straight)
+    end, result = match.root, _written(build, build.op.Abs(difference), loss)
     reader = only_reader(end)
     if reader is not None and reader.op in ("ReduceMean", "ReduceSum") and reader.inputs[0] == end:
         match.take(reader)
         end, result = reader, build.copy([reader], {end: result})[reader]
     return {end: build.fuse("SmoothL1Loss" if loss.slope == 1 else "HuberLoss", result, **inputs)}
+
+
+def _written(build: Builder, absolute: Tensor, loss: _Loss) -> Tensor:
+    """The loss with a Where, or with a Min on a target that cannot choose."""
+    chooses = build.has("Where") and build.has("Less")
+    near = absolute if chooses else build.op.Min(absolute, loss.beta)
+    curved = build.op.Mul(build.op.Mul(near, near), loss.slope / loss.beta / 2)
+    straight = build.op.Sub(absolute, loss.beta / 2 if chooses else near)
+    straight = straight if loss.slope == 1 else build.op.Mul(straight, loss.slope)
+    if chooses:
+        return build.op.Where(build.op.Less(absolute, loss.beta), curved, straight)
+    return build.op.Add(curved, straight)
 
 
 def _widened(match: Match, build: Builder, side: Tensor) -> tuple[Tensor, Tensor]:

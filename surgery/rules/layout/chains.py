@@ -1,6 +1,9 @@
 """Chains of ops that only move elements around."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 from surgery.rewrite import Builder, Match, Replacement, Tensor, op, rule
 from surgery.rewrite.axes import LAYOUT_OPS, layout_after
@@ -17,10 +20,17 @@ def layout_chain(match: Match, build: Builder) -> Replacement | None:
     The chain is followed by what it does to each axis, and becomes the shortest of nothing, one of these ops, a
     Transpose with a Reshape on one side, or one with a Reshape on each, that is the same for every dynamic size.
     """
+    return _shortened(match, build, math.inf)
+
+
+def _shortened(match: Match, build: Builder, highest_rank: float) -> Replacement | None:
     best: tuple[int, Tensor, list[LayoutOp]] | None = None
     for source, chain in chains_to(match.root):
         freed = _freed(chain)
         if (steps := _shortest(source, chain)) is None:
+            continue
+        ranks = [len(order) for step in steps if isinstance(order := step.params.get("perm"), list)]
+        if max(ranks, default=0) > max(highest_rank, *(each.rank or 0 for each in (source, *chain))):
             continue
         # Bypassing a shared op gains nothing at once, and frees it when each of its readers has done so.
         gain = freed - len(steps)
@@ -29,6 +39,10 @@ def layout_chain(match: Match, build: Builder) -> Replacement | None:
     if best is None:
         return None
     return arranged(build, *best[1:])
+
+
+# For a target on which a chain may not get a fifth axis.
+layout_chain_at_rank_4 = replace(layout_chain, function=partial(_shortened, highest_rank=4))
 
 
 def _freed(chain: Sequence[Tensor]) -> int:

@@ -52,12 +52,17 @@ def _neg_as_sub(low: Lowering, y: Tensor) -> Tensor:
     return low.op("Sub", 0, y.inputs[0])
 
 
+@form("Div", exact_in_halves=False)  # the reciprocal of a small divisor overflows
+def _div_as_reciprocal(low: Lowering, y: Tensor) -> Tensor:
+    a, b = y.inputs
+    low.expect(y.is_float and not b.is_constant)
+    return low.op("Mul", a, low.op("Reciprocal", b))
+
+
 @form("Div")
 def _div_as_mul(low: Lowering, y: Tensor) -> Tensor:
     a, b = y.inputs
-    low.expect(y.is_float)
-    if not b.is_constant:
-        return low.op("Mul", a, low.op("Reciprocal", b))
+    low.expect(y.is_float and b.is_constant)
     with np.errstate(all="ignore"):
         inverse = 1 / b.array
     low.expect(np.isfinite(inverse).all() and (abs(inverse) >= np.finfo(inverse.dtype).tiny).all())
@@ -221,7 +226,7 @@ def _softplus(low: Lowering, y: Tensor) -> Tensor:
     return low.op("Add", low.op("Relu", x), tail)
 
 
-@form("Elu Selu")
+@form("Elu Selu", exact_in_halves=False)  # exp(x) - 1 loses a small result
 def _elu(low: Lowering, y: Tensor) -> Tensor:
     x = y.inputs[0]
     positive = low.op("Relu", x)

@@ -14,8 +14,8 @@ from surgery.rewrite.refusal import NoMatchError, RefusalError
 from surgery.rules.lowering.search import Lowering, form
 
 Write = Callable[..., Sequence[Tensor]]  # as `Builder.node`
-# ONNX defines these too, but by forms that overflow, draw other random numbers, or are the start of a circle.
-_UNSUITABLE = {"Bernoulli", "Clip", "LogSoftmax", "ReduceLogSumExp", "Relu", "Softmax", "Softplus"}
+# ONNX defines these too, but by forms that overflow, cancel, draw other random numbers, or are the start of a circle.
+_UNSUITABLE = {"Bernoulli", "Clip", "Elu", "LogSoftmax", "ReduceLogSumExp", "Relu", "Selu", "Softmax", "Softplus"}
 
 
 def alone(node: ir.Node, model: ir.Model) -> ir.Model:

@@ -6,6 +6,7 @@ import numpy as np
 
 from surgery.graph import UNKNOWN, Array, Dim, sizes
 from surgery.rewrite import Tensor
+from surgery.rewrite.settings import pads_nothing
 from surgery.rules.lowering.arithmetic import scaled
 from surgery.rules.lowering.search import Lowering, form
 
@@ -69,8 +70,7 @@ def _pointwise(low: Lowering, x: Tensor, matrix: Tensor, bias: Tensor | None, y:
 
 def _is_plain_window(y: Tensor) -> bool:
     """Whether a Conv or a pool has neither padding nor dilation."""
-    unpadded = not any(y.param("pads") or ()) and y.param("auto_pad") in ("NOTSET", "VALID")
-    return unpadded and set(y.param("dilations") or ()) <= {1}
+    return y.node is not None and pads_nothing(y.node) and set(y.param("dilations") or ()) <= {1}
 
 
 @form("Conv")
@@ -172,7 +172,7 @@ def _reduction_as_matmul(low: Lowering, y: Tensor) -> Tensor:
     return low.reshape(low.op("MatMul", low.reshape(x, [*kept, count]), column), low.shape(y))
 
 
-@form("ReduceMean ReduceSum")
+@form("ReduceMean ReduceSum", exact_in_halves=False)  # the sum may overflow, and a small mean loses its digits
 def _mean_and_sum(low: Lowering, y: Tensor) -> Tensor:
     x, axes = y.inputs[0], reduced_axes(low, y)
     count = math.prod(low.fixed([low.shape(x)[axis] for axis in axes]))

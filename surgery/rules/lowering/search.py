@@ -23,17 +23,25 @@ _DEEPEST = 4  # lowerings inside lowerings
 class Form(NamedTuple):
     write: FormFunction  # gets the op's first result
     exact: bool
+    exact_in_halves: bool
+
+    def is_exact_for(self, result: Tensor) -> bool:
+        return self.exact and (self.exact_in_halves or (result.dtype is not None and result.dtype.bitwidth >= 32))
 
 
 FORMS: dict[str, list[Form]] = defaultdict(list)  # of two forms that are as short, the earlier is taken
 
 
-def form(op_types: str, *, exact: bool = True) -> Callable[[F], F]:
-    """Register another way to write these ops. It calls `expect` for the cases that it does not cover."""
+def form(op_types: str, *, exact: bool = True, exact_in_halves: bool = True) -> Callable[[F], F]:
+    """Register another way to write these ops. It calls `expect` for the cases that it does not cover.
+
+    A kernel computes a half type in float32, so a form whose inner results need that range or those digits is not
+    `exact_in_halves`.
+    """
 
     def register(write: F) -> F:
         for op_type in op_types.split():
-            FORMS[op_type].append(Form(write, exact))
+            FORMS[op_type].append(Form(write, exact, exact_in_halves))
         return write
 
     return register
@@ -64,7 +72,7 @@ class Lowering:
         self._open.append(op_type := result.node.op_type)
         try:
             for each in FORMS.get(op_type, ()):
-                if each.exact or self._approximate:
+                if each.is_exact_for(result) or self._approximate:
                     try:
                         found.append(self._written(each, result))
                     except RefusalError as refusal:

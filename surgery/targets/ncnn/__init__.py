@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 
 from surgery.errors import SurgeryError
-from surgery.graph import convert_opset, ops
+from surgery.graph import convert_opset
+from surgery.graph.schema import standard_ops
 from surgery.rules.layers.siblings import sibling_linears
+from surgery.rules.layout.chains import layout_chain_at_rank_4
 from surgery.targets import pnnx
 from surgery.targets.ncnn.finishing import finish, needs_opset_17
 from surgery.targets.ncnn.support import OPS, judge_node
@@ -27,7 +29,8 @@ TARGET = Target(
     "ncnn",
     "A form that pnnx converts. Parity also runs it in ncnn, and export can write the .param and .bin files.",
     judge_node,
-    withheld_ops=ops.names("Attention Gather LpNormalization RotaryEmbedding Swish"),
+    rules=(layout_chain_at_rank_4,),  # a fifth axis has to be the batch
+    withheld_ops=standard_ops() - OPS | {"Gather"},  # it gathers only from a table, or at a few indices
     withheld_rules=frozenset({sibling_linears.name}),  # pnnx finds MultiHeadAttention by its three projections
     opsets=range(7, 24),
     finish=finish,
