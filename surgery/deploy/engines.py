@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from surgery import graph
 from surgery.deploy import profiles
+from surgery.deploy.timing import own_trials
 from surgery.errors import SurgeryError
 from surgery.graph.facts import STORED_NAME
 from surgery.parity.evidence import Finding
@@ -31,6 +32,7 @@ class EngineBuild:
 
     def __init__(self, target: CompiledTarget, model: ir.Model, trials: Trials, runner: Runner, folder: Path) -> None:
         self.target, self.model, self._runner, self._folder = target, model, runner, folder
+        self._trials = trials
         inputs = [value for value in model.graph.inputs if not value.is_initializer()]
         free = [value.name for value in inputs if value.shape is None or not value.shape.is_static()]
         self.profile = {name: three for name, three in profiles.exported(trials).items() if name in free}
@@ -51,7 +53,9 @@ class EngineBuild:
         if answer.refusals:
             with temporary_space():
                 saved = graph.save(self.target.finish(graph.clone(original)), self._folder / "original.onnx")[0]
-            before = self._build(saved, saved.with_suffix(".engine"))
+            trials = own_trials(original, self._trials, self._runner)
+            apart = EngineBuild(self.target, original, trials, self._runner, self._folder)
+            before = apart._build(saved, saved.with_suffix(".engine"))
             self._original_builds = isinstance(before, Built) and not before.refusals
 
     def with_refusals(self, listed: Sequence[Obstacle]) -> list[Obstacle]:
@@ -105,8 +109,12 @@ class EngineBuild:
         if self.built.refusals and all(each.wants_plugin for each in self.built.refusals):
             way = "Build it where that plugin's library is loaded"
             return f"{self.built.by} did not build it here: {self.built.refusals[0].reason}. {way}.", "inconclusive"
-        if self.built.refusals:
-            first = next(each for each in self.built.refusals if not each.wants_plugin)
+        if refusals := [each for each in self.built.refusals if not each.wants_plugin]:
+            op_types = [node and node.op_type for node in (_place(each, self.model) for each in refusals)]
+            if self.built.lacks.issuperset(op_types):
+                way = f"Build it with {title} itself, which has that op"
+                return f"{self.built.by} did not build it, since it has no {op_types[0]}. {way}.", "inconclusive"
+            first = next(each for each, op in zip(refusals, op_types, strict=True) if op not in self.built.lacks)
             place = "" if (node := _place(first, self.model)) is None else f" At {node.name}:"
             original = "though it builds the original" if self._original_builds else "nor the original"
             text = f"{self.built.by} does not build it, {original}.{place} {first.reason}."

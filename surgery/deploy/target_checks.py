@@ -18,7 +18,7 @@ from surgery import graph, targets
 from surgery.analysis import ranges
 from surgery.deploy import profiles
 from surgery.deploy.engines import EngineBuild
-from surgery.deploy.timing import takes, with_current_names
+from surgery.deploy.timing import own_trials, takes, with_current_names
 from surgery.graph import ops
 from surgery.history.snapshot import Snapshot
 from surgery.parity.evidence import figure
@@ -243,9 +243,20 @@ class _Run:
     def _does_not_run(self, why: str) -> Section:
         if self.checked.lacks_op and self.on.target.runs_parity:
             return Section(self.title, f"It was not run there, for lack of an op: {why}.", "inconclusive")
-        if self.before:
+        if self.before or self._original_runs_on_other_feeds():
             return Section(self.title, f"It does not run there, though the original does: {why}.", "fail")
         return Section(self.title, f"It does not run there, and nor does the original: {why}.", "inconclusive")
+
+    def _original_runs_on_other_feeds(self) -> bool:
+        trials = own_trials(self.original, self.checked.trials, self.checked.runner)
+        if trials is self.checked.trials or not trials.runs:
+            return False
+        feeds = self.on.target.suit(self.original, [workload.plainest(trials)])
+        try:
+            self.on.stage.run(self.on.stage.load(self.on.prepare(self.original, feeds, unedited=True)), feeds[0])
+        except NOT_RUN:
+            return False
+        return True
 
     def _agreement(self, results: Sequence[Feed]) -> Section:
         """Held against the same file in ONNX Runtime without optimisation, which parity has just checked."""
@@ -265,15 +276,21 @@ class _Run:
             if error > limit and self._loses_no_more(program, name, wanted, results):
                 requantised.append(f"'{name}'")
             elif error > limit:
-                excused = bool(program.random_ops) or floor is None or floor > precision.ceiling
-                (unsure if excused else over).append(f"output '{name}' is {figure(error)} off ONNX Runtime's")
+                off = f"output '{name}' is {figure(error)} off ONNX Runtime's"
+                if program.random_ops:
+                    unsure.append(f"{off}, and it draws random numbers")
+                elif floor is None:
+                    unsure.append(f"{off}, and the original gives no such output there on these inputs to judge by")
+                elif floor > precision.ceiling:
+                    unsure.append(f"{off}, and the original does not agree there either")
+                else:
+                    over.append(off)
             rows.append([name, figure(error), figure(limit), "" if floor is None else figure(floor)])
         columns, count = ("Output", "Error", "Limit", "The original's error"), len(results)
         if over:
             return Section(self.title, f"It runs there, but {over[0]}, unlike the original.", "fail", columns, rows)
         if unsure:
-            cause = "it draws random numbers" if program.random_ops else "the original does not agree there either"
-            return Section(self.title, f"It runs there, but {unsure[0]}, and {cause}.", "inconclusive", columns, rows)
+            return Section(self.title, f"It runs there, but {unsure[0]}.", "inconclusive", columns, rows)
         text = f"It runs there, and agrees with unoptimised ONNX Runtime on {counted(count, 'feed')}."
         if requantised:
             text += (

@@ -108,6 +108,13 @@ def takes(model: ir.Model, feed: Feed) -> bool:
     return True
 
 
+def own_trials(model: ir.Model, trials: Trials, runner: Runner) -> Trials:
+    """These trials if the model takes their feeds. After an edit of its inputs it does not, and gets generated ones."""
+    if all(takes(model, feed) for feed in trials.feeds):
+        return trials
+    return Baseline(read(model), [], {}, runner.settings.seed).trials(runner)
+
+
 def _interleaved(
     on: Rig,
     models: Mapping[str, ir.Model],

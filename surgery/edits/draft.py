@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import onnx_ir as ir
 
@@ -28,10 +28,11 @@ class ModelCopy:
 
     model: ir.Model
     names_ever: Collection[str]
+    target: Any  # as `targets.load` takes it
 
     @staticmethod
     def of(workspace: Workspace) -> "ModelCopy":
-        return ModelCopy(graph.clone(workspace.model), set(workspace.names_ever))
+        return ModelCopy(graph.clone(workspace.model), set(workspace.names_ever), workspace.target)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Observed:
 
 class Draft:
     def __init__(self, workspace: Workspace | ModelCopy, observed: Observed | None = None) -> None:
-        self.before = workspace.model
+        self.before, self.target = workspace.model, workspace.target
         self.observed = observed or Observed()
         self.model = graph.clone(workspace.model)
         self.graph = self.model.graph
@@ -58,6 +59,7 @@ class Draft:
         self.renames: dict[str, str] = {}
         self.budget: float | None = None
         self.notes: dict[str, str] = {}
+        self.warnings: list[str] = []
         self.unranked: list[ir.Value] = []  # new or changed outputs whose rank is neither proven nor observed
         self.released: list[ir.Value] = []  # to be removed at the end, if nothing reads them by then
         self.stage: Stage | None = None

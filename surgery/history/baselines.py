@@ -59,9 +59,9 @@ def checking(
             checker is None
             or checker.lacked_resources
             or checker.inputs is not snapshot.inputs
-            or (cache.shapes, checker.seed) != (shapes, seed)
+            or (cache.shapes, checker.seed, checker.inputs_after) != (shapes, seed, snapshot.inputs_after)
         ):
-            checker = HistoryChecker(snapshot.original, snapshot.profile, snapshot.inputs, seed)
+            checker = HistoryChecker(snapshot.original, snapshot.profile, snapshot.inputs, snapshot.inputs_after, seed)
         cache.checker, cache.shapes = checker, shapes
         yield checker, ModelHistory(snapshot.base, snapshot.steps, _ModelAfter(snapshot), partial(_current, snapshot))
     finally:

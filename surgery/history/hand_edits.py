@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -32,11 +33,14 @@ def make_edit(store: Store, edit: HandEdit, settings: Settings | None = None) ->
     while True:
         with store.changing(snapshot, f"the measurement for {edit.name}") as transaction:
             if isinstance(result := transaction.start(edit), Step):
-                return result
+                break
             snapshot = store.snapshot()
         from surgery.history.baselines import current_baseline
 
         edit = result(partial(current_baseline, snapshot), settings or Settings())
+    for warning in result.warnings:
+        warnings.warn(warning, stacklevel=5)  # the caller of the Editor's method
+    return result
 
 
 def is_collecting(store: Store) -> bool:

@@ -35,6 +35,7 @@ def copy_of(snapshot: Snapshot, name: str) -> Store:
                 else:
                     transaction.add(replace(decision, call=transaction.call))
     store.shapes = snapshot.shapes  # by the names that the inputs have now
+    store.inputs_after = snapshot.inputs_after
     return store
 
 

@@ -52,6 +52,7 @@ class Snapshot:
     _lock: threading.RLock
     _live_model: Callable[[], ir.Model | None]  # the Store's model, for as long as it is this one
     profile: Profile  # as it was given, to be fitted to the model at any step
+    inputs_after: frozenset[str]  # the ids of the steps that had converted an input when `inputs` were given
 
     @property
     def steps(self) -> list[Step]:

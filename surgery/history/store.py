@@ -74,7 +74,8 @@ class Store:
         self.original = original  # never changed
         self.name = name
         self._profile = Profile.of(shapes, original)
-        self.inputs = inputs
+        self._inputs = inputs
+        self.inputs_after = frozenset[str]()  # as in `Snapshot`
         self.ranges: ShapeRanges | None = None
         self.lock = threading.RLock()  # held while the model changes; hold it to read the model
         self.revision = 0  # grows with every change of the history
@@ -139,6 +140,16 @@ class Store:
     def shapes(self, shapes: Any) -> None:
         with self.lock:
             self._profile = Profile.of(shapes, self.model, self.steps)
+
+    @property
+    def inputs(self) -> Any:
+        return self._inputs
+
+    @inputs.setter
+    def inputs(self, inputs: Any) -> None:
+        with self.lock:
+            self._inputs = inputs
+            self.inputs_after = frozenset(step.id for step in self.steps if step.converts_inputs)
 
     @property
     def can_undo(self) -> bool:
@@ -227,6 +238,7 @@ class Store:
                 self.lock,
                 session.model_while_unchanged(),
                 self._profile,
+                self.inputs_after,
             )
 
     def observe(self, callback: Callable[[], None]) -> Callable[[], None]:

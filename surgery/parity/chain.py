@@ -128,16 +128,22 @@ def check_against_reference(
     around = ["the joined models run in a row"] if any(joined) else ["the original"]
     around += [] if all(joined) else ["with the added steps done in NumPy"]
     what = ", ".join(around)
-    outputs = [_left_to_the_steps(output, final, stages) or output for output in ends.outputs]
-    return replace(ends, outputs=outputs, notes=[*ends.notes, f"The reference for the outputs is {what}."])
+    ranked = frozenset(output.name for output in ends.outputs if _is_ranked(output.name, final, stages))
+    outputs = [_left_to_the_steps(output, stages, ranked=output.name in ranked) or output for output in ends.outputs]
+    notes = [*ends.notes, f"The reference for the outputs is {what}."]
+    return replace(ends, outputs=outputs, notes=notes, ranked=ranked)
 
 
-def _left_to_the_steps(output: Output, final: Program, stages: Sequence[Stage]) -> Output | None:
+def _is_ranked(name: str, final: Program, stages: Sequence[Stage]) -> bool:
+    selects = any(stage.selects for stage in stages)
+    return selects and any(op.kind in _RANKING for op in final.reaching([name], final.inputs).ops)
+
+
+def _left_to_the_steps(output: Output, stages: Sequence[Stage], *, ranked: bool) -> Output | None:
     """The output as one that cannot tell, if rounding may be why it fails. Each step still has to hold on its own."""
     if output.verdict != "fail" or output.non_finite[1] > output.non_finite[0]:
         return None
-    ranked = any(op.kind in _RANKING for op in final.reaching([output.name], final.inputs).ops)
-    if ranked and any(stage.selects for stage in stages):
+    if ranked:
         reason = "differs end to end, as a ranking does where rounding breaks a tie"
     elif output.error <= _MAGNIFIED * max(stage.limit or 0 for stage in stages):
         reason = f"differs by {figure(output.error)} end to end, as the model magnifies what the resize rounds"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
+from surgery.parity.assumptions import merged
 from surgery.parity.differences.difference import Difference, State
 from surgery.parity.effect import shows_move
 from surgery.parity.evidence import Case, Evidence, Verdict, capitalised, figure, uncapitalised
@@ -63,7 +64,7 @@ class Findings:
     def all_assumptions(self) -> list[str]:
         """Those of steps that change results come first, since a report may show only the first few."""
         steps = sorted(self.steps, key=lambda step: step.exact)
-        return list(dict.fromkeys((*self.assumptions, *(a for step in steps for a in step.evidence.assumptions))))
+        return merged((*self.assumptions, *(a for step in steps for a in step.evidence.assumptions)))
 
     @property
     def first_failure(self) -> StepResult | None:
@@ -127,12 +128,12 @@ class Findings:
         return next((_clause(step.evidence.reason) for step in unsure), "")
 
     def _intended_effect(self, measured: list[StepResult]) -> str:
-        worst = self.ends.worst
+        worst, largest = self.ends.worst, max(measured, key=lambda step: step.evidence.error or 0).evidence
+        effect = _clause(largest.reason.removeprefix("Meant to change results: "))
         if worst and worst.limit is None and shows_move(worst):
-            effect = f"output '{worst.name}' {worst.reason}"
-        else:
-            largest = max(measured, key=lambda step: step.evidence.error or 0)
-            effect = _clause(largest.evidence.reason.removeprefix("Meant to change results: "))
+            moves = f"output '{worst.name}' {worst.reason}"
+            before_ranking = worst.name in self.ends.ranked and largest.tensor not in self.ends.ranked
+            effect = f"{effect}; behind the ranking, whose order may change, {moves}" if before_ranking else moves
         verb = plural(len(measured), "is", "are")
         return f"{self._count(len(measured))} {verb} meant to change results, and {effect}"
 

@@ -55,6 +55,7 @@ class EndToEnd:
     lacks_op: bool = False  # the `problem` is an op of the edited model that the runtime lacks
     tokens: TokenCheck | None = None  # of a decoder
     further: int = 0  # feeds that were compared beyond those that the baseline holds
+    ranked: frozenset[str] = frozenset()  # the outputs that follow an added top-k or NMS
 
     @property
     def failure(self) -> str:

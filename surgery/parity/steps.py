@@ -78,18 +78,22 @@ def ends_stretch(step: Step) -> bool:
 class HistoryChecker:
     """Checks histories of one model, and keeps feeds, tensors and evidence between calls. It is not thread-safe."""
 
-    def __init__(self, original: ir.Model, profile: Profile, inputs: Inputs | None, seed: int) -> None:
+    def __init__(
+        self, original: ir.Model, profile: Profile, inputs: Inputs | None, inputs_after: frozenset[str], seed: int
+    ) -> None:
         self.original, self.profile, self.inputs, self.seed = original, profile, inputs, seed
+        self.inputs_after = inputs_after  # the ids of the steps that had converted an input when they were given
         self.program = read(original)
-        self._root: Baseline | None = None
-        self._fitted_after: tuple[Step, ...] = ()  # the steps after which the user's inputs first fit
+        self._root: Baseline | None = None  # on the user's inputs
+        self._bare_root: Baseline | None = None  # without them
+        self._last_home: tuple[dict[int, Step], tuple[int, Baseline]] | None = None
         self._rewrite_checkers: dict[object, RewriteChecker] = {}
         self._step_evidence: WeakKeyDictionary[Step, dict[float | None, Evidence]] = WeakKeyDictionary()
 
     @property
     def lacked_resources(self) -> bool:
         """Whether the original lacked memory or time, so that a later check should try again."""
-        return self._root is not None and self._root.lacked_resources
+        return any(root is not None and root.lacked_resources for root in (self._root, self._bare_root))
 
     def evidence(
         self,
@@ -213,17 +217,36 @@ class HistoryChecker:
         return baseline, baseline.counterpart(after)
 
     def root(self, history: ModelHistory) -> Baseline:
-        """The original as a baseline. The user's inputs are left out if they fit only the edited interface."""
-        if self._root is None or not all(step in history.steps for step in self._fitted_after):
+        """The original as a baseline. The user's inputs are left out if they are for the model after some edit."""
+        count, baseline = self._home(history)
+        if count and self._bare_root is None:
+            self._bare_root = Baseline(self.program, [], {}, self.seed)
+        return self._bare_root if count and self._bare_root else baseline
+
+    def _home(self, history: ModelHistory) -> tuple[int, Baseline]:
+        """After how many steps the model is the one that the user's inputs are for, and that model on them.
+
+        It is the model that there was when they were given, else the original, else the latest that they fit.
+        """
+        edits = {count: step for count, step in enumerate(history.steps, 1) if ends_stretch(step)}
+        if self._last_home is None or self._last_home[0] != edits:
+            self._last_home = edits, self._first_fit(history, edits)
+        return self._last_home[1]
+
+    def _first_fit(self, history: ModelHistory, edits: Mapping[int, Step]) -> tuple[int, Baseline]:
+        then = max((count for count, step in edits.items() if step.id in self.inputs_after), default=0)
+        refusals: dict[int, SurgeryError] = {}
+        for count in dict.fromkeys([then if self.inputs is not None else 0, 0, *reversed(list(edits))]):
             try:
-                self._root = Baseline(self.program, *self._given(self.program, {}), self.seed)
-            except SurgeryError:
-                if not any(map(ends_stretch, history.steps)):
-                    raise
-                self._given(history.after(len(history.steps)), history.renames(len(history.steps)))
-                self._root = self._root or Baseline(self.program, [], {}, self.seed)
-                self._fitted_after = tuple(filter(ends_stretch, history.steps))
-        return self._root
+                if count:
+                    program = history.after(count)
+                    return count, Baseline(program, *self._given(program, history.renames(count)), self.seed)
+                self._root = self._root or Baseline(self.program, *self._given(self.program, {}), self.seed)
+            except SurgeryError as refusal:
+                refusals[count] = refusal
+            else:
+                return 0, self._root
+        raise refusals[max(refusals)]
 
     def _given(self, program: Program, renamed: Mapping[str, str]) -> tuple[Sequence[Feed], dict[str, Point]]:
         return checked_feeds(program, self.inputs), checked_points(program, self._shapes(program, renamed))
@@ -239,21 +262,26 @@ class HistoryChecker:
         if program is root.program:
             return root
         renamed = history.renames(count)
-        sources = {name: renamed.get(name, name) for name in program.inputs}
+        start, home = self._home(history)
+        converted = any(step.converts_inputs for step in history.steps[min(start, count) : max(start, count)])
+        if start <= count:
+            root = home
+        steps = history.steps[start if root is home else 0 : count]
+        earlier = origins(steps)
+        sources = {name: earlier.get(name, name) for name in program.inputs}
         shapes, cut = self._shapes(program, renamed) or {}, not root.program.fed.issuperset(sources.values())
 
         def as_given() -> Baseline:
             return Baseline(program, *self._given(program, renamed), self.seed)
 
         def as_captured() -> Baseline:
-            """An input that a cut made gets the values that the original has there. The feed to time comes first."""
+            """An input that a cut made gets the values that the uncut model has there. The feed to time comes first."""
             capture, trials = root.capture(runner), root.trials(runner)
             capture.fetch(runner, sources.values())
             values = {name: capture.get(source) for name, source in sources.items()}
             order = sorted(range(len(trials.runs)), key=lambda i: trials.runs[i].source not in ("given", "opt-shape"))
             held = [{name: got[i] for name, got in values.items() if i in got} for i in order]
             further = _tensors_on(runner, root.program, sources, trials.rest)
-            steps = history.steps[:count]
             feeds = (
                 {name: carried_forward(x, sources[name], steps) for name, x in feed.items()}
                 for feed in itertools.chain(held, further)
@@ -265,7 +293,7 @@ class HistoryChecker:
             return Baseline(program, [], checked_points(program, shapes), self.seed)
 
         whole = bool(shapes) and len(shapes) == len(self.profile.given)
-        ways = [as_given] if self.inputs is not None or whole else []
+        ways = [as_given] if (whole if self.inputs is None else not converted) else []
         ways += [as_captured] if root.given or self.profile.given or cut else []
         if cut and root.given:  # an array without a name may happen to fit a tensor that it was not meant for
             ways.reverse()

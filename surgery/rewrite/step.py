@@ -37,6 +37,7 @@ class Step:
     renames: Mapping[str, str] = field(default_factory=dict, repr=False)  # of tensors, from old to new
     budget: float | None = field(default=None, repr=False)  # the error that a step which is not exact may have
     notes: Mapping[str, str] = field(default_factory=dict, repr=False)  # for a node, why it stays in float32
+    warnings: tuple[str, ...] = field(default=(), repr=False)  # of arguments that were perhaps not meant
     own_nodes: tuple[str, ...] = field(default=(), repr=False)
     by_hand: bool = field(default=False, repr=False)  # after a hand edit, a name may mean another tensor
     # By input and axis, the one size that the model took before this step on an axis that it called dynamic.
@@ -46,6 +47,12 @@ class Step:
     reference: Callable[[Any], Any] | None = field(default=None, repr=False)
     # Of edits made together that have to be checked apart: each part, with the model after it.
     parts: tuple[tuple["Step", ir.Model], ...] = field(default=(), repr=False)
+
+    @property
+    def converts_inputs(self) -> bool:
+        """Whether an input's values mean something else after it, even if they have the same type and shape."""
+        parts = [part for part, _ in self.parts] or [self]
+        return any(part.stage is not None and part.stage.leading for part in parts)
 
     @property
     def nodes(self) -> tuple[str, ...]:

@@ -31,6 +31,7 @@ class Built:
     by: str  # the product and its version
     refusals: Sequence[Refusal] = ()  # empty if the engine was written
     runtime: Runtime | None = None  # None where this machine cannot run the engine
+    lacks: frozenset[str] = frozenset()  # ops that the target has, but not the product that stood in for it
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -70,13 +70,14 @@ class Target:
     title: str
     summary: str
     judge: Callable[[ir.Node], Objection | None]  # None for a node that it runs
-    rules: tuple[Rule, ...] = ()  # tried after the built-in ones
+    rules: tuple[Rule, ...] = ()  # tried after the built-in ones, or in the place of one with the same name
     withheld_ops: frozenset[str] = frozenset()  # standard ops that rules must not introduce
     withheld_rules: frozenset[str] = frozenset()  # built-in rules whose result the target handles worse
     limits: Limits | None = None  # what no rule may break
     opsets: range | None = None
     default_opset_at_most: int | None = None  # a newer model is converted, unless the user chooses an opset
     static: bool = False  # it takes fixed shapes only
+    antialias: bool = True  # its Resize can smooth what it shrinks
     portable: bool = False  # it names no runtime: ONNX Runtime only stands in, to load and time the export
     runs_parity: bool = False  # its runtime is the one that parity runs on
     finish: Callable[[ir.Model], ir.Model] = lambda model: model  # on a private copy, just before it is saved

@@ -247,3 +247,25 @@ def test_a_model_with_several_inputs_takes_samples_by_name(tmp_path):
         fed(proto, path)
     with pytest.raises(SurgeryError, match="hold 40 of 'x', 3 of 'k'"):
         fed(proto, tmp_path / "uneven.npz")
+
+
+def test_inputs_are_for_the_model_that_there_was_when_they_were_given(tmp_path):
+    np.save(tmp_path / "x.npy", rows := ROWS[:2])
+    editor = surgery.open(passing("float[2,8]"), inputs=tmp_path / "x.npy")
+    editor.preprocess("x", scale=0.5, mean=3)
+    np.testing.assert_allclose(editor.run()["y"], rows, atol=1e-6)
+    editor.inputs = tmp_path / "x.npy"
+    editor.preprocess("x", scale=4)
+    np.testing.assert_allclose(editor.run()["y"], rows * 0.5 - 3, atol=1e-6)
+    assert editor.parity().verdict == "pass"
+    calls = [line[7:].partition("(")[0].split()[0] for line in editor.to_python().splitlines() if line[:7] == "editor."]
+    assert calls == ["preprocess", "inputs", "preprocess", "export"] and "inputs=" not in editor.to_python()
+
+
+def test_pictures_that_fit_only_between_two_edits_reach_the_back_half(photos):
+    text = "g (float[1,3,4,4] x) => (float[1,3,4,4] y) { a = Neg(x) b = Relu(x) c = Add(a, b) y = Tanh(c) }"
+    editor = surgery.open(model(text), inputs=photos)
+    editor.preprocess("x", dtype="uint8", layout="HWC", resize="stretch", scale=1 / 255, mean=0.9)
+    _, back = editor.split(after="a")
+    np.testing.assert_array_equal(back.run()["y"], editor.run()["y"])
+    assert back.parity().verdict == "pass"

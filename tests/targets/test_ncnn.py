@@ -51,3 +51,22 @@ def test_a_maximum_over_axes_converts_from_opset_18():
 def test_what_has_no_other_spelling_is_an_obstacle(node, constants):
     editor = surgery.open(one(f"[it] y = {node}", 19, constants), target="ncnn")
     assert [(each.node, each.blocking) for each in editor.obstacles] == [("it", True)]
+
+
+def test_rewrites_bring_no_fifth_axis_and_no_op_that_ncnn_lacks():
+    original = one(
+        """a = Reshape (x, rows)  b = Transpose <perm = [0, 2, 1, 3]> (a)  c = Reshape (b, patches)
+        d = Transpose <perm = [0, 3, 2, 1]> (c)  e = Abs (d)  near = Min (e, one)  far = Sub (e, near)
+        square = Mul (near, near)  curved = Mul (square, half)  y = Add (curved, far)""",
+        constants="int64[4] rows = {4, 2, 3, 2}, int64[4] patches = {1, 2, 6, 4}, float one = {1}, float half = {0.5}",
+    )
+    assert "layout-chain" in {each.rule for each in surgery.open(original).proposals}
+    editor = surgery.open(original, target="ncnn")
+    assert [step.rule for step in editor.approve_all()] == ["smooth-l1"] and editor.obstacles == []
+    assert section(editor.parity(), "ncnn").verdict == "pass"
+
+
+def test_the_original_is_tried_on_inputs_of_its_own():
+    editor = surgery.open(one("y = Relu (x)"), target="ncnn")
+    editor.set_type("x", "uint8")
+    assert "though the original does" in editor.parity().reason

@@ -8,6 +8,7 @@ import pytest
 import surgery
 from surgery import SurgeryError, targets
 from tests import corpus
+from tests.edits.building import models
 from tests.targets.models import section
 from tests.text_models import model
 
@@ -138,3 +139,19 @@ def test_without_tensorrt_the_report_says_how_to_get_it_and_an_engine_is_refused
         export(original, tmp_path / "n.onnx", engine=True)
     with pytest.raises(SurgeryError, match="Choose the target tensorrt"):
         surgery.open(original).export(tmp_path / "n.onnx", engine=True)
+
+
+def test_a_smoothing_resize_builds_and_the_original_is_built_at_its_own_shapes():
+    editor = surgery.open(models.classifier(18), target="tensorrt")
+    editor.preprocess("pixels", resize="stretch", **models.IMAGENET)
+    assert editor.obstacles == [] and section(editor.parity(), "TensorRT").data["built"]
+    editor.add("Det", ["p"], outputs="determinant")
+    editor.expose("determinant")
+    assert "though it builds the original" in editor.parity().reason
+
+
+def test_an_op_that_only_the_sibling_lacks_does_not_fail_the_export(tmp_path):
+    editor = surgery.open(models.detector(), target="tensorrt")
+    editor.postprocess("output0", "nms")
+    report = editor.export(tmp_path / "m.onnx")
+    assert (report.verdict, report.written, "has no NonMaxSuppression" in report.reason) == ("inconclusive", True, True)

@@ -73,13 +73,14 @@ class InputSteps:
 
     # The graph
 
-    def write(self, write: NodeWriter, x: ir.Value, channels: int) -> ir.Value:
+    def write(self, write: NodeWriter, x: ir.Value, channels: int, *, smooths: bool) -> ir.Value:
         """The Cast comes first, as TensorRT asks of uint8. The shift comes before all that a padded Conv can absorb."""
         wide = self.own_type == ir.DataType.DOUBLE and self.fitting is None
         working = ir.DataType.DOUBLE if wide else ir.DataType.FLOAT
         x, layout = cast(write, x, working if self.normalises or self.fitting else self.own_type), self.layout
         if self.fitting is not None:
-            x, layout = write_resize(write, _rearranged(write, x, layout, "NCHW"), channels, self.fitting), "NCHW"
+            x = write_resize(write, _rearranged(write, x, layout, "NCHW"), channels, self.fitting, smooths=smooths)
+            layout = "NCHW"
         x = _rearranged(write, x, layout, self.own_layout)
         for op, numbers, neutral in (("Sub", self.mean / self.scale, 0), ("Mul", self.scale / self.std, 1)):
             if (numbers != neutral).any():

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from surgery import graph
 from surgery.edits.annotations import Stated, shown
 from surgery.edits.arguments import FLAG, TENSOR
+from surgery.edits.building import mistakes
 from surgery.edits.building.arguments import AXIS, COUNT, NEW_TENSORS, SHARE, one_of
 from surgery.edits.building.fitting import FITTING
 from surgery.edits.building.nms import Suppression, box_axis_of
@@ -132,6 +133,12 @@ def postprocess(draft: Draft, output: str, kind: str, outputs: Sequence[str] | N
     if dtype not in graph.FLOATS:
         raise SurgeryError(f"{output!r} is {dtype.numpy().name}, and {kind} needs floats. Use `set_type` first.")
     need_opset(draft, kind, 7)
+    if kind == "softmax" or options.get("softmax"):
+        draft.warnings += mistakes.second_softmax(value)
+    if "axis" in _options_of(kind) and "axis" not in options:
+        draft.warnings += mistakes.axis_of_a_map(value)
+    if "mask" in options:
+        draft.warnings += mistakes.ids_as_mask(draft.outer_tensor(options["mask"]))
     write = draft.writer(draft.graph, value)
     result = _KINDS[kind](Output(draft, write, value, output, dtype, shape), **options)
     usual = [name for name, _, _ in result.values]

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from surgery import graph
+from surgery import graph, targets
 from surgery.edits.annotations import Stated, shown
 from surgery.edits.arguments import FLAG, TENSOR
 from surgery.edits.building.arguments import DTYPE, NUMBER, NUMBERS, SHARE, SIZE, element_type, one_of
 from surgery.edits.building.fitting import FITTING, Fitting
 from surgery.edits.building.input_steps import InputSteps
+from surgery.edits.building.mistakes import odd_pixel_range
 from surgery.edits.building.nms import MAKES_BOXES
 from surgery.edits.building.ports import feed_from, replace_input, type_and_shape, writer_at_start
 from surgery.edits.definition import edit
@@ -83,12 +84,13 @@ def preprocess(
         fitting = Fitting(resize, target, steps.layout.index("H"), crop_fraction or 1.0, border, antialias)
         steps = replace(steps, fitting=fitting)
     steps.check(input, shape)
+    draft.warnings += odd_pixel_range(steps)
 
     new = replace_input(draft, old, steps.dtype, given_shape := steps.given_shape(draft, shape))
     if (known := steps.fitting or new.meta.get(FITTING)) is not None and "H" in steps.layout:
         new.meta[FITTING] = replace(known, height_axis=steps.layout.index("H"))
     write = writer_at_start(draft, new, *(("Resizing", 11) if resize else ("Preprocessing", 7)))
-    if (result := steps.write(write, new, channels or 0)) is new:
+    if (result := steps.write(write, new, channels or 0, smooths=targets.load(draft.target).antialias)) is new:
         raise SurgeryError(f"That is how {input!r} is already. Give a dtype, layout, resize, scale, mean or std.")
     made = feed_from(draft, old, result, f"{input}/preprocessed")
     draft.touched += write.written

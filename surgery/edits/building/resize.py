@@ -39,10 +39,10 @@ def write_placement(write: NodeWriter, picture: ir.Value, height_axis: int, fitt
     return Placement(given, resized, write.op("Floor" if fitting.mode == "letterbox" else "Ceil", half))
 
 
-def write_resize(write: NodeWriter, pictures: ir.Value, channels: int, fitting: Fitting) -> ir.Value:
-    """Fit float32 pictures in NCHW order."""
+def write_resize(write: NodeWriter, pictures: ir.Value, channels: int, fitting: Fitting, *, smooths: bool) -> ir.Value:
+    """Fit float32 pictures in NCHW order. `smooths` says whether the target's Resize takes `antialias`."""
     place = write_placement(write, pictures, 2, fitting)
-    if fitting.antialias and write.opset < _ANTIALIAS_OPSET:
+    if fitting.antialias and not (smooths and write.opset >= _ANTIALIAS_OPSET):
         return _by_matrices(write, pictures, place, fitting)
     batch = write.op("Gather", write.op("Shape", pictures), write.constant([0]))
     whole = write.op("Concat", batch, write.constant([channels, *fitting.size]), axis=0)
@@ -67,7 +67,7 @@ def _resize(write: NodeWriter, pictures: ir.Value, sizes: ir.Value, fitting: Fit
 
 
 def _by_matrices(write: NodeWriter, pictures: ir.Value, place: Placement, fitting: Fitting) -> ir.Value:
-    """An older Resize cannot smooth, so each axis is multiplied by a matrix of filter weights."""
+    """Where Resize cannot smooth, each axis is multiplied by a matrix of filter weights."""
     rows, inside_rows = _filter(write, place, 0, fitting)
     columns, inside_columns = _filter(write, place, 1, fitting)
     result = write.op("MatMul", write.op("MatMul", rows, pictures), columns)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from surgery.edits.arguments import TENSORS
 from surgery.edits.building.arguments import DTYPE, element_type
+from surgery.edits.building.mistakes import too_narrow_for_ids
 from surgery.edits.building.ports import feed_from, replace_input, replace_outputs, type_and_shape, writer_at_start
 from surgery.edits.definition import edit
 from surgery.edits.draft import Draft
@@ -49,6 +50,7 @@ def set_type(draft: Draft, tensor: Sequence[str], dtype: str) -> None:
 
 def _cast_input(draft: Draft, old: ir.Value, wanted: ir.DataType) -> str:
     was, shape = type_and_shape(old)
+    draft.warnings += too_narrow_for_ids(old, wanted)
     new = replace_input(draft, old, wanted, shape)
     write = writer_at_start(draft, new, "A Cast", 6)
     result = write.op("Cast", new, to=was)

@@ -22,15 +22,16 @@ def refuse_if_alone(part: HandEdit) -> None:
 def together(draft: Draft, edits: Sequence[Mapping[str, Any]]) -> None:
     whole = HandEdit("together", {"edits": edits}, observed=draft.observed)
     parts, pieces = whole.parts, list[Draft]()
-    start, done = ModelCopy(draft.before, draft.taken), 0
+    start, done = ModelCopy(draft.before, draft.taken, draft.target), 0
     while done < len(parts):
         piece, done = _next_piece(start, whole, done, len(parts))
         pieces.append(piece)
-        start = ModelCopy(piece.model, {*piece.taken, *piece.values, *piece.nodes})
+        start = ModelCopy(piece.model, {*piece.taken, *piece.values, *piece.nodes}, draft.target)
     draft.model, draft.graph = start.model, start.model.graph
     draft.index()
     for piece in pieces:
         draft.touched += [draft.nodes[name] for node in piece.touched if (name := node.name or "") in draft.nodes]
+        draft.warnings += piece.warnings
         draft.renames = _one_after_another(draft.renames, piece.renames)
     unranked = {value.name for piece in pieces for value in piece.unranked}
     draft.unranked += [value for value in draft.graph.outputs if value.name in unranked]

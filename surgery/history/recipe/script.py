@@ -34,7 +34,8 @@ def to_python(snapshot: Snapshot) -> str:
     chosen = {name: getattr(snapshot.options, name) for name in OPTIONS}
     options = {name: value for name, value in chosen.items() if value != getattr(Options, name)}
     given = {"shapes": snapshot.profile.shapes_for(declared(snapshot.original), {}), "inputs": snapshot.inputs}
-    options |= {name: value for name, value in given.items() if _is_plain(value)}
+    late = [step.id for step in snapshot.steps if step.id in snapshot.inputs_after and snapshot.inputs is not None]
+    options |= {name: value for name, value in given.items() if _is_plain(value) and not (late and name == "inputs")}
     opening = [_literal(str(files[0]) if files else "model.onnx"), *_keywords(options)]
     lines = []
     if blocks := snapshot.options.blocks:
@@ -42,11 +43,11 @@ def to_python(snapshot: Snapshot) -> str:
         opening.append(f"rules=[{', '.join(map(function_name, blocks))}]")
     if not files:
         lines.append("# The model was opened from memory: put its path here.")
-    if snapshot.inputs is not None and "inputs" not in options:
+    if snapshot.inputs is not None and "inputs" not in options and not late:
         lines.append("# Pass the same inputs= as well, since measurements are made on them.")
     if own_rules := [rule.name for rule in snapshot.options.own_rules]:
         lines.append(f"# Pass your own rules= as well: {_literal(own_rules)}.")
-    lines += [f"editor = surgery.open({', '.join(opening)})", *map(_statement, _calls(snapshot))]
+    lines += [f"editor = surgery.open({', '.join(opening)})", *_statements(snapshot, late[-1] if late else None)]
     text = "\n".join(lines)
     imports = [line for use, line in _IMPORTS.items() if use in text]
     stem = files[0].stem if files else "model"
@@ -72,7 +73,7 @@ def call_of(action: Action) -> str:
     return f"approve({_literal(action.proposal)})"
 
 
-def _calls(snapshot: Snapshot) -> Iterator[str]:
+def _statements(snapshot: Snapshot, inputs_after: str | None) -> Iterator[str]:
     """The calls are made on a copy as they are written, to see which of them do the same as the history."""
     copy = Transaction(Session(snapshot.base, snapshot.options), (), Checkpoints(snapshot.original), 0)
     waiting: list[str] = []  # rejections whose proposal only a later step brings
@@ -84,7 +85,7 @@ def _calls(snapshot: Snapshot) -> Iterator[str]:
         decisions = list(group)
         made = [each for each in decisions if isinstance(each, Made)]
         if approvals and (call := _as_approve_all(copy, made)) is not None:
-            yield call
+            yield _statement(call)
             yield from _rejections(copy, waiting)
             continue
         for decision in decisions:
@@ -92,8 +93,16 @@ def _calls(snapshot: Snapshot) -> Iterator[str]:
                 waiting.append(decision.proposal)
             else:
                 copy.repeat(decision)
-                yield call_of(decision.step.action)
+                yield _statement(call_of(decision.step.action))
+                if decision in snapshot.made and snapshot.made[decision].id == inputs_after:
+                    yield _setting(snapshot.inputs)
             yield from _rejections(copy, waiting)
+
+
+def _setting(inputs: Any) -> str:
+    if _is_plain(inputs):
+        return f"editor.inputs = {_literal(inputs)}"
+    return "# Set the same editor.inputs here, since measurements are made on them."
 
 
 def _as_approve_all(copy: Transaction, made: Sequence[Made]) -> str | None:
@@ -118,7 +127,7 @@ def _rejections(copy: Transaction, waiting: list[str]) -> Iterator[str]:
         if (proposal := find(copy.session.scanner, name)) is not None:
             waiting.remove(name)
             copy.reject([proposal])
-            yield f"reject({_literal(name)})"
+            yield f"editor.reject({_literal(name)})"
 
 
 def _is_plain(value: Any) -> bool:

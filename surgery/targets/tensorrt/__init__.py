@@ -19,6 +19,7 @@ TARGET = CompiledTarget(
     rules=late(early_select, mends.large_pool, mends.dequantize_cast),
     withheld_ops=standard_ops() - OPS | {"Attention", "Swish"},  # the first seldom builds; TensorRT 10 lacks the second
     opsets=range(9, 25),
+    antialias=False,
     finish=finish,
     packages=tuple(builder.PRODUCTS),
     install="pip install tensorrt-rtx-cu12",

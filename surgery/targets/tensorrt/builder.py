@@ -15,6 +15,7 @@ from surgery.targets.compiler import Built, Profile, Refusal
 from surgery.targets.runtimes import TensorRt
 
 PRODUCTS = {"tensorrt": "TensorRT", "tensorrt_rtx": "TensorRT for RTX"}  # by module, the preferred one first
+_LACKS = {"tensorrt_rtx": frozenset({"DeformConv", "NonMaxSuppression", "NonZero", "RoiAlign"})}
 _CLUTTER = re.compile(
     r"\[checkMacros.*|Invalid Node - \S+|\[?\w+\.(cpp|hpp|h)[:\w]*:\d+(: \w+\]|\]|:)?|\s*In \S+ at /[^\s)]*"
     r"|\w+::\w+: |Assertion failed: |Error Code \d+: |\(See http\S+ .*",
@@ -22,6 +23,7 @@ _CLUTTER = re.compile(
 )
 _PARSED_OUTPUT = re.compile(r'While parsing node number \d+ \[\S+ -> "(.*)"\]')
 _LAYERS = re.compile(r"ONNX Layer: ([^\]]+)\]|ForeignNode\[([^\]]+)\]|Error \(([^\s:()]+): ")
+_NO_KERNEL = re.compile(r"(\S+?)(_\d+)? has no runners that implement it")
 _LONGEST_REASON = 300
 _loggers: dict[str, Any] = {}
 
@@ -54,14 +56,15 @@ def build(model: Path, engine: Path, profile: Profile, feeds: Sequence[Mapping[s
     parsed = _Parsed(model)
     trt, builder, network = parsed.trt, parsed.builder, parsed.network
     by = f"{PRODUCTS[parsed.module]} {trt.__version__}"
+    lacks = _LACKS.get(parsed.module, frozenset())
     if parsed.refusals:
-        return Built(by, parsed.refusals)
+        return Built(by, parsed.refusals, lacks=lacks)
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)  # it would round float32 products to 10 bits
     config.add_optimization_profile(_optimisation_profile(builder, network, profile, feeds))
     serialised = builder.build_serialized_network(network, config)
     if serialised is None:
-        return Built(by, _builder_refusals(parsed.errors))
+        return Built(by, _builder_refusals(parsed.errors), lacks=lacks)
     engine.write_bytes(serialised)
     return Built(by, runtime=TensorRt(engine, parsed.module) if parsed.has_gpu else None)
 
@@ -122,6 +125,9 @@ def _builder_refusals(errors: Sequence[str]) -> list[Refusal]:
     """The first error, of which the later ones are consequences."""
     if not errors:
         return [Refusal("it gives no reason")]
+    if found := _NO_KERNEL.search(errors[0]):  # a layer is named after its node, perhaps with a number
+        name = found[1].removeprefix("node_of_")
+        return [Refusal("it has no kernel for it", (name + (found[2] or ""), name))]
     places = ["".join(groups) for groups in _LAYERS.findall(errors[0])]
     names = [name.removeprefix("node_of_") for place in places for name in re.split(r"\.\.\.| \+ ", place)]
     return [Refusal(_plain(errors[0]), tuple(names))]

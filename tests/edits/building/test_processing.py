@@ -227,3 +227,10 @@ def test_a_profile_for_the_old_layout_is_not_read_as_one_for_the_new():
     editor = surgery.open(models.classifier(), shapes={"pixels": [2, 3, 16, 24]})
     editor.preprocess("pixels", resize="stretch", **IMAGENET)
     assert editor.shapes is None
+
+
+def test_the_effect_of_a_step_before_a_ranking_is_given_there_first():
+    editor = surgery.open(models.detector())
+    editor.to_fp16()
+    editor.postprocess("output0", "nms")
+    assert "output 'output0' moves by" in passes(editor).reason.partition("behind the ranking")[0]
