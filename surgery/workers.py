@@ -134,6 +134,7 @@ def _read_answers(process: "subprocess.Popen[bytes]", answers: "queue.SimpleQueu
         while True:
             answers.put(pickle.load(source))
     process.kill()
+    process.wait()  # a Jupyter kernel that shuts down ends its children, and waits until none is left
     answers.put(None)
 
 

@@ -1,8 +1,10 @@
 """The supervisor of worker processes."""
 
 import os
+import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -75,3 +77,12 @@ def test_graphviz_starts_without_a_heavy_import_on_either_side():
         assert not {"numpy", "onnx", "psutil", "msgspec", "graphviz"} & sys.modules.keys()
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_worker_that_another_ends_is_waited_for(worker):
+    """A Jupyter kernel ends its children on shutdown, and hangs while one of them is left as a zombie."""
+    process = worker.start()
+    (listener,) = (thread for thread in threading.enumerate() if process in getattr(thread, "_args", ()))
+    os.kill(process.pid, signal.SIGTERM)
+    listener.join(30)
+    assert process.returncode is not None
