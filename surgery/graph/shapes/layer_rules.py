@@ -175,6 +175,7 @@ LAYER_RULES: dict[str, ShapeRule] = {
     "Einsum": _einsum,
     "Attention": _attention,
     "PRelu": _prelu,
+    "com.microsoft::FusedConv": _window,
     "com.microsoft::QLinearAdd": _quantised_broadcast,
     "com.microsoft::QLinearMul": _quantised_broadcast,
     "com.microsoft::QLinearWhere": _quantised_broadcast,

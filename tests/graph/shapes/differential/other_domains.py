@@ -4,6 +4,7 @@ import functools
 
 from tests.graph.shapes.differential.arithmetic import grid
 from tests.graph.shapes.differential.case import generates
+from tests.graph.shapes.differential.layers import window
 
 microsoft = functools.partial(generates, domain="com.microsoft")
 classical = functools.partial(generates, domain="ai.onnx.ml")
@@ -103,6 +104,15 @@ def fused_product(c):
         else:
             operands.append(c.tensor(inner) if c.chance(0.1) else c.tensor(*c.broadcastable(batch), first, last))
     c.op(*operands, **flags)
+
+
+@microsoft("FusedConv")
+def fused_convolution(c):
+    spatial, group = c.shape(1, 3), c.between(1, 2)
+    attributes = window(c, len(spatial))
+    x, weight = c.tensor(c.size(), 2 * group, *spatial), c.tensor(c.size(group), 2, *attributes["kernel_shape"])
+    attributes["kernel_shape"] = c.maybe(attributes["kernel_shape"])
+    c.op(x, weight, group=group, activation="Relu", **attributes)
 
 
 @microsoft("QGemm")
