@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
 from surgery.graph import Size
@@ -14,6 +15,7 @@ from surgery.run.program import Program
 from surgery.text import counted, listing
 
 _MOST_NOTES = 8  # of one kind
+_EQUAL_SIZES = re.compile(r"(the sizes named '.*?') in .* are equal")
 
 
 def shared_size_assumptions(before: Program, after: Program, differences: Sequence[Difference]) -> list[str]:
@@ -35,6 +37,15 @@ def shared_size_assumptions(before: Program, after: Program, differences: Sequen
         involved |= _inputs_behind(side, (n for op in ops for n in op.outputs if not sized.isdisjoint((*op.inputs, n))))
     equated = {label: [name for name in names if name in involved] for label, names in shared.items()}
     return [f"the sizes named '{label}' in {_joined(names)} are equal" for label, names in equated.items() if names[1:]]
+
+
+def merged(assumptions: Iterable[str]) -> list[str]:
+    """Each once. Clauses on one size name, for different sets of inputs, become the one that covers them all."""
+    groups: dict[str, set[str]] = {}
+    for clause in assumptions:
+        found = _EQUAL_SIZES.fullmatch(clause)
+        groups.setdefault(f"{found[1]} in the inputs are equal" if found else clause, set()).add(clause)
+    return [general if len(clauses) > 1 else clauses.pop() for general, clauses in groups.items()]
 
 
 def _following_sizes(program: Program) -> set[str]:

@@ -159,3 +159,10 @@ def test_an_edit_that_breaks_only_the_prefill_fails_whatever_inputs_are_given():
     report = surgery.compare(original, edited(read_the_last_cached), {"past_key_values.0.key": [1, 2, 5, 16]})
     assert report.verdict == "fail"
     assert "in greedy generation the edited model stops at new token 1" in report.reason.lower()
+
+
+def test_a_shared_size_is_one_assumption_however_many_steps_make_it():
+    editor = surgery.open(decoder(), target="onnxruntime")
+    editor.approve_all()
+    names = [clause.split("'")[1] for clause in editor.parity().assumptions if clause.startswith("the sizes named")]
+    assert names and len(names) == len(set(names))
