@@ -19,6 +19,7 @@ Outputs = Mapping[str, Any]
 Metric = Callable[[Outputs, Outputs], float]  # of the original's outputs and the other model's, for one feed
 
 _MASKED = 1e30  # a larger magnitude stands for minus infinity, as in attention scores
+_ONE_FEED = 0.75  # the least share of the total that it then has, roughly
 _Z = 1.96  # a 95% interval
 _STUDENT = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23)  # the same, by degrees of freedom
 
@@ -139,6 +140,11 @@ class Loss:
             factor = _STUDENT[count - 2] if count - 2 < len(_STUDENT) else _Z + 2.6 / (count - 1)
             low, high = mean - factor * spread, mean + factor * spread
         return Loss(mean, min(mean, max(low, 0.0)), max(mean, high), count, spread)
+
+    @property
+    def rests_on_one_feed(self) -> bool:
+        """Whether one feed has most of the total, which makes the standard error about as large as the mean."""
+        return self.count > 2 and self.standard_error > _ONE_FEED * self.mean > 0
 
     def __str__(self) -> str:
         if math.isinf(self.high):

@@ -246,3 +246,15 @@ def test_the_ladder_first_widens_what_harms_most_for_its_cost():
 
     found = rungs([layer(1, 5), layer(0.1, 1), layer(1, 2)])
     assert [rung.harm for rung in found] == [8, 7, 2]
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_a_loss_that_rests_on_one_feed_is_called_uncertain(rare):
+    (odd,) = opened().run(FEEDS[1]).values()
+
+    def metric(want, got):
+        (wanted,), (have,) = want.values(), got.values()
+        return float(np.abs(wanted - have).mean()) * (100 if rare and np.allclose(wanted, odd, atol=1e-4) else 1)
+
+    step = opened().quantize("int8-weights", None, metric)
+    assert any("comes from one feed" in text for text in step.cautions) == rare

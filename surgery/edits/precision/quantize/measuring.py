@@ -176,6 +176,9 @@ def _cautions(record: Record, bench: Bench) -> list[str]:
             record.source == "generated"
         ),
         "With one feed nothing is held out, so the loss is optimistic. Pass more inputs.": record.source == "single",
+        "Nearly all of the loss comes from one feed, so on other data it may be far higher. Pass more inputs.": (
+            record.source == "held-out" and record.chosen.loss.rests_on_one_feed
+        ),
         f"{bench.target.title} does not run here, so the loss is from ONNX Runtime and no time was measured.": (
             bench.rig is None
         ),

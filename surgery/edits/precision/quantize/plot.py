@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 380, 250, 52, 16, 24, 38
-_CHOSEN, _BUDGET = "#1f7ae0", "#d9534f"
+_CHOSEN, _BUDGET = "#2f8cf0", "#d9534f"
 
 
 class Dot(NamedTuple):
