@@ -322,3 +322,14 @@ def test_chosen_squeeze_excitation_blocks_on_a_retrained_regnet():
     x = noise(1, 3, 64, 64) if proto.graph.input[0].type.tensor_type.shape.dim[2].dim_param else noise(1, 3, 224, 224)
     (want,), (got,) = run(proto, pixel_values=x).values(), run(editor, pixel_values=x).values()
     assert np.abs(got - want).max() < 1e-4 * np.abs(want).max()
+
+
+def test_looking_for_proposals_changes_no_byte():
+    editor = surgery.open(
+        model("""g (float[1,2,3,4] x) => (float[1,2,3,4] y) <float k = {1.702}> {
+        t = Transpose<perm=[0,2,3,1]>(x)  m = Mul(t, k)  s = Sigmoid(m)  a = Mul(t, s)
+        y = Transpose<perm=[0,3,1,2]>(a) }""")
+    )
+    editor.approve(next(each for each in editor.proposals if each.id.endswith("@a")))
+    before = editor.to_proto()
+    assert editor.proposals and before.functions and editor.to_proto() == before

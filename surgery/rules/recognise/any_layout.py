@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from surgery.graph import DOMAIN, UNKNOWN, ops
 from surgery.graph.schema import signature_of
+from surgery.graph.shapes.content_rules import literal
 from surgery.rewrite import Builder, Match, Tensor
 from surgery.rules.recognise.queries import plain_op, static_shape
 
@@ -104,7 +105,7 @@ def _is_elementwise(match: Match, result: Tensor) -> bool:
 def _ignores_layout(node: ir.Node) -> bool:
     """Whether a node of a function's body is elementwise, or a constant with no axes."""
     if node.op_type == "Constant" and not node.domain:
-        tensor = ir.convenience.get_const_tensor(node.outputs[0])
+        tensor = literal(node)
         return tensor is not None and not tensor.shape.dims
     return not node.domain and node.op_type in ops.ELEMENTWISE
 
