@@ -132,7 +132,7 @@ class Findings:
         effect = _clause(largest.reason.removeprefix("Meant to change results: "))
         if worst and worst.limit is None and shows_move(worst):
             moves = f"output '{worst.name}' {worst.reason}"
-            before_ranking = worst.name in self.ends.ranked and largest.tensor not in self.ends.ranked
+            before_ranking = worst.name in self.ends.ranked and largest.tensor not in {"", *self.ends.ranked}
             effect = f"{effect}; behind the ranking, whose order may change, {moves}" if before_ranking else moves
         verb = plural(len(measured), "is", "are")
         return f"{self._count(len(measured))} {verb} meant to change results, and {effect}"

@@ -457,7 +457,7 @@ def _compared(runner: Runner, baseline: Baseline, after: Program, step: Step, to
     if isinstance(step, LossyStep):
         return with_loss(effect_on_outputs(ends, None), runner, baseline, after, step)
     found = effect_on_outputs(ends, step.budget)
-    if found.verdict != "measured" or shows_move(ends.worst):
+    if found.verdict != "measured" or shows_move(ends.worst) or step.reference is not None:  # that has checked it
         return found
     return effect_in_regions(found, align(runner, baseline, after, None).regions)
 

@@ -151,3 +151,14 @@ def test_the_detector_has_its_eight_blocks_as_the_vendors_op(tmp_path):
     editor.set_shape("x", [1, 3, 64, 96])
     written, _ = exported(editor, tmp_path)
     assert [node.op_type for node in written.graph.node if node.op_type not in target.ops] == ["se_block"] * 8
+
+
+def test_an_export_that_cannot_be_run_is_not_failed_for_tensors_of_another_rank(tmp_path):
+    original = model("""g (float[1,12,2,2] x) => (float[1,12,4] y)
+        <int64[5] five = {1, 3, 4, 2, 2}, int64[3] three = {1, 12, 4}, int64[2] parts = {1, 3}, float two = {2}> {
+        a = HardSwish(x)  h = Reshape(a, five)  t = Transpose<perm=[0,1,3,4,2]>(h)  s = Sigmoid(t)
+        p, q = Split<axis=4>(s, parts)  m = Mul(p, two)  c = Concat<axis=4>(m, q)  y = Reshape(c, three) }""")
+    editor = surgery.open(original, target=Target("npu", max_rank=4, plugins={"HardSwish": "vendor::swish"}))
+    editor.approve_all()
+    editor.export(tmp_path / "m.onnx", parity=False)
+    assert surgery.compare(original, tmp_path / "m.onnx").verdict == "inconclusive"

@@ -117,7 +117,7 @@ class FalsePairFilter:
         """The tensors from a cut to where the values meet again, or None if they never do."""
         assert self.matcher.before.sketches and self.matcher.after.sketches
         ours, theirs = self.matcher.before.sketches, self.matcher.after.sketches
-        if cut in found.by_value or cut[0] not in ours.forms:
+        if cut in found.by_value or cut[0] not in ours.forms or cut[1] not in theirs.forms:
             return {cut[1]}
         near = self.matcher.near(max((found.drift.get(name, 0.0) for name in region.after.inputs), default=0.0))
         depths = {cut[1]: 0}

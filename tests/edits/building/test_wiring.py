@@ -196,3 +196,8 @@ def test_every_building_step_is_undone_replayed_and_scripted(tmp_path, monkeypat
     while editor.can_redo:
         editor.redo()
     assert as_bytes(editor) == after
+
+
+def test_a_wider_output_with_the_same_values_is_not_called_wrong():
+    editor = surgery.open(model("g (float16[2,3] x) => (float16[2,3] y) { y = Relu(x) }"))
+    assert "wrong" not in editor.evidence(editor.to_fp32()).reason
