@@ -63,6 +63,7 @@ EXACT = """
     x[N,4,3,5] | [N,4,1,1] | y = GlobalAveragePool(x) | AveragePool
     x[N,4,H,W] | [N,4,1,1] | y = GlobalMaxPool(x) | ReduceMax
     x[N,4,3,5] | [N,4,1,1] | y = AveragePool<kernel_shape=[3,5]>(x) | GlobalAveragePool
+    x[N,4,3,5] | [N,4,1,1] | y = AveragePool<kernel_shape=[9,9], strides=[9,9], ceil_mode=1, count_include_pad=1>(x) | GlobalAveragePool | 19
     x[1,4,6,5] | [1,4,3,3] | y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1>(x) | Conv
     x[N,4,H,W] | [N,4,1,1] | y = ReduceMean<axes=[2,3]>(x) | GlobalAveragePool
     x[2,5,4] | [2,4] | y = ReduceMax<axes=[1], keepdims=0>(x) | Transpose Reshape Reshape GlobalMaxPool

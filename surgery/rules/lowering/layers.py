@@ -113,8 +113,11 @@ def _global_pool_as_reduction(low: Lowering, y: Tensor) -> Tensor:
 
 @form("AveragePool")
 def _pool_as_global_pool(low: Lowering, y: Tensor) -> Tensor:
+    """A window may reach past the input, as in EfficientNet. What lies there is no padding, and does not count."""
     x = y.inputs[0]
-    low.expect(_is_plain_window(y) and y.param("kernel_shape") == list(low.shape(x)[2:]))
+    pairs = zip(low.shape(x)[2:], y.param("kernel_shape"), strict=True)
+    low.expect(_is_plain_window(y) and all(isinstance(size, int) and size <= window for size, window in pairs))
+    low.expect(set(low.shape(y)[2:]) == {1})
     y.allow("strides ceil_mode")  # there is one window
     return low.op("GlobalAveragePool", x)
 
