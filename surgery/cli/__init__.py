@@ -2,13 +2,14 @@
 
 import io
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
 from surgery.cli.commands import surgery
-from surgery.cli.terminal import printable
+from surgery.cli.terminal import printable, say
 from surgery.errors import SurgeryError, debugging
 
 BAD_INPUT, OWN_FAULT, INTERRUPTED = 2, 70, 130
@@ -18,7 +19,14 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a model's names need not fit the console's encoding
-    sys.exit(_run(arguments))
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        sys.exit(_run(arguments))
+
+
+def _show_warning(message: Warning | str, *place: object, **more: object) -> None:
+    """Without the line of our source, which means nothing to someone at a terminal."""
+    say(f"Warning: {message}", colour="yellow", error=True)
 
 
 def _run(arguments: Sequence[str] | None) -> int:

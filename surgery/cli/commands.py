@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -122,8 +122,8 @@ def fuse(
         if recipe is not None:
             progress(0, None, "Replaying the recipe")
             _replay(editor, recipe, options)
-        if recipe is None:
-            _fix_shapes(editor)
+            _warn_of_other_shapes(editor, options["shapes"])
+        _fix_shapes(editor)
         if (recipe is None or only or skip) and not tune:
             _approve(editor, rules, progress)
         _accept(editor, accepted, rules if recipe is None and not tune else [], progress)
@@ -193,6 +193,7 @@ def quantize(
         from surgery.editor import store_of
 
         check_destination(store_of(editor).original, output)
+        _fix_shapes(editor)
         if not no_fuse:
             _approve(editor, _chosen_rules(editor, (), ()), progress)
         limit = None if no_budget else budget
@@ -280,6 +281,13 @@ def _replay(editor: Editor, recipe: str, options: dict[str, Any]) -> None:
             if dropped:
                 lost = ", ".join(step.id for step in dropped)
                 raise SurgeryError(f"With --{name} {options[name]}, these steps no longer apply: {lost}. Leave it out.")
+
+
+def _warn_of_other_shapes(editor: Editor, given: Mapping[str, Any] | None) -> None:
+    for name, shape in (editor.shapes or {}).items():
+        if given and given.get(name, shape) != shape:
+            way_out = "For other sizes, change the recipe's set_shape, or leave the recipe out."
+            say(f"Warning: the recipe's sizes make {name!r} {shape}. {way_out}", colour="yellow", error=True)
 
 
 def _fix_shapes(editor: Editor) -> None:

@@ -223,3 +223,14 @@ def test_a_stored_recipe_that_undoes_a_lowering_still_replays():
     steps = [{"approve": "spell-out@a"}, {"approve": "hard-sigmoid@a"}]
     editor.replay({"format": "surgery-recipe", "version": 1, "steps": steps})
     assert ops(editor.to_proto()) == ["HardSigmoid", "Mul"]
+
+
+def test_the_command_says_so_if_a_recipe_has_fixed_other_shapes(tmp_path):
+    onnx.save(detector(), source := tmp_path / "source.onnx")
+    editor = surgery.open(source, target=NPU)
+    editor.set_shape("x", [1, 3, 8, 12])
+    (recipe := tmp_path / "r.json").write_text(json.dumps(editor.recipe()))
+    flags = ["-o", tmp_path / "m.onnx", "--recipe", recipe, "--no-parity", "--shapes"]
+    for shape, warns in (("x:1x3x8x12", False), ("x:1x3x16x16", True)):
+        result = CliRunner().invoke(command, list(map(str, ["fuse", source, *flags, shape])))
+        assert ("make 'x' [1, 3, 8, 12]" in result.output) == warns

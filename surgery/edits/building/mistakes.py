@@ -6,18 +6,15 @@ import numpy as np
 import onnx_ir as ir
 
 from surgery import graph
-from surgery.edits.building.input_steps import InputSteps
-from surgery.graph import ops
+from surgery.graph import Array, ops
 
 _MAKE_MAPS = ops.names("Conv ConvTranspose DepthToSpace")
 
 
-def odd_pixel_range(steps: InputSteps) -> Iterator[str]:
-    """A mean and a deviation for one range of pixels, with the scale for another."""
-    if steps.dtype != ir.DataType.UINT8:
-        return
-    if (abs(steps.scale) > abs(steps.std)).any() or (steps.mean > 255 * abs(steps.scale)).any():
-        ends = np.array([(pixel * steps.scale - steps.mean) / steps.std for pixel in (0, 255)])
+def odd_pixel_range(scale: Array, mean: Array, std: Array) -> Iterator[str]:
+    """A mean and a deviation for one range of 8-bit pixels, with the scale for another."""
+    if (abs(scale) > abs(std)).any() or (mean > 255 * abs(scale)).any():
+        ends = np.array([(pixel * scale - mean) / std for pixel in (0, 255)])
         yield (
             f"Values from 0 to 255 reach the model as {ends.min():.4g} to {ends.max():.4g}. `mean` and `std` apply "
             "after `scale`: with a mean such as 0.485 give scale=1 / 255, and with one such as 123.7 give no scale."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from surgery import graph
 from surgery.edits.annotations import Stated, shown
 from surgery.edits.building.fitting import Fitting
 from surgery.edits.building.ports import cast
@@ -16,6 +17,7 @@ from surgery.graph.write import NodeWriter
 from surgery.rewrite.stage import Probe
 
 MAKES_BOXES = "surgery.makes_boxes"  # in the `meta` of the NonMaxSuppression that `postprocess` added
+_ONE_PICTURE = "surgery.one_picture"  # there too: whether it was written for a batch of 1
 FLOAT, INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 _NEAR = 1e-4  # how close to a threshold the probes go
 
@@ -26,6 +28,22 @@ def box_axis_of(name: str, shape: Stated) -> int:
     if rows == columns:
         raise SurgeryError(f"{name!r} is {shown(shape)}. Say which axis counts the boxes, with box_axis=1 or 2.")
     return 1 if rows > columns else 2
+
+
+def refuse_a_new_batch(before: ir.Model, after: ir.Model) -> None:
+    """An NMS for one picture would run on a batch, and give the boxes of all its pictures as one list."""
+    single = {node.name for node in before.graph if node.meta.get(_ONE_PICTURE) and _batch_of(node) == 1}
+    if single:
+        graph.infer(after)
+    if any(node.name in single and _batch_of(node) != 1 for node in after.graph):
+        raise SurgeryError(
+            "The NMS was added for a batch of 1, so it would mix the pictures' boxes. Undo it, set the shape, and add "
+            "it again, which gives a `batch_index`."
+        )
+
+
+def _batch_of(node: ir.Node) -> graph.Dim | None:
+    return (graph.dims(node.inputs[0]) or [None])[0]
 
 
 @dataclass(frozen=True)
@@ -60,7 +78,7 @@ class Suppression:
             write.constant([self.score_threshold], FLOAT),
         )
         kept = write.op("NonMaxSuppression", boxes, scores if self.per_class else best, *limits)
-        write.written[-1].meta[MAKES_BOXES] = True
+        write.written[-1].meta.update({MAKES_BOXES: True, _ONE_PICTURE: self.one_picture})
         # Each as its picture and its number, which index the last two axes of the tensors below.
         kept = write.op("Gather", kept, write.constant([0, 2]), axis=1)
         best, classes = (write.op("Squeeze", value, axes=[1]) for value in (best, classes))

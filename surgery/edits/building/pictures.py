@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import reprlib
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ import numpy as np
 from surgery.edits.arguments import FLAG
 from surgery.edits.building.arguments import NUMBERS, SHARE, SIZE, one_of
 from surgery.edits.building.fitting import Fitting
+from surgery.edits.building.mistakes import odd_pixel_range
 from surgery.errors import SurgeryError
 from surgery.run.inputs.pictures import Pictures, Size
 from surgery.run.inputs.sources import repeatable
@@ -64,6 +66,9 @@ def pictures(
             "That std is for pixels from 0 to 1, and a picture's go up to 255. Give scale=1 / 255 as well (--scale), "
             "or scale=1 if you mean it."
         )
+    if len({each.size for each in (times, minus, over)} - {1}) < 2 and said.get("scale") != 1:
+        for warning in odd_pixel_range(*map(np.asarray, (times, minus, over))):
+            warnings.warn(warning, stacklevel=2)
     return Pictures(
         repeatable(source),
         partial(_fitted, said["resize"], said.get("crop_fraction", 1.0)) if "resize" in said else None,

@@ -84,7 +84,8 @@ def preprocess(
         fitting = Fitting(resize, target, steps.layout.index("H"), crop_fraction or 1.0, border, antialias)
         steps = replace(steps, fitting=fitting)
     steps.check(input, shape)
-    draft.warnings += odd_pixel_range(steps)
+    if steps.dtype == ir.DataType.UINT8 and scale != 1:  # a scale of 1 says that the range is meant
+        draft.warnings += odd_pixel_range(steps.scale, steps.mean, steps.std)
 
     new = replace_input(draft, old, steps.dtype, given_shape := steps.given_shape(draft, shape))
     if (known := steps.fitting or new.meta.get(FITTING)) is not None and "H" in steps.layout:

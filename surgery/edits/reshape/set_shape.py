@@ -10,6 +10,7 @@ import onnx_ir as ir
 from surgery import graph
 from surgery.edits.annotations import Stated, shown, stated_shape
 from surgery.edits.arguments import NODE_FLAGS, SHAPES
+from surgery.edits.building.nms import refuse_a_new_batch
 from surgery.edits.definition import HandEdit, Measurement, Subjects, edit
 from surgery.edits.draft import Draft, ModelCopy, Observed
 from surgery.edits.reshape.axes import ResizedAxes, dynamic_axes
@@ -101,6 +102,7 @@ def set_shape(draft: Draft, input: Mapping[str, Stated], follow: Follow = None) 
     choices = Choices(follow)
     if old != shapes:
         _mend(draft, old, shapes, follow, choices)
+    refuse_a_new_batch(draft.before, draft.model)
     draft.subject = next(iter(input))
     clauses = [", ".join(f"{name} {shown(shape)}" for name, shape in input.items())]
     if draft.touched:

@@ -5,6 +5,7 @@ import warnings
 import pytest
 
 import surgery
+from surgery.cli import main
 from tests.edits.building import models
 from tests.edits.building.models import IMAGENET
 from tests.text_models import model
@@ -38,3 +39,16 @@ def test_a_likely_mistake_is_warned_of_once_and_stays_in_the_step(edit, argument
     with warnings.catch_warnings(action="error"):
         editor.undo(), editor.redo(), editor.undo()
         getattr(editor, edit)(*arguments, **right)
+
+
+def test_pictures_warns_of_the_same_range_and_the_command_says_only_that(tmp_path, capsys):
+    with pytest.raises(SystemExit), warnings.catch_warnings(action="always"):
+        main(["info", "none.onnx", "--inputs", str(tmp_path), "--scale", "255"])
+    assert capsys.readouterr().err.startswith("Warning: Values from 0 to 255 reach the model as 0 to 6.502e+04.")
+
+
+def test_an_nms_for_one_picture_gets_no_batch():
+    editor = surgery.open(models.detector())
+    editor.postprocess("output0", "nms")
+    with pytest.raises(surgery.SurgeryError, match="mix the pictures' boxes"):
+        editor.set_shape("images", ["N", 3, 64, 64])
