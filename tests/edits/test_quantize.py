@@ -258,3 +258,21 @@ def test_a_loss_that_rests_on_one_feed_is_called_uncertain(rare):
 
     step = opened().quantize("int8-weights", None, metric)
     assert any("comes from one feed" in text for text in step.cautions) == rare
+
+
+@pytest.mark.parametrize(("pace", "wanted"), [(0.7, "int8-blocks"), (1.4, "int8-weights")])
+def test_blocks_stand_in_for_harmful_layers_only_where_they_are_faster_than_float(monkeypatch, pace, wanted):
+    real = bench.Bench.measure
+
+    def measure(self, plan, *arguments):
+        time = 0.5 if "int8-dynamic" in plan else pace if "int8-blocks" in plan else 1
+        fails = set(plan) <= {"int8-dynamic"} or "int4-blocks" in plan
+        losses = [1.5 * BUDGET if fails else BUDGET / 10] * 4
+        return replace(real(self, plan, *arguments), losses=losses, ratio=Ratio(time, time, time, 9))
+
+    monkeypatch.setattr(bench.Bench, "measure", measure)
+    monkeypatch.setattr(search.Search, "_harms", lambda self, each, effort: [float(each == "int8-dynamic")] * 3)
+    step = surgery.open(fragile(), inputs=FEEDS, target="onnxruntime").quantize(budget=BUDGET)
+    mixes = [set(point.precisions.values()) for point in step.points]
+    assert {"int8-dynamic", wanted} in mixes
+    assert any({"int8-dynamic", "int8-blocks"} <= mix for mix in mixes) == (pace < 1)

@@ -243,3 +243,26 @@ def test_an_own_target_gets_only_ops_that_it_lists(more):
         quantized(original, "int8-dynamic", feeds(3, 64), target=chip)
     with pytest.raises(surgery.SurgeryError, match="no op that reads an int8 weight"):
         quantized(original, "auto", feeds(3, 64), target=surgery.Target("bare", ops="MatMul Gemm Add Relu"))
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize(
+    ("results", "norm"),
+    [
+        ("", "y = com.microsoft.SkipLayerNormalization (h, x, g)"),
+        (", float[2,5,32] t", 'y, "", "", t = com.microsoft.SkipLayerNormalization <epsilon = 0.5> (h, x, g, b, c)'),
+    ],
+)
+def test_a_residual_norm_beside_integer_products_is_not_left_to_its_slow_kernel(opset, results, norm, tmp_path):
+    text = f"""<ir_version: 8, opset_import: ["": {opset}, "com.microsoft": 1]>
+        net (float[2,5,32] x, float[32,32] w, float[32] g, float[32] b, float[32] c) => (float[2,5,32] y {results}) {{
+        h = MatMul(x, w)  {norm} }}"""
+    original, inputs = model(text, weights="w g b c"), feeds(2, 5, 32)
+    editor, _ = quantized(original, "int8-dynamic", inputs, fuse=False)
+    assert_close(editor, original, inputs[0])
+    onnx.checker.check_model(editor.to_proto())
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "ran.onnx")
+    ort.InferenceSession(editor.to_proto().SerializeToString(), options)
+    assert "SkipLayerNormalization" not in ops(onnx.load(tmp_path / "ran.onnx"))

@@ -183,6 +183,13 @@ class Bench:
         self._float_slot = None
         self._collect()
 
+    def hold_only(self, *precisions: Precision) -> None:
+        """Free the weights that were rounded for other precisions."""
+        sites = [site for layer in self.layers for site in layer.sites]
+        wanted = {(site.weight, site.stored_as(each, self.dialect)) for site in sites for each in precisions}
+        for weight in (site.weight for site in sites):
+            weight.held = {grid: each for grid, each in weight.held.items() if (weight, grid) in wanted}
+
     def _collect(self) -> None:
         """A graph is full of cycles, so an earlier plan's weights would stay until the collector happens to run."""
         if self._float_bytes > _LARGE:

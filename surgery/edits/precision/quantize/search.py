@@ -65,6 +65,7 @@ class Search:
         self._aim = math.inf if budget is None else budget  # lowered when the held-out feeds overrule a choice
         self._vetoed: dict[Plan, Measured] = {}
         self._out_of_time = False
+        self._paces = dict(PACE)
         self._float_bytes = sum(layer.bytes_in(Precision.FLOAT, self.dialect) for layer in self.layers)
 
     def run(self) -> Measured:
@@ -99,6 +100,9 @@ class Search:
         """Measure each scheme on all layers, and then search those that could still beat the best."""
         scouts = {scheme: self._scout(scheme) for scheme in self._schemes()}
         running = {scheme: scout for scheme, scout in scouts.items() if scout is not None}
+        if self.wanted is None and (blocks := running.get(Precision.BLOCKS8)) is not None and blocks.time is not None:
+            # They stand in for harmful layers of other schemes, and on some CPUs are slower than float.
+            self._paces[Precision.BLOCKS8] = min(max(blocks.time, PACE[Precision.BLOCKS8]), 1)
         for scheme, scout in sorted(running.items(), key=lambda item: self._pace(item[1])):
             if self.budget is not None and self._could_win(scout):
                 self._climb(scheme, scout)
@@ -178,7 +182,9 @@ class Search:
 
     def _ladder(self, scheme: Precision) -> list[Rung]:
         in_blocks = scheme is Precision.BLOCKS4 or (scheme is Precision.DYNAMIC and self.wanted is None)
-        milder = Precision.BLOCKS8 if in_blocks and self.dialect.block_kernels else Precision.WEIGHTS
+        blocks_gain = self.dialect.block_kernels and self._paces[Precision.BLOCKS8] < 1
+        milder = Precision.BLOCKS8 if in_blocks and blocks_gain else Precision.WEIGHTS
+        self.bench.hold_only(scheme, milder)
         options = [{Precision.FLOAT: 0.0} for _ in self.layers]
         for precision in [scheme] if scheme in (milder, Precision.BLOCKS8) else [scheme, milder]:
             for number, harm in enumerate(self._harms(precision, effort=1 if precision is scheme else 0.3)):
@@ -191,7 +197,7 @@ class Search:
 
     def _cost(self, number: int, precision: Precision) -> float:
         size = self.layers[number].bytes_in(precision, self.dialect) / self._float_bytes
-        return self.work[number] * PACE.get(precision, 1) + size * (
+        return self.work[number] * self._paces.get(precision, 1) + size * (
             SIZE_WEIGHT if self.wanted is None else _SIZE_IF_NAMED
         )
 
@@ -235,7 +241,7 @@ class Search:
         if self.budget is not None:
             ladder = self._ladder(scheme)
             for share in (0.125, 0.5, 0.25) if ladder else ():
-                if list(self.schemes.values()).count(scheme) < _LEAST_POINTS:
+                if sum(map(self._keeps_budget, self.points.values())) < _LEAST_POINTS:
                     self._point(ladder[int(share * len(ladder))].plan, scheme)
 
     def _expected(self, point: Measured) -> float:

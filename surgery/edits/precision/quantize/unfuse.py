@@ -1,14 +1,19 @@
-"""Take a convolution or a product out of the fused op that holds it, since only the plain ops have integer forms."""
+"""Take apart the fused ops that stand in the way of integer kernels. Only plain products have integer forms."""
+
+from collections.abc import Collection
 
 import onnx_ir as ir
 
+from surgery import graph
 from surgery.edits.precision.quantize.layers import Site, Use
 from surgery.edits.precision.quantize.precisions import CONTRIB
+from surgery.graph.opsets.composites import layer_norm
 from surgery.graph.opsets.expand import replace
-from surgery.graph.write import NodeWriter
+from surgery.graph.write import NodeWriter, drop_unread
 
 _ACTIVATION = ("activation", "activation_params")
 _ATTENTION = ("num_heads", "scale", "unidirectional", "mask_filter_value")
+_NORM_OPSET, _SKIP_EPSILON = 17, 1e-12
 
 
 def unfused(model: ir.Model, site: Site, taken: set[str]) -> list[ir.Node]:
@@ -19,6 +24,29 @@ def unfused(model: ir.Model, site: Site, taken: set[str]) -> list[ir.Node]:
     write = NodeWriter(model, node, node.outputs[0].name or "", taken)
     replace(write, node, [_convolution(write, node) if site.use is Use.CONVOLUTION else _attention(write, site)])
     return write.written
+
+
+def unfuse_residual_norms(model: ir.Model, taken: set[str], kept: Collection[str]) -> None:
+    """Write each SkipLayerNormalization as a sum and a norm.
+
+    Its CPU kernel takes about three times as long as those two, which counts once the products are quick.
+    """
+    for node in list(graph.all_nodes(model.graph)):
+        is_norm = (node.domain, node.op_type) == (CONTRIB, "SkipLayerNormalization")
+        if not is_norm or node.name in kept or any(each.uses() or each.is_graph_output() for each in node.outputs[1:3]):
+            continue
+        write = NodeWriter(model, node, node.outputs[0].name or "", taken)
+        x, skip, scale, shift, bias = [*node.inputs, None, None][:5]
+        total = write.op("Sum", x if bias is None else write.op("Add", x, bias), skip)  # an Add would be fused again
+        epsilon = ir.AttrFloat32("epsilon", node.attributes.get_float("epsilon", _SKIP_EPSILON))
+        norm = write.node("LayerNormalization", [total, scale, *filter(None, [shift])], [epsilon])
+        y = norm.outputs[0]
+        if write.opset < _NORM_OPSET and (spelled := layer_norm(write, norm, total)):
+            y, _, inverse = spelled
+            drop_unread([inverse, *norm.outputs])
+        for unread in node.outputs[1:3]:
+            unread.name = ""
+        replace(write, node, [y, y, y, total])
 
 
 def _convolution(write: NodeWriter, node: ir.Node) -> ir.Value:

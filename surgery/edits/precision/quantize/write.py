@@ -14,7 +14,7 @@ from surgery.edits.precision.quantize.precisions import BLOCK_BITS, CONTRIB, STO
 from surgery.edits.precision.quantize.rounding import Weights
 from surgery.edits.precision.quantize.static import Ranges, StaticWriter
 from surgery.edits.precision.quantize.storage import Storage
-from surgery.edits.precision.quantize.unfuse import unfused
+from surgery.edits.precision.quantize.unfuse import unfuse_residual_norms, unfused
 from surgery.graph.opsets.expand import replace
 from surgery.graph.opsets.ir_version import oldest_ir_version
 from surgery.graph.write import NodeWriter, drop_unread, names_in
@@ -49,6 +49,8 @@ def quantized(
     }
     made = {name: writer.write(parts[name], choices.precisions[name], choices.ranges.get(name, ())) for name in parts}
     writer.static.bridge(choices.kept)
+    if Precision.DYNAMIC in choices.precisions.values() and not isolated:
+        unfuse_residual_norms(model, taken, choices.kept)
     model.ir_version = max(model.ir_version, oldest_ir_version(model), 4)
     return model, made
 
