@@ -5,8 +5,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 import surgery
+from surgery import graph
+from surgery.rules.layout import transposes
 from tests.judge import same
-from tests.text_models import ops
+from tests.text_models import model, ops
 
 # MobileNetV2's stages: expansion, channels (an eighth of the real ones), blocks, stride.
 STAGES = [(1, 2, 1, 1), (6, 3, 2, 2), (6, 4, 3, 2), (6, 8, 4, 2), (6, 12, 3, 1), (6, 20, 3, 2), (6, 40, 1, 1)]
@@ -115,3 +117,16 @@ def test_random_layouts_keep_their_results():
             assert same(original, editor.to_proto()) is None, seed
         assert editor.rule_errors == {}
     assert rewritten >= 10
+
+
+def test_a_mask_that_every_layer_reads_does_not_lead_each_search_through_the_model(monkeypatch):
+    def nodes_visited(layers):
+        layer = "t{0} = Transpose<perm=[0,2,1]>(x{0}) m{0} = Mul(t{0}, mask) x{1} = MatMul(m{0}, m{0})"
+        body = " ".join(layer.format(number, number + 1) for number in range(layers))
+        text = f"g (float[1,4,4] x0, float[1,1,4] mask) => (float[1,4,4] x{layers}) {{ {body} }}"
+        visited = []
+        monkeypatch.setattr(transposes, "reads", lambda node: visited.append(node) or graph.reads(node))
+        surgery.open(model(text)).approve_all("cancel-transposes")
+        return len(visited)
+
+    assert 0 < nodes_visited(160) < 3 * nodes_visited(80)

@@ -15,6 +15,7 @@ from surgery.rules.recognise.rearranging import arranged, transpose_steps
 from surgery.text import in_bytes, plural
 
 _MOST_OPS = 48  # in one rewrite; a longer run takes several
+_MOST_DETOURS, _LONGEST_DETOUR = 8, 128  # a mask's readers would lead a search through every layer
 _TYPICAL_SIZE = 32  # stands for a dynamic size when the elements that are moved are counted
 
 Region = Mapping[ir.Node, Movable]
@@ -82,18 +83,19 @@ def _grown(match: Match, order: Order) -> Region:
     """The movable ops around the root's readers, as far as one replacement can stand for them."""
     region: dict[ir.Node, Movable] = {}
     waiting, met = deque(match.root.readers), set[ir.Node | None]()
-    postponed: list[Movable] = []
-    while waiting and len(region) < _MOST_OPS:
+    postponed: list[tuple[Movable, set[ir.Node]]] = []  # each with the detour that keeps it out
+    while waiting and len(region) < _MOST_OPS and len(postponed) < _MOST_DETOURS:
         if (result := waiting.popleft()).node in met:
             continue
         met.add(result.node)
         if (found := movable(match, result, len(order))) is None:
             continue
         # An op that was left out for reading the region through this one may fit now.
-        candidates, postponed = [found, *postponed], []
-        for each in candidates:
-            if _reads_itself(match, {**region, each.node: each}):
-                postponed.append(each)
+        candidates, postponed = [(found, set[ir.Node]()), *postponed], []
+        for each, known in candidates:
+            stays = known and known.isdisjoint(region)
+            if detour := known if stays else _detour(match, {**region, each.node: each}):
+                postponed.append((each, detour))
                 continue
             region[each.node] = each
             waiting += each.operands
@@ -102,19 +104,33 @@ def _grown(match: Match, order: Order) -> Region:
     return region
 
 
-def _reads_itself(match: Match, region: Region) -> bool:
-    """Whether a path leaves the region and comes back, as through the Convs of a residual block."""
+def _detour(match: Match, region: Region) -> set[ir.Node]:
+    """The ops on a path that leaves the region and comes back, as through the Convs of a residual block.
+
+    Empty if there is no such path. One that is too long to follow to its end counts too.
+    """
     position = match.workspace.position
     start = min(position[node] for node in region)
-    pending = [maker for node in region for value in reads(node) if (maker := value.producer()) not in region]
-    passed = set()
+    reader_of: dict[ir.Node, ir.Node] = {}
+    pending = list(region)
     while pending:
-        if (node := pending.pop()) in region:
-            return True
-        if node is not None and node not in passed and position.get(node, start) > start:
-            passed.add(node)
-            pending += (value.producer() for value in reads(node))
-    return False
+        node = pending.pop()
+        for maker in (value.producer() for value in reads(node)):
+            if node not in region and (maker in region or len(reader_of) > _LONGEST_DETOUR):
+                path = set[ir.Node]()
+                while node not in region:
+                    path.add(node)
+                    node = reader_of[node]
+                return path
+            if (
+                maker is not None
+                and maker not in region
+                and maker not in reader_of
+                and position.get(maker, start) > start
+            ):
+                reader_of[maker] = node
+                pending.append(maker)
+    return set()
 
 
 def _cheapest(region: Region, order: Order) -> Region:
