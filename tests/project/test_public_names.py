@@ -46,8 +46,8 @@ PROMISED = {
 
         evidence(item, *, progress=None, cancel=None)
         parity(tolerance=None, *, stepwise=None, seed=0, timeout=600, progress=None, cancel=None)
-        export(path, inline=False, force=False, overwrite=True, parity=True, *, ncnn_files=False, tolerance=None,
-               stepwise=None, seed=0, timeout=600, progress=None, cancel=None)
+        export(path, inline=False, force=False, overwrite=True, parity=True, *, ncnn_files=False, engine=False,
+               tolerance=None, stepwise=None, seed=0, timeout=600, progress=None, cancel=None)
 
         cut(inputs=None, outputs=None, *, shapes=None)  expose(tensor, *, shapes=None)
         set_inputs(names)  set_outputs(names)  rename(old, new, kind=None)  freeze(input, value=None)

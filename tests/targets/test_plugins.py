@@ -162,3 +162,4 @@ def test_an_export_that_cannot_be_run_is_not_failed_for_tensors_of_another_rank(
     editor.approve_all()
     editor.export(tmp_path / "m.onnx", parity=False)
     assert surgery.compare(original, tmp_path / "m.onnx").verdict == "inconclusive"
+    assert surgery.compare(tmp_path / "m.onnx", original).verdict == "inconclusive"

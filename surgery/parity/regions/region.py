@@ -132,7 +132,8 @@ def _stand_ins(plan: RegionInputs, values: Mapping[Hashable, Mapping[int, Any]])
     for side, program in enumerate((region.before, region.after)):
         for name, key in zip(program.inputs, region.keys[side], strict=True):
             dims, dtype = program.dims(name), program.dtypes.get(name)
-            if key in tensors:
+            if key in tensors:  # with no values to go by, two tensors of different ranks may have been paired
+                plan.certain &= dims is None or len(dims) == tensors[key].ndim
                 continue
             if key not in region.free or dims is None or dtype is None or dtype not in FLOATS or name in program.types:
                 return None
