@@ -166,3 +166,15 @@ def test_a_shared_size_is_one_assumption_however_many_steps_make_it():
     editor.approve_all()
     names = [clause.split("'")[1] for clause in editor.parity().assumptions if clause.startswith("the sizes named")]
     assert names and len(names) == len(set(names))
+
+
+def test_a_bound_on_the_cache_is_reached_though_the_prefill_leaves_it_empty():
+    original, edited = decoder(), decoder()
+    past = next(port.name for port in edited.graph.input if "past" in port.name)
+    for node in edited.graph.node:
+        node.input[:] = ["bounded" if name == past else name for name in node.input]
+    edited.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(1000), "bound"))
+    parts = [("Sub", [past, "bound"], ["over"]), ("Relu", ["over"], ["excess"]), ("Sub", [past, "excess"], ["bounded"])]
+    for part in reversed(parts):
+        edited.graph.node.insert(0, onnx.helper.make_node(*part))
+    assert surgery.compare(original, edited).verdict == "fail"

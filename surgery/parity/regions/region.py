@@ -105,7 +105,7 @@ def inputs_for(region: Region, further: Mapping[str, Tensors], *, stand_ins: Ten
     if stand_ins:
         like = plan.trials[Source("stand-ins")] = stand_ins
     elif plan.trials:
-        like = min(plan.trials.values(), key=lambda tensors: sum(map(size_of, tensors.values())))
+        like = min(plan.trials.values(), key=_with_elements_then_small)
     else:
         plan.reached = False
         if (guess := _stand_ins(plan, values)) is None:
@@ -117,6 +117,12 @@ def inputs_for(region: Region, further: Mapping[str, Tensors], *, stand_ins: Ten
         drawable = (key for key in keys if key in data and synthetic.is_maskless(like[key]))
         plan.ranges = {key: _narrowed(region.free[key], values[key]) for key in drawable}
     return plan
+
+
+def _with_elements_then_small(tensors: Tensors) -> tuple[int, int]:
+    """An empty cache is the smallest, but no value can be aimed at in it."""
+    sizes = list(map(size_of, tensors.values()))
+    return sizes.count(0), sum(sizes)
 
 
 def _narrowed(bounds: Range, values: Mapping[int, Any]) -> Range:
