@@ -39,9 +39,10 @@ class Counterexample:
         """`region` with these tensors as its only trial, or None if its other inputs have no values that fit them."""
         keys = {*region.keys[0], *region.keys[1]}
         others = {key: region.captured(key) for key in keys - self.tensors.keys()}
-        if self.feed is None or not all(self.feed in values for values in others.values()):
+        feed = -1 if self.feed is None else self.feed
+        if not all(feed in values for values in others.values()):
             return None
-        tensors = self.tensors | {key: values[self.feed] for key, values in others.items()}
+        tensors = self.tensors | {key: values[feed] for key, values in others.items()}
         return replace(region, captured=lambda key: {0: tensors[key]}, free={}, only=None, origin=None)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from surgery.run.inputs.size_space import Point, SizeSpace
 from surgery.run.inputs.synthetic import is_maskless
-from surgery.run.measure import Array, is_float, widen
+from surgery.run.measure import Array, is_float, masks, widen
 from surgery.run.runner import Feed
 
 
@@ -48,8 +48,11 @@ def resized(like: Array, shape: tuple[int, ...], rng: np.random.Generator, *, be
         return like
     if not like.size:
         return made_up(like.dtype, shape, rng)
-    if is_float(like) and not is_maskless(like):
-        return np.full(shape, like.max(), like.dtype)  # a random draw could mask a whole row
+    if is_float(like) and not is_maskless(like):  # a random draw could mask a whole row
+        shown = like[np.isfinite(widen(like)) & ~masks(widen(like))]
+        if not shown.size:
+            return np.full(shape, like.max(), like.dtype)
+        like = shown
     picked = _picked(like, shape, rng)
     if not (between and is_float(like)):
         return picked

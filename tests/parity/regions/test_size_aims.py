@@ -237,3 +237,12 @@ def test_inputs_of_a_region_that_are_computed_from_each_other_stay_consistent():
     editor = surgery.open(pair(text)[0])
     assert editor.approve_all()
     assert editor.parity().verdict == "pass"
+
+
+def test_masked_scores_that_are_zeroed_at_a_large_batch_fail_though_a_softmax_follows():
+    before, after = pair("""g (float[B,8] x, int64[B,8] attention_mask) => (float[B,8] y) {
+        shown = Cast<to=9>(attention_mask) scores = Where(shown, x, #-100000.0)
+        «kept = Identity(scores)|s = Shape(x) n = Gather(s, #0) many = Greater(n, #40) kept = Where(many, #0.0, scores)»
+        y = Softmax(kept) }""")
+    assert runtime_differs(before, after, [(41, 8), (41, 8)])
+    assert surgery.compare(before, after).verdict == "fail"
