@@ -134,7 +134,7 @@ def _narrowed(bounds: Range, values: Mapping[int, Any]) -> Range:
 
 def _stand_ins(plan: RegionInputs, values: Mapping[Hashable, Mapping[int, Any]]) -> Tensors | None:
     """Tensors of the declared shapes, for a region that no feed reaches."""
-    region, tensors = plan.region, {}
+    region, tensors = plan.region, Tensors()
     for side, program in enumerate((region.before, region.after)):
         for name, key in zip(program.inputs, region.keys[side], strict=True):
             dims, dtype = program.dims(name), program.dtypes.get(name)
