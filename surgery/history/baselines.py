@@ -8,7 +8,8 @@ from functools import partial
 
 from surgery.history.session import Session
 from surgery.history.snapshot import Snapshot
-from surgery.parity.steps import HistoryChecker, ModelHistory, ends_stretch
+from surgery.parity.step_baselines import ModelHistory, StepBaselines, ends_stretch
+from surgery.parity.steps import HistoryChecker
 from surgery.run.baseline import Baseline
 from surgery.run.program import Program
 from surgery.run.reading import read
@@ -54,14 +55,16 @@ def checking(
     try:
         checker, shapes = cache.checker, repr(snapshot.profile)
         if seed is None:
-            seed = checker.seed if checker else 0
+            seed = checker.baselines.seed if checker else 0
         if (
             checker is None
-            or checker.lacked_resources
-            or checker.inputs is not snapshot.inputs
-            or (cache.shapes, checker.seed, checker.inputs_after) != (shapes, seed, snapshot.inputs_after)
+            or checker.baselines.lacked_resources
+            or checker.baselines.inputs is not snapshot.inputs
+            or (cache.shapes, checker.baselines.seed, checker.baselines.inputs_after)
+            != (shapes, seed, snapshot.inputs_after)
         ):
-            checker = HistoryChecker(snapshot.original, snapshot.profile, snapshot.inputs, snapshot.inputs_after, seed)
+            given = snapshot.profile, snapshot.inputs, snapshot.inputs_after
+            checker = HistoryChecker(StepBaselines(snapshot.original, *given, seed))
         cache.checker, cache.shapes = checker, shapes
         yield checker, ModelHistory(snapshot.base, snapshot.steps, _ModelAfter(snapshot), partial(_current, snapshot))
     finally:
@@ -72,4 +75,4 @@ def current_baseline(snapshot: Snapshot, runner: Runner) -> Baseline:
     """The snapshot's model, on the user's inputs and shapes as far as they carry over renames and cuts."""
     program = snapshot.with_model(read)
     with checking(snapshot, runner, 0) as (checker, history):
-        return checker.baseline(runner, history, program, len(history.steps))
+        return checker.baselines.baseline(runner, history, program, len(history.steps))
