@@ -155,4 +155,4 @@ def _may_mask(program: Program, weight: str) -> bool:
 
 
 def _any_infinite(tensors: Iterable[Any]) -> bool:
-    return any(measure.is_float(tensor) and bool((measure.widen(tensor) == np.inf).any()) for tensor in tensors)
+    return NotFinite.PLUS_INF in NotFinite.in_any(tensors)

@@ -9,7 +9,7 @@ from surgery.edits.precision.quantize.layers import Site, Use
 from surgery.edits.precision.quantize.precisions import CONTRIB
 from surgery.graph.opsets.composites import layer_norm
 from surgery.graph.opsets.expand import replace
-from surgery.graph.write import NodeWriter, drop_unread
+from surgery.graph.write import NodeWriter, drop_unread, is_read
 
 _ACTIVATION = ("activation", "activation_params")
 _ATTENTION = ("num_heads", "scale", "unidirectional", "mask_filter_value")
@@ -33,7 +33,7 @@ def unfuse_residual_norms(model: ir.Model, taken: set[str], kept: Collection[str
     """
     for node in list(graph.all_nodes(model.graph)):
         is_norm = (node.domain, node.op_type) == (CONTRIB, "SkipLayerNormalization")
-        if not is_norm or node.name in kept or any(each.uses() or each.is_graph_output() for each in node.outputs[1:3]):
+        if not is_norm or node.name in kept or any(map(is_read, node.outputs[1:3])):
             continue
         write = NodeWriter(model, node, node.outputs[0].name or "", taken)
         x, skip, scale, shift, bias = [*node.inputs, None, None][:5]
